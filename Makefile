@@ -1,0 +1,25 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+export AWS_EC2_METADATA_DISABLED := true
+export DAGSTER_DISABLE_TELEMETRY := 1
+
+.PHONY: demo test lint
+
+demo: .venv/installed
+	$(BIN)/compaction-assets demo
+
+test: .venv/installed
+	$(BIN)/pytest -n 2 --dist loadgroup compaction_assets_tests
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+.venv/installed: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed. Name one with: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
