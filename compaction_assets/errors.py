@@ -1,0 +1,35 @@
+"""The errors that users catch. Each says what happened, what state the data is in and what to do."""
+
+import re
+
+_SECRETS = re.compile(
+    r"(?<=://)[^/\s]*:[^\s]*(?=@)"
+    r"|(?:(?<=password=)|(?<=token=)|(?<=secret=)|(?<=signature=)|(?<=credential=)|(?<=sig=))"
+    r"[^&\s'\"]+",
+    re.IGNORECASE,
+)
+
+
+class CompactionError(Exception):
+    """The base of every error that this package raises on purpose."""
+
+
+class InvalidPolicyError(CompactionError):
+    """An option, or a table property that stands in for one, cannot be used."""
+
+
+class UnsupportedTableError(CompactionError):
+    """The table holds something that cannot be rewritten correctly."""
+
+
+class CommitConflictError(CompactionError):
+    """The rewrite was not committed, because the table or the staged rewrite changed."""
+
+
+class CommitOutcomeUnknownError(CompactionError):
+    """The catalog did not say whether the commit landed, so nothing was deleted."""
+
+
+def describe(error: BaseException) -> str:
+    """Another library's error as one line, without the credentials that URLs may carry."""
+    return _SECRETS.sub("***", " ".join(str(error).split())) or type(error).__name__

@@ -1,0 +1,40 @@
+"""Find a catalog as pyiceberg does, and a table in it, with errors that say what to fix."""
+
+from collections.abc import Mapping
+
+from pyiceberg.catalog import Catalog, load_catalog
+from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchTableError
+from pyiceberg.table import Table
+from pyiceberg.typedef import Identifier
+
+from compaction_assets.errors import CompactionError, describe
+
+
+class UnknownTableError(CompactionError):
+    """The catalog answered, and has no such table."""
+
+
+def open_catalog(name: str, properties: Mapping[str, str] | None = None) -> Catalog:
+    try:
+        return load_catalog(name, **(properties or {}))
+    except Exception as error:
+        raise CompactionError(
+            f"Cannot open the catalog {name!r}: {describe(error)}. Check its name, and its "
+            "settings in .pyiceberg.yaml or the PYICEBERG_CATALOG__* variables."
+        ) from error
+
+
+def load_table(catalog: Catalog, identifier: str | Identifier) -> Table:
+    name = identifier if isinstance(identifier, str) else ".".join(identifier)
+    try:
+        return catalog.load_table(identifier)
+    except (NoSuchTableError, NoSuchNamespaceError) as error:
+        raise UnknownTableError(
+            f"The catalog {catalog.name!r} has no table {name!r}. "
+            "Check the spelling, and give it as namespace.table."
+        ) from error
+    except Exception as error:
+        raise CompactionError(
+            f"Cannot load {name!r} from the catalog {catalog.name!r}: {describe(error)}. "
+            "Check that the catalog and the table's storage can be reached."
+        ) from error

@@ -1,0 +1,96 @@
+"""Commit staged records in one snapshot, and clear away those that have no future."""
+
+import secrets
+import time
+from collections.abc import Sequence
+
+from compaction_assets import storage
+from compaction_assets.errors import CommitOutcomeUnknownError, CompactionError
+from compaction_assets.pipeline import marks
+from compaction_assets.pipeline.records import INTENT, TOMBSTONE, RecordStore
+from compaction_assets.pipeline.rewriting import cleaning_up
+from compaction_assets.report import CommitCost, PartitionReport, Report, Work, combine
+from compaction_assets.target import StagedRecord, Verdict
+
+
+def commit(store: RecordStore, records: Sequence[StagedRecord]) -> Report:
+    """Commit what can be. A record that conflicts is discarded, and reported, not raised.
+
+    If this raises, the records stay staged and it can be called again.
+    """
+    started = time.monotonic()
+    target = store.target
+    snapshot_id = secrets.randbits(63) or 1
+    verdicts: dict[str, Verdict] = {}
+    cost = CommitCost()
+    try:
+        objections = storage.concurrently(
+            lambda record: marks.declare_intent(store, record, snapshot_id), records, limit=8
+        )
+        for record, objection in zip(records, list(objections), strict=True):
+            if objection:
+                refused = {rewritten.group.index: objection for rewritten in record.groups}
+                verdict = target.landed(record) or Verdict(snapshot_id=None, conflicts=refused)
+                verdicts[record.rewrite.id] = verdict
+        if ready := [record for record in records if record.rewrite.id not in verdicts]:
+            deadline = min(marks.deadline(record.rewrite) for record in ready)
+            publication = target.publish(ready, snapshot_id, deadline)
+            verdicts.update(publication.verdicts)
+            cost = publication.cost
+    except CommitOutcomeUnknownError:
+        raise
+    except CompactionError:
+        with cleaning_up():
+            for record in records:
+                marks.withdraw_intent(store, record.rewrite.id, snapshot_id)
+        raise
+
+    for record in records:
+        with cleaning_up():
+            _settle(store, record, verdicts[record.rewrite.id], snapshot_id)
+    reports = [_report(target.name, record, verdicts[record.rewrite.id]) for record in records]
+    overhead = Report(table=target.name, commit=cost, seconds=time.monotonic() - started)
+    return combine(target.name, [*reports, overhead])
+
+
+def discard(store: RecordStore, record: StagedRecord) -> bool:
+    """Drop a record. Returns False if a commit has used its outputs, or still may."""
+    if marks.discard(store, record.rewrite, [output.location for output in record.outputs]):
+        return store.target.landed(record) is None
+    if (verdict := store.target.landed(record)) and not verdict.conflicts:
+        marks.forget(store, record.rewrite.id, {f"{INTENT}{verdict.snapshot_id}", TOMBSTONE})
+    return False
+
+
+def _settle(store: RecordStore, record: StagedRecord, verdict: Verdict, own_intent: int) -> None:
+    if verdict.snapshot_id != own_intent:
+        marks.withdraw_intent(store, record.rewrite.id, own_intent)
+    if not verdict.conflicts:
+        marks.forget(store, record.rewrite.id, {f"{INTENT}{verdict.snapshot_id}"})
+        return
+    unused = [
+        output.location
+        for rewritten in record.groups
+        if rewritten.group.index in verdict.conflicts
+        for output in rewritten.outputs
+    ]
+    marks.discard(store, record.rewrite, unused, landed_intent=verdict.snapshot_id)
+
+
+def _report(table: str, record: StagedRecord, verdict: Verdict) -> Report:
+    partitions = []
+    for rewritten in record.groups:
+        before = record.rewrite.partitions[rewritten.group.partition]
+        conflict = verdict.conflicts.get(rewritten.group.index)
+        partitions.append(
+            PartitionReport(
+                key=rewritten.group.partition,
+                files_before=before.files,
+                bytes_before=before.size_bytes,
+                work=Work() if conflict else rewritten.work,
+                snapshot_id=None if conflict else verdict.snapshot_id,
+                conflict=conflict,
+            )
+        )
+    landed_in = () if verdict.snapshot_id is None else (verdict.snapshot_id,)
+    return Report(table=table, partitions=tuple(partitions), snapshot_ids=landed_in)

@@ -1,0 +1,142 @@
+"""The staging folder: each rewrite's files there, and their versioned format.
+
+    <id>.started.json               the rewrite is under way; removed once it is staged
+    <id>.staged.json                the record that a commit needs
+    <id>.intent-<snapshot id>.json  someone may be committing it
+    <id>.tombstone.json             someone is discarding it
+
+This module only stores. Who may write or remove what, and when, is in `marks`.
+"""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import msgspec
+
+from compaction_assets import storage
+from compaction_assets.errors import CompactionError
+from compaction_assets.target import Target
+
+FORMAT_VERSION = 1
+
+STARTED = "started"
+STAGED = "staged"
+TOMBSTONE = "tombstone"
+INTENT = "intent-"
+
+_NAME = re.compile(rf"([0-9a-f]{{32}})\.({STARTED}|{STAGED}|{TOMBSTONE}|{INTENT}\d+)\.json")
+
+Content = TypeVar("Content")
+
+
+class UnreadableRecordError(CompactionError):
+    """A file in the staging folder is corrupt, or was written by a newer release."""
+
+
+class NewerRecordError(UnreadableRecordError):
+    pass
+
+
+class _Envelope(msgspec.Struct):
+    format_version: int
+    content: msgspec.Raw = msgspec.Raw(b"null")
+
+
+@dataclass(slots=True)
+class Listed:
+    """What a listing showed of one rewrite."""
+
+    kinds: set[str] = field(default_factory=set)
+    modified_at: float = 0.0
+
+    @property
+    def intents(self) -> set[str]:
+        return {kind for kind in self.kinds if kind.startswith(INTENT)}
+
+
+class RecordStore:
+    """Records in the target's staging folder."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+
+    def location(self, rewrite_id: str, kind: str) -> str:
+        return f"{self.target.staging_folder}/{rewrite_id}.{kind}.json"
+
+    def put(self, rewrite_id: str, kind: str, content: Any = None) -> None:
+        data = msgspec.json.encode({"format_version": FORMAT_VERSION, "content": content})
+        self._write(self.location(rewrite_id, kind), data)
+
+    def get(self, rewrite_id: str, kind: str, content_type: type[Content]) -> Content | None:
+        location = self.location(rewrite_id, kind)
+        if (data := self._read(location)) is None:
+            return None
+        try:
+            envelope = msgspec.json.decode(data, type=_Envelope)
+            if envelope.format_version > FORMAT_VERSION:
+                raise NewerRecordError(
+                    f"{location} has format version {envelope.format_version}, and this release "
+                    f"reads up to {FORMAT_VERSION}. It was left alone; upgrade to commit it."
+                )
+            return msgspec.json.decode(envelope.content, type=content_type)
+        except (msgspec.MsgspecError, UnicodeError) as error:
+            raise UnreadableRecordError(
+                f"{location} is corrupt ({error}), so it was left alone. The table is not "
+                "affected. Delete it to silence this; its outputs then count as orphans."
+            ) from error
+
+    def exists(self, rewrite_id: str, kind: str) -> bool:
+        return storage.size_of(self.target.io, self.location(rewrite_id, kind)) is not None
+
+    def remove(self, rewrite_id: str, kind: str) -> None:
+        storage.delete(self.target.io, self.location(rewrite_id, kind))
+
+    def list(self) -> dict[str, Listed]:
+        """Every rewrite that has a file in the folder, by id. One request."""
+        found: dict[str, Listed] = defaultdict(Listed)
+        for file in self._list():
+            if name := _NAME.fullmatch(file.location.rpartition("/")[2]):
+                listed = found[name[1]]
+                listed.kinds.add(name[2])
+                listed.modified_at = max(listed.modified_at, file.modified_at)
+        return dict(found)
+
+    def _write(self, location: str, data: bytes) -> None:
+        storage.write_bytes(self.target.io, location, data)
+
+    def _read(self, location: str) -> bytes | None:
+        try:
+            return storage.read_bytes(self.target.io, location)
+        except storage.MissingFileError:
+            return None
+
+    def _list(self) -> "tuple[storage.ListedFile, ...]":
+        return tuple(storage.list_files(self.target.io, self.target.staging_folder))
+
+
+class PrivateRecordStore(RecordStore):
+    """Records in memory, for a FileIO that cannot list.
+
+    Such a process could not see another's intent, so it must not share a record with any.
+    """
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self._files: dict[str, bytes] = {}
+
+    def exists(self, rewrite_id: str, kind: str) -> bool:
+        return self.location(rewrite_id, kind) in self._files
+
+    def remove(self, rewrite_id: str, kind: str) -> None:
+        self._files.pop(self.location(rewrite_id, kind), None)
+
+    def _write(self, location: str, data: bytes) -> None:
+        self._files[location] = data
+
+    def _read(self, location: str) -> bytes | None:
+        return self._files.get(location)
+
+    def _list(self) -> "tuple[storage.ListedFile, ...]":
+        return tuple(storage.ListedFile(location, float("inf")) for location in list(self._files))

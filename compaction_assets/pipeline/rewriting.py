@@ -1,0 +1,197 @@
+"""Begin a rewrite, rewrite its groups, and stage or abandon it. None of this changes the table."""
+
+import logging
+import os
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import count
+
+from compaction_assets import storage
+from compaction_assets.errors import CompactionError
+from compaction_assets.parquet.merge import merge
+from compaction_assets.pipeline import marks
+from compaction_assets.pipeline.records import STAGED, STARTED, TOMBSTONE, RecordStore
+from compaction_assets.planning.plan import Plan
+from compaction_assets.policy import Policy
+from compaction_assets.report import Work
+from compaction_assets.target import (
+    FileGroup,
+    OutputFile,
+    Owner,
+    PartitionSize,
+    Rewrite,
+    RewrittenGroup,
+    StagedRecord,
+    Target,
+)
+
+_POLL_SECONDS = 1.0
+
+logger = logging.getLogger(__name__)
+
+Heartbeat = Callable[[int], None]
+"""Called often, with the input bytes done since the last call. It raises to stop the work."""
+
+
+class CancelledError(CompactionError):
+    """The work stopped because of something that happened elsewhere. Never the first error."""
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def concurrency(policy: Policy) -> int:
+    """How many groups may be rewritten at once."""
+    limit = policy.max_concurrent_groups
+    return cores() if limit is None else max(limit, 1)
+
+
+def begin(
+    store: RecordStore, plan: Plan, groups: Sequence[FileGroup], policy: Policy, owner: Owner
+) -> Rewrite:
+    """Announce a rewrite of some of a plan's groups."""
+    target = store.target
+    keys = {group.partition for group in groups}
+    rewrite = Rewrite(
+        id=uuid.uuid4().hex,
+        target_id=target.id,
+        branch=target.branch,
+        started_at=time.time(),
+        owner=owner,
+        all_or_nothing=not policy.partial_progress,
+        output_folders=tuple(dict.fromkeys(_output_folder(target, group) for group in groups)),
+        partitions={
+            partition.key: PartitionSize(files=partition.files, size_bytes=partition.size_bytes)
+            for partition in plan.partitions
+            if partition.key in keys
+        },
+        notes=plan.notes,
+    )
+    store.put(rewrite.id, STARTED, rewrite)
+    return rewrite
+
+
+def watch(store: RecordStore, rewrite_id: str, *, check_first: bool = True) -> Heartbeat:
+    """A heartbeat that stops the work soon after any process has cancelled the rewrite."""
+    next_poll = 0.0 if check_first else time.monotonic() + _POLL_SECONDS
+
+    def heartbeat(_: int) -> None:
+        nonlocal next_poll
+        if time.monotonic() >= next_poll:
+            next_poll = time.monotonic() + _POLL_SECONDS
+            _ensure_wanted(store, rewrite_id)
+
+    return heartbeat
+
+
+def rewrite_group(
+    target: Target,
+    policy: Policy,
+    rewrite_id: str,
+    group: FileGroup,
+    heartbeat: Heartbeat,
+    *,
+    groups_at_once: int,
+) -> RewrittenGroup:
+    """Write one group's outputs. If it fails or is interrupted, it removes them all."""
+    started = time.monotonic()
+    heartbeat(0)
+    locate = target.output_locator(group)
+    # A step that is run again must not write over its earlier self, which may still be alive.
+    prefix = f"{rewrite_id}-{group.index:05}-{uuid.uuid4().hex[:8]}"
+    numbers = count()
+    locations: list[str] = []
+
+    def next_location() -> str:
+        locations.append(locate(f"{prefix}-{next(numbers):05}-{group.mark}.parquet"))
+        return locations[-1]
+
+    try:
+        with target.open_group(group) as access:
+            merged = merge(
+                target.io,
+                access.sources(),
+                access.output_format,
+                next_location,
+                target_file_bytes=group.target_file_bytes,
+                input_rows=group.rows,
+                heartbeat=heartbeat,
+            )
+            outputs = tuple(
+                OutputFile(
+                    location=file.location,
+                    size_bytes=file.size_bytes,
+                    rows=file.rows,
+                    notes=access.describe(file),
+                )
+                for file in merged.files
+            )
+        rows_written = sum(output.rows for output in outputs)
+        if rows_written != group.rows - merged.rows_dropped:
+            raise CompactionError(
+                f"Partition {group.partition} of {target.name} should give "
+                f"{group.rows - merged.rows_dropped:,} rows, but {rows_written:,} were written. "
+                "The rewrite was dropped and the table is unchanged. Please report this."
+            )
+    except BaseException:
+        with cleaning_up():
+            storage.delete_all(target.io, locations)
+        raise
+    work = Work(
+        groups=1,
+        files_removed=len(group.locations),
+        files_added=len(outputs),
+        bytes_removed=group.size_bytes,
+        bytes_added=sum(output.size_bytes for output in outputs),
+        rows_read=group.rows,
+        rows_deleted=merged.rows_dropped,
+        rows_written=rows_written,
+        rewrite_seconds=time.monotonic() - started,
+    )
+    return RewrittenGroup(group=group, outputs=outputs, work=work)
+
+
+def stage(store: RecordStore, rewrite: Rewrite, groups: Sequence[RewrittenGroup]) -> StagedRecord:
+    """Make a finished rewrite durable. From here on, any process may commit it."""
+    _ensure_wanted(store, rewrite.id)
+    in_plan_order = sorted(groups, key=lambda rewritten: rewritten.group.index)
+    record = StagedRecord(rewrite=rewrite, groups=tuple(in_plan_order))
+    store.put(rewrite.id, STAGED, record)
+    store.remove(rewrite.id, STARTED)
+    return record
+
+
+def cancel(store: RecordStore, rewrite_id: str) -> None:
+    """Tell every process that works on a rewrite to stop. It can no longer be staged."""
+    store.put(rewrite_id, TOMBSTONE)
+
+
+def abandon(store: RecordStore, rewrite_id: str, groups: Sequence[RewrittenGroup]) -> None:
+    """Remove a rewrite whose work has all ended, and for which `stage` was never called."""
+    outputs = (output.location for rewritten in groups for output in rewritten.outputs)
+    storage.delete_all(store.target.io, outputs)
+    marks.forget(store, rewrite_id, {TOMBSTONE})
+
+
+@contextmanager
+def cleaning_up() -> Iterator[None]:
+    """Keep a failed clean-up from hiding the error, or the success, that led to it."""
+    try:
+        yield
+    except CompactionError as error:
+        logger.warning("Clean-up did not finish, and is left to a later run. %s", error)
+
+
+def _ensure_wanted(store: RecordStore, rewrite_id: str) -> None:
+    if not marks.is_wanted(store, rewrite_id):
+        raise CancelledError(f"The rewrite of {store.target.name} was cancelled. Nothing changed.")
+
+
+def _output_folder(target: Target, group: FileGroup) -> str:
+    # Some layouts spread files by a hash of the name; their common folder then holds them all.
+    locate = target.output_locator(group)
+    samples = [locate(f"{number}.parquet") for number in range(16)]
+    return os.path.commonprefix(samples).rpartition("/")[0]

@@ -1,0 +1,1 @@
+"""Files in, groups out, with no I/O."""

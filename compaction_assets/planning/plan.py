@@ -1,0 +1,137 @@
+"""Turn an inventory into a plan: groups to rewrite, and a reason for every partition left alone."""
+
+from collections import defaultdict
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, field
+
+from msgspec import Raw
+
+from compaction_assets.planning.selection import Rules, choose_groups, why_no_group
+from compaction_assets.planning.settling import has_settled, mark_for
+from compaction_assets.policy import Policy
+from compaction_assets.target import FileGroup, InputFile, Inventory, Partition
+
+_DEFAULT_MAX_GROUP_BYTES = 100 * 2**30
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PartitionPlan:
+    key: str
+    files: int
+    small_files: int
+    size_bytes: int
+    rows: int
+    groups: tuple[FileGroup, ...]
+    reason: str
+    """Why it is taken, or why not."""
+    quiet_at: float | None = None
+    """When `quiet_period` will release it, in seconds since the epoch."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Plan:
+    """What a compaction would do. Partitions are sorted by key."""
+
+    table: str
+    target_file_bytes: int
+    partitions: tuple[PartitionPlan, ...]
+    notes: Raw = field(repr=False)
+
+    @property
+    def groups(self) -> list[FileGroup]:
+        return [group for partition in self.partitions for group in partition.groups]
+
+
+@dataclass(frozen=True, slots=True)
+class _Choice:
+    reason: str
+    groups: Sequence[Sequence[InputFile]] = ()
+    mark: str = ""
+    quiet_at: float | None = None
+
+
+def make_plan(
+    table: str, inventory: Inventory, policy: Policy, *, held: Container[str], now: float
+) -> Plan:
+    """Plan around `held`, the files that staged rewrites are about to replace."""
+    rules = Rules(
+        target_bytes=policy.target_file_size or inventory.target_file_bytes,
+        max_group_bytes=policy.max_group_size or _DEFAULT_MAX_GROUP_BYTES,
+        min_input_files=policy.min_input_files,
+        rewrite_all=policy.rewrite_all,
+    )
+    quiet_seconds = policy.quiet_period.total_seconds() if policy.quiet_period else 0.0
+    by_key: dict[str, list[Partition]] = defaultdict(list)
+    for partition in inventory.partitions:
+        by_key[partition.key].append(partition)
+
+    plans: list[PartitionPlan] = []
+    taken: list[Partition] = []
+    planned_groups = 0
+    for key, partitions in sorted(by_key.items()):
+        choices = [_choose(part.files, rules, held, quiet_seconds, now) for part in partitions]
+        groups: list[FileGroup] = []
+        for partition, choice in zip(partitions, choices, strict=True):
+            if choice.groups:
+                taken.append(partition)
+            for files in choice.groups:
+                groups.append(
+                    FileGroup(
+                        index=planned_groups + len(groups),
+                        partition=key,
+                        locations=tuple(file.location for file in files),
+                        size_bytes=sum(file.size_bytes for file in files),
+                        rows=sum(file.rows for file in files),
+                        target_file_bytes=rules.target_bytes,
+                        mark=choice.mark,
+                        notes=inventory.group_notes(partition, files),
+                    )
+                )
+        planned_groups += len(groups)
+        files = [file for partition in partitions for file in partition.files]
+        plans.append(
+            PartitionPlan(
+                key=key,
+                files=len(files),
+                small_files=sum(map(rules.is_small, files)),
+                size_bytes=sum(file.size_bytes for file in files),
+                rows=sum(file.rows for file in files),
+                groups=tuple(groups),
+                reason="; ".join(dict.fromkeys(choice.reason for choice in choices)),
+                quiet_at=min((c.quiet_at for c in choices if c.quiet_at), default=None),
+            )
+        )
+    return Plan(
+        table=table,
+        target_file_bytes=rules.target_bytes,
+        partitions=tuple(plans),
+        notes=inventory.shared_notes(taken),
+    )
+
+
+def _choose(
+    files: Sequence[InputFile], rules: Rules, held: Container[str], quiet_seconds: float, now: float
+) -> _Choice:
+    refusals = list(dict.fromkeys(file.refusal for file in files if file.refusal))
+    usable = [file for file in files if not file.refusal]
+    free = [file for file in usable if file.location not in held]
+    if len(free) < len(usable):
+        refusals.append(f"a staged rewrite holds {len(usable) - len(free)} of its files")
+
+    def because(reason: str) -> str:
+        return "; ".join([reason, *refusals] if free else refusals)
+
+    candidates = list(filter(rules.is_candidate, free))
+    groups = choose_groups(candidates, rules)
+    if not groups:
+        return _Choice(because(why_no_group(candidates, rules)))
+    if not rules.rewrite_all and has_settled(candidates, rules):
+        return _Choice(because("unchanged since it was compacted"))
+    quiet_at = max(file.written_at for file in files) + quiet_seconds
+    if quiet_seconds and quiet_at > now:
+        return _Choice(because("written to within quiet_period"), quiet_at=quiet_at)
+
+    chosen = {file.location for group in groups for file in group}
+    mark = mark_for((file for file in candidates if file.location not in chosen), rules)
+    cause = "rewrite_all is set" if rules.rewrite_all else f"{len(chosen)} files are badly sized"
+    return _Choice(because(cause), groups, mark)

@@ -1,0 +1,120 @@
+"""The one list of options. Flags, YAML keys and Dagster run config all derive from it."""
+
+import difflib
+import re
+from datetime import timedelta
+from typing import Annotated, Any
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    TypeAdapter,
+    ValidationError,
+)
+
+from compaction_assets.errors import InvalidPolicyError
+
+_SECONDS_PER_UNIT = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
+_QUANTITY = re.compile(r"\s*(\d+(?:\.\d+)?)\s*([a-z]*)\s*", re.IGNORECASE)
+
+
+def _not_a_switch(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("give a number")
+    return value
+
+
+def _parse_size(value: Any) -> Any:
+    if not isinstance(value, str):
+        return _not_a_switch(value)
+    # Pydantic alone would read "1,5GB" as one byte.
+    if _QUANTITY.fullmatch(value):
+        try:
+            return int(TypeAdapter(ByteSize).validate_python(value))
+        except ValidationError:
+            pass
+    raise ValueError("give a number of bytes, or a size such as 512MB or 1.5GiB")
+
+
+def _parse_duration(value: Any) -> Any:
+    if isinstance(value, timedelta):
+        return value
+    if quantity := _QUANTITY.fullmatch(str(value)):
+        amount, unit = float(quantity[1]), quantity[2].lower()
+        if unit in _SECONDS_PER_UNIT or amount == 0:
+            return timedelta(seconds=amount * _SECONDS_PER_UNIT.get(unit, 0))
+    raise ValueError("give a duration with its unit, such as 30s, 10m, 2h or 3d")
+
+
+Count = Annotated[int, BeforeValidator(_not_a_switch)]
+Size = Annotated[int, Field(gt=0), BeforeValidator(_parse_size)]
+Duration = Annotated[
+    timedelta,
+    Field(ge=timedelta(0)),
+    BeforeValidator(_parse_duration),
+    PlainSerializer(lambda duration: f"{duration.total_seconds():f}s", when_used="json"),
+]
+Text = Annotated[str, Field(min_length=1)]
+
+
+class Policy(BaseModel):
+    """What to compact, and how. An unset option falls back on the table, then on Java's default.
+
+    >>> Policy(target_file_size="256MB", where="day >= '2026-01-01'").target_file_size
+    256000000
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    target_file_size: Size | None = Field(
+        default=None,
+        description="Size to aim for. Default: write.target-file-size-bytes, or 512MiB.",
+    )
+    min_input_files: Count = Field(
+        default=5, ge=1, description="Small files that make a group worth rewriting."
+    )
+    rewrite_all: bool = Field(default=False, description="Rewrite every file, whatever its size.")
+    where: Text | None = Field(
+        default=None, description="Take only partitions that may hold rows matching this filter."
+    )
+    branch: Text = Field(default="main", description="The branch to compact.")
+    max_group_size: Size | None = Field(
+        default=None, description="Cap on one group's input bytes on disk. Default: 100GiB."
+    )
+    max_concurrent_groups: Annotated[Count, Field(ge=0)] | None = Field(
+        default=None,
+        description="Groups rewritten at once; 0 and 1 are sequential. Default: one per core.",
+    )
+    partial_progress: bool = Field(
+        default=False, description="Commit in several snapshots, and keep them if later work fails."
+    )
+    max_commits: Count = Field(
+        default=10, ge=0, description="Most snapshots under partial_progress; 0 counts as 1."
+    )
+    quiet_period: Duration | None = Field(
+        default=None, description="Leave partitions alone that were written this recently."
+    )
+    staging_location: Text | None = Field(
+        default=None,
+        description="Folder for staged rewrites' records. Default: _compaction/ under the table.",
+    )
+
+    def __init__(self, /, **options: Any) -> None:
+        try:
+            super().__init__(**options)
+        except ValidationError as error:
+            raise InvalidPolicyError(" ".join(map(_explain, error.errors()))) from None
+
+
+def _explain(problem: Any) -> str:
+    option = str(problem["loc"][0])
+    if problem["type"] == "extra_forbidden":
+        if close := difflib.get_close_matches(option, Policy.model_fields, n=1):
+            return f"There is no option {option!r}. Did you mean {close[0]!r}?"
+        return f"There is no option {option!r}. The options are {', '.join(Policy.model_fields)}."
+    remedy = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    return f"{option} cannot be {problem['input']!r}: {remedy}."

@@ -1,0 +1,133 @@
+"""What a compaction did, as plain values that turn into JSON with `dataclasses.asdict`."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CommitCost:
+    """The metadata work behind one or more commits."""
+
+    attempts: int = 0
+    manifests_read: int = 0
+    manifests_written: int = 0
+    manifests_reused: int = 0
+    left_fast_path: tuple[str, ...] = ()
+    """What happened to the table meanwhile, besides plain appends."""
+
+    def __add__(self, other: "CommitCost") -> "CommitCost":
+        return CommitCost(
+            attempts=self.attempts + other.attempts,
+            manifests_read=self.manifests_read + other.manifests_read,
+            manifests_written=self.manifests_written + other.manifests_written,
+            manifests_reused=self.manifests_reused + other.manifests_reused,
+            left_fast_path=tuple(dict.fromkeys(self.left_fast_path + other.left_fast_path)),
+        )
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Work:
+    """Counts over rewritten groups."""
+
+    groups: int = 0
+    files_removed: int = 0
+    files_added: int = 0
+    bytes_removed: int = 0
+    bytes_added: int = 0
+    rows_read: int = 0
+    rows_deleted: int = 0
+    rows_written: int = 0
+    rewrite_seconds: float = 0.0
+
+    def __add__(self, other: "Work") -> "Work":
+        return Work(**{name: getattr(self, name) + getattr(other, name) for name in Work.__slots__})
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PartitionReport:
+    """One partition, as it was when planned and with the committed work applied."""
+
+    key: str
+    files_before: int
+    bytes_before: int
+    work: Work = Work()
+    snapshot_id: int | None = None
+    skipped: str | None = None
+    """Why the plan left it alone."""
+    conflict: str | None = None
+    """Why some or all of its rewritten groups were not committed."""
+
+    @property
+    def files_after(self) -> int:
+        return self.files_before - self.work.files_removed + self.work.files_added
+
+    @property
+    def bytes_after(self) -> int:
+        return self.bytes_before - self.work.bytes_removed + self.work.bytes_added
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Report:
+    """The outcome for one table. With no snapshot id, the table was not changed."""
+
+    table: str
+    partitions: tuple[PartitionReport, ...] = ()
+    snapshot_ids: tuple[int, ...] = ()
+    commit: CommitCost = CommitCost()
+    seconds: float = 0.0
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def snapshot_id(self) -> int | None:
+        """The last snapshot committed."""
+        return self.snapshot_ids[-1] if self.snapshot_ids else None
+
+    @property
+    def work(self) -> Work:
+        return sum((partition.work for partition in self.partitions), Work())
+
+    @property
+    def conflicts(self) -> dict[str, str]:
+        """The reason, by partition key, for each rewrite that was not committed."""
+        return {part.key: part.conflict for part in self.partitions if part.conflict}
+
+    @property
+    def files_before(self) -> int:
+        return sum(partition.files_before for partition in self.partitions)
+
+    @property
+    def files_after(self) -> int:
+        return sum(partition.files_after for partition in self.partitions)
+
+    @property
+    def bytes_before(self) -> int:
+        return sum(partition.bytes_before for partition in self.partitions)
+
+    @property
+    def bytes_after(self) -> int:
+        return sum(partition.bytes_after for partition in self.partitions)
+
+
+def combine(table: str, reports: Iterable[Report]) -> Report:
+    """Add up reports. A partition's "before" is that of the first report which names it."""
+    reports = list(reports)
+    partitions: dict[str, PartitionReport] = {}
+    for part in (part for report in reports for part in report.partitions):
+        if earlier := partitions.get(part.key):
+            work = earlier.work + part.work
+            part = replace(
+                earlier,
+                work=work,
+                snapshot_id=part.snapshot_id or earlier.snapshot_id,
+                skipped=None if work.groups else part.skipped,
+                conflict=part.conflict or earlier.conflict,
+            )
+        partitions[part.key] = part
+    return Report(
+        table=table,
+        partitions=tuple(partitions[key] for key in sorted(partitions)),
+        snapshot_ids=tuple(dict.fromkeys(id for report in reports for id in report.snapshot_ids)),
+        commit=sum((report.commit for report in reports), CommitCost()),
+        seconds=sum(report.seconds for report in reports),
+        warnings=tuple(dict.fromkeys(text for report in reports for text in report.warnings)),
+    )

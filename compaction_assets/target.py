@@ -1,0 +1,207 @@
+"""What the pipeline asks of the thing it compacts, and the values that pass between the steps.
+
+    inventory ──▶ plan ──▶ rewrite ──▶ stage ──▶ commit
+
+Every value is frozen and can be pickled or stored as JSON, so each step may run in another
+process. What only a target understands travels inside them as `notes`, which it alone decodes.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from msgspec import Raw
+from pyiceberg.io import FileIO
+
+from compaction_assets.parquet.output import OutputFormat, WrittenFile
+from compaction_assets.parquet.source import Source
+from compaction_assets.report import CommitCost, Work
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class InputFile:
+    """A file as the planner sees it."""
+
+    location: str
+    size_bytes: int
+    rows: int
+    written_at: float = 0.0
+    refusal: str | None = None
+    """Why it must not be rewritten."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Partition:
+    """Files that may share an output, oldest first. Partitions of two specs can share a key."""
+
+    key: str
+    files: Sequence[InputFile]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class FileGroup:
+    """The unit of rewriting: files of one partition, in the order that their rows keep."""
+
+    index: int
+    partition: str
+    locations: tuple[str, ...]
+    size_bytes: int
+    rows: int
+    target_file_bytes: int
+    mark: str
+    """Ends each output's name, so that the next plan knows the partition has settled."""
+    notes: Raw = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class OutputFile:
+    location: str
+    size_bytes: int
+    rows: int
+    notes: Raw = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RewrittenGroup:
+    group: FileGroup
+    outputs: tuple[OutputFile, ...]
+    work: Work
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PartitionSize:
+    files: int
+    size_bytes: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Owner:
+    """Who is rewriting: a process, which can be seen to be dead, or a Dagster run."""
+
+    machine: str | None = None
+    process_id: int | None = None
+    process_started_at: float | None = None
+    run_id: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Rewrite:
+    """A rewrite under way. It is stored before any output, so that a sweep can find them all."""
+
+    id: str
+    """Part of every output's name."""
+    target_id: str
+    branch: str
+    started_at: float
+    owner: Owner
+    all_or_nothing: bool
+    output_folders: tuple[str, ...]
+    partitions: dict[str, PartitionSize]
+    notes: Raw = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class StagedRecord:
+    """A finished rewrite that waits for its commit, with its groups in plan order."""
+
+    rewrite: Rewrite
+    groups: tuple[RewrittenGroup, ...]
+
+    @property
+    def outputs(self) -> list[OutputFile]:
+        return [output for rewritten in self.groups for output in rewritten.outputs]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Verdict:
+    """What became of a record: its groups are in the snapshot, except those that conflict."""
+
+    snapshot_id: int | None
+    conflicts: Mapping[int, str] = field(default_factory=dict)
+    """The reason, by group index."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Publication:
+    verdicts: Mapping[str, Verdict]
+    """By rewrite id."""
+    cost: CommitCost
+
+
+class Inventory(Protocol):
+    """One consistent view of a target's files."""
+
+    @property
+    def partitions(self) -> Sequence[Partition]: ...
+
+    @property
+    def target_file_bytes(self) -> int:
+        """The size to aim for where the policy names none."""
+
+    def group_notes(self, partition: Partition, files: Sequence[InputFile]) -> Raw:
+        """What rewriting and committing these files will need."""
+
+    def shared_notes(self, partitions: Sequence[Partition]) -> Raw:
+        """What a commit will need to know of this view, given the partitions to be rewritten."""
+
+
+class GroupAccess(Protocol):
+    """How to read one group, and what to make of it."""
+
+    @property
+    def output_format(self) -> OutputFormat: ...
+
+    def sources(self) -> Iterator[Source]: ...
+
+    def describe(self, written: WrittenFile) -> Raw:
+        """What publishing this output will need."""
+
+
+class Target(Protocol):
+    """A thing to compact, as of the moment it was opened, under one policy."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def id(self) -> str:
+        """Differs between two targets, even if one took the other's name and place."""
+
+    @property
+    def branch(self) -> str: ...
+
+    @property
+    def version(self) -> str:
+        """Changes whenever the inventory may have. Costs no request."""
+
+    @property
+    def io(self) -> FileIO: ...
+
+    @property
+    def staging_folder(self) -> str: ...
+
+    def inventory(self, keys: Collection[str] | None = None) -> Inventory:
+        """The files of the partitions that the policy selects, and of those keys if given."""
+
+    def output_locator(self, group: FileGroup) -> Callable[[str], str]:
+        """Gives the location for a file name."""
+
+    def open_group(self, group: FileGroup) -> AbstractContextManager[GroupAccess]: ...
+
+    def publish(
+        self, records: Sequence[StagedRecord], snapshot_id: int, deadline: float
+    ) -> Publication:
+        """Commit what still can be, in one snapshot, sending nothing after the deadline.
+
+        Any `CompactionError` but `CommitOutcomeUnknownError` means that nothing landed or will.
+        """
+
+    def landed(self, record: StagedRecord) -> Verdict | None:
+        """The record's verdict, if the target as it is now shows that it was committed."""
+
+    def in_use(self, rewrite: Rewrite, locations: Collection[str]) -> set[str]:
+        """Those of a rewrite's outputs that any retained version holds now."""
+
+    def reload(self) -> None:
+        """Catch up with other writers."""
