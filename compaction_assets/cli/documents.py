@@ -1,0 +1,32 @@
+"""What `--json` prints: the fields of a plan or a report, and the totals they compute."""
+
+import json
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+import click
+
+from compaction_assets.cli.failures import Failure
+from compaction_assets.report import PartitionReport, Report
+
+# These mean something only to the engine, which must stay free to change them.
+_OPAQUE = frozenset({"notes", "mark"})
+_TOTALS: dict[type, tuple[str, ...]] = {
+    Report: ("files_before", "files_after", "bytes_before", "bytes_after", "work"),
+    PartitionReport: ("files_after", "bytes_after"),
+}
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(value, default=_members))
+
+
+def print_failure(failure: Failure) -> None:
+    print_json({"error": {"kind": failure.code.name.lower(), "message": failure.message}})
+
+
+def _members(value: object) -> dict[str, Any]:
+    if not is_dataclass(value):
+        raise TypeError(f"{type(value).__name__} has no JSON form")
+    names = [field.name for field in fields(value) if field.name not in _OPAQUE]
+    return {name: getattr(value, name) for name in (*names, *_TOTALS.get(type(value), ()))}

@@ -1,0 +1,57 @@
+"""How a command ends: exit codes, and one message for whatever went wrong."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import click
+
+from compaction_assets.errors import (
+    CommitConflictError,
+    CommitOutcomeUnknownError,
+    CompactionError,
+    InvalidPolicyError,
+    describe,
+)
+
+
+class Exit(IntEnum):
+    """Scripts depend on the numbers, and on the names, which `--json` prints in lower case."""
+
+    DONE = 0
+    FAILED = 1
+    USAGE = 2
+    CONFLICT = 3
+    OUTCOME_UNKNOWN = 4
+    INTERRUPTED = 130
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    code: Exit
+    message: str
+
+
+def explain(error: BaseException) -> Failure:
+    match error:
+        case click.Abort() | KeyboardInterrupt():
+            return Failure(
+                Exit.INTERRUPTED,
+                "Interrupted. A commit that was already sent may have landed; nothing else "
+                "changed the table. It is safe to run the command again.",
+            )
+        case click.UsageError():
+            hint = f" See '{error.ctx.command_path} --help'." if error.ctx else ""
+            return Failure(Exit.USAGE, error.format_message() + hint)
+        case InvalidPolicyError():
+            return Failure(Exit.USAGE, str(error))
+        case CommitConflictError():
+            return Failure(Exit.CONFLICT, str(error))
+        case CommitOutcomeUnknownError():
+            return Failure(Exit.OUTCOME_UNKNOWN, str(error))
+        case CompactionError():
+            return Failure(Exit.FAILED, str(error))
+    return Failure(
+        Exit.FAILED,
+        f"Unexpected {type(error).__name__}: {describe(error)}. "
+        "Run the command again with PYTHONDEVMODE=1 for a traceback, and please report it.",
+    )

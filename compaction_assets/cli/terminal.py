@@ -1,0 +1,161 @@
+"""Plans and reports for people. Each list is cut to a screenful; `--json` has all of it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+
+from compaction_assets.cli.messages import printable
+from compaction_assets.planning.plan import PartitionPlan, Plan
+from compaction_assets.report import PartitionReport, Report
+
+_MAX_ROWS = 20
+_MAX_REASONS = 10
+_PIPE_WIDTH = 1000
+
+_Part = TypeVar("_Part", PartitionPlan, PartitionReport)
+
+
+def print_plan(plan: Plan) -> None:
+    console = _console()
+    taken = [part for part in plan.partitions if part.groups]
+    if taken:
+        files = _count(_files_to_rewrite(taken), "file")
+        target = _size(plan.target_file_bytes)
+        _line(console, f"{plan.table}: would rewrite {files}, aiming at {target} each.", "bold")
+        headers = ("Files", "Size", "To rewrite", "Groups")
+        console.print(_table(headers, plan.partitions, taken, _plan_cells, _files_to_rewrite))
+        _reasons(console, "Taken", ((part.key, part.reason) for part in taken))
+    else:
+        _line(console, f"{plan.table}: nothing to compact.", "bold")
+    skipped = ((part.key, part.reason) for part in plan.partitions if not part.groups)
+    _reasons(console, "Skipped", skipped)
+
+
+def print_report(report: Report) -> None:
+    console = _console()
+    parts = report.partitions
+    if taken := [part for part in parts if part.work.groups]:
+        work = report.work
+        done = f"{_count(work.files_removed, 'file')} into {work.files_added:,}"
+        rows = _count(work.rows_written, "row")
+        _line(
+            console, f"{report.table}: rewrote {done}, {rows}, in {report.seconds:.1f} s.", "bold"
+        )
+        headers = ("Files before", "Files after", "Size before", "Size after")
+        console.print(_table(headers, parts, taken, _report_cells, _files_removed))
+    else:
+        outcome = "nothing was committed" if report.conflicts else "nothing to compact"
+        _line(console, f"{report.table}: {outcome}.", "bold")
+    _print_commit(console, report)
+    _reasons(console, "Skipped", ((part.key, part.skipped) for part in parts if part.skipped))
+    _reasons(console, "Not committed, because of a conflict", report.conflicts.items())
+
+
+def _print_commit(console: Console, report: Report) -> None:
+    cost = report.commit
+    if ids := report.snapshot_ids:
+        label = "Snapshot" if len(ids) == 1 else "Snapshots"
+        _line(console, f"{label}: {', '.join(map(str, ids))}")
+    if cost.attempts:
+        _line(
+            console,
+            f"Commit: {_count(cost.attempts, 'attempt')}; manifests: {cost.manifests_read:,} read, "
+            f"{cost.manifests_written:,} written, {cost.manifests_reused:,} reused",
+        )
+    if cost.left_fast_path:
+        _line(console, f"Left the fast path: {'; '.join(cost.left_fast_path)}")
+
+
+def _table(
+    headers: Sequence[str],
+    everything: Sequence[_Part],
+    taken: Sequence[_Part],
+    cells: Callable[[Sequence[_Part]], Sequence[str]],
+    weight: Callable[[Sequence[_Part]], int],
+) -> Table:
+    """The heaviest partitions by name, the others summed, and a total that they add up to."""
+    table = Table(
+        Column("Partition", overflow="fold"),
+        *(Column(header, justify="right", no_wrap=True) for header in headers),
+        box=box.HORIZONTALS,
+    )
+    ranked = sorted(taken, key=lambda part: -weight([part]))
+    for part in sorted(ranked[:_MAX_ROWS], key=lambda part: part.key):
+        table.add_row(printable(part.key), *cells([part]))
+    if rest := ranked[_MAX_ROWS:]:
+        table.add_row(f"({len(rest):,} more)", *cells(rest))
+    keys = {part.key for part in taken}
+    if untouched := [part for part in everything if part.key not in keys]:
+        table.add_row(f"({len(untouched):,} left alone)", *cells(untouched), style="dim")
+    if len(everything) > 1:
+        table.add_section()
+        table.add_row("Total", *cells(everything), style="bold")
+    return table
+
+
+def _plan_cells(parts: Sequence[PartitionPlan]) -> Sequence[str]:
+    return (
+        f"{sum(part.files for part in parts):,}",
+        _size(sum(part.size_bytes for part in parts)),
+        f"{_files_to_rewrite(parts):,}",
+        f"{sum(len(part.groups) for part in parts):,}",
+    )
+
+
+def _report_cells(parts: Sequence[PartitionReport]) -> Sequence[str]:
+    return (
+        f"{sum(part.files_before for part in parts):,}",
+        f"{sum(part.files_after for part in parts):,}",
+        _size(sum(part.bytes_before for part in parts)),
+        _size(sum(part.bytes_after for part in parts)),
+    )
+
+
+def _files_to_rewrite(parts: Sequence[PartitionPlan]) -> int:
+    return sum(len(group.locations) for part in parts for group in part.groups)
+
+
+def _files_removed(parts: Sequence[PartitionReport]) -> int:
+    return sum(part.work.files_removed for part in parts)
+
+
+def _reasons(console: Console, heading: str, reason_by_key: Iterable[tuple[str, str]]) -> None:
+    keys_by_reason: dict[str, list[str]] = defaultdict(list)
+    for key, reason in reason_by_key:
+        keys_by_reason[reason].append(key)
+    if not keys_by_reason:
+        return
+    _line(console, f"{heading}:", "bold")
+    ranked = sorted(keys_by_reason.items(), key=lambda item: -len(item[1]))
+    for reason, (first, *others) in ranked[:_MAX_REASONS]:
+        more = f" and {len(others):,} more" if others else ""
+        _line(console, f"  {first}{more}: {reason}")
+    if unlisted := sum(len(keys) for _, keys in ranked[_MAX_REASONS:]):
+        _line(console, f"  {_count(unlisted, 'partition')} for other reasons; --json lists all")
+
+
+def _console() -> Console:
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        # A log has no edge, and a folded key cannot be searched for.
+        console.width = _PIPE_WIDTH
+    return console
+
+
+def _line(console: Console, text: str, style: str | None = None) -> None:
+    console.print(printable(text), style=style, soft_wrap=True)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _size(size_bytes: int) -> str:
+    for power, unit in ((40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")):
+        if size_bytes >= 2**power:
+            return f"{size_bytes / 2**power:,.1f} {unit}"
+    return f"{size_bytes} B"
