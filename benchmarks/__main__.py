@@ -1,0 +1,93 @@
+"""Benchmark compaction-assets. Tables and peers are set up on first use, under .cache/.
+
+The exit code is 1 if any run failed or changed the rows.
+"""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from rich.console import Console
+from rich.table import Table
+
+from benchmarks.contenders import OURS, PEERS, ours_with_concurrency
+from benchmarks.harness import measure
+from benchmarks.output import as_json, comparison_table, concurrency_table
+from benchmarks.results import Result
+from benchmarks.workloads import WORKLOADS, with_groups
+
+STEPS = [1, 2, 4, 8]
+
+
+def compare(args: argparse.Namespace) -> list[list[Result]]:
+    contenders = [OURS, *(PEERS[name] for name in args.peers)]
+    by_workload = []
+    for name in args.workloads:
+        results = measure(WORKLOADS[name], contenders, args.repeats, _log)
+        _show(comparison_table(results))
+        by_workload.append(results)
+    return by_workload
+
+
+def concurrency(args: argparse.Namespace) -> list[list[Result]]:
+    contenders = [ours_with_concurrency(limit) for limit in args.limits]
+    by_groups = {
+        count: measure(with_groups(count), contenders, args.repeats, _log) for count in args.groups
+    }
+    _show(concurrency_table(args.limits, by_groups))
+    return list(by_groups.values())
+
+
+def _log(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+def _show(table: Table) -> None:
+    # A fixed width: figures cut to fit a narrow terminal or a pipe are of no use.
+    Console(width=160).print(table)
+
+
+def _positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be 1 or more, not {text}")
+    return int(text)
+
+
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
+    common = argparse.ArgumentParser(add_help=False)
+    common.add_argument("--repeats", type=_positive, default=3, help="runs each (default: 3)")
+    common.add_argument(
+        "--json", type=argparse.FileType("w"), metavar="FILE", help="also write every run to FILE"
+    )
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    commands = parser.add_subparsers(required=True)
+
+    sub = commands.add_parser("compare", parents=[common], help="against the peers (the default)")
+    sub.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    sub.add_argument(
+        "--peers", nargs="*", choices=PEERS, default=list(PEERS), help="name none to run alone"
+    )
+    sub.set_defaults(run=compare)
+
+    sub = commands.add_parser(
+        "concurrency", parents=[common], help="max_concurrent_groups against the number of groups"
+    )
+    sub.add_argument("--limits", nargs="+", type=_positive, default=STEPS)
+    sub.add_argument("--groups", nargs="+", type=_positive, default=STEPS)
+    sub.set_defaults(run=concurrency)
+
+    has_command = argv and argv[0] in {*commands.choices, "-h", "--help"}
+    return parser.parse_args(argv if has_command else ["compare", *argv])
+
+
+def main(argv: Sequence[str]) -> int:
+    args = _parse(argv)
+    by_workload = args.run(args)
+    if args.json:
+        with args.json as file:
+            print(as_json(by_workload), file=file)
+    return int(any(result.verdict != "right" for results in by_workload for result in results))
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
