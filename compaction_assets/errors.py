@@ -1,4 +1,4 @@
-"""The errors that users catch. Each says what happened, what state the data is in and what to do."""
+"""The errors that users catch. Each says what happened, the state of the data and what to do."""
 
 import re
 

@@ -194,4 +194,4 @@ def _output_folder(target: Target, group: FileGroup) -> str:
     # Some layouts spread files by a hash of the name; their common folder then holds them all.
     locate = target.output_locator(group)
     samples = [locate(f"{number}.parquet") for number in range(16)]
-    return os.path.commonprefix(samples).rpartition("/")[0]
+    return os.path.commonprefix(samples).rpartition("/")[0]  # noqa: RUF071

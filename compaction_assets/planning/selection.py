@@ -52,7 +52,9 @@ def why_no_group(candidates: Sequence[InputFile], rules: Rules) -> str:
         return f"only {count} small files; min_input_files is {rules.min_input_files}"
     if sum(file.size_bytes for file in candidates) > rules.max_group_bytes:
         return f"too few of its {count} small files fit under max_group_size"
-    return f"its largest small files outweigh the rest, and fewer than {rules.min_input_files} remain"
+    return (
+        f"its largest small files outweigh the rest, and fewer than {rules.min_input_files} remain"
+    )
 
 
 def _pack_smallest_first(files: Sequence[InputFile], max_bytes: int) -> list[list[InputFile]]:
@@ -79,4 +81,6 @@ def _without_heavyweights(ascending: list[InputFile], rules: Rules) -> list[Inpu
 def _is_worthwhile(group: list[InputFile], rules: Rules) -> bool:
     enough_files = len(group) >= rules.min_input_files
     enough_bytes = sum(file.size_bytes for file in group) > rules.target_bytes
-    return (len(group) > 1 and (enough_files or enough_bytes)) or any(map(rules.is_oversized, group))
+    return (len(group) > 1 and (enough_files or enough_bytes)) or any(
+        map(rules.is_oversized, group)
+    )

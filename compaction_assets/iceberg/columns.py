@@ -1,0 +1,102 @@
+"""A table's schema as Arrow types with field ids, and as the leaf columns that Parquet stores."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+from pyiceberg.types import (
+    DecimalType,
+    FixedType,
+    IcebergType,
+    ListType,
+    MapType,
+    NestedField,
+    StructType,
+    UnknownType,
+)
+
+from compaction_assets.errors import UnsupportedTableError
+from compaction_assets.iceberg.values import kind_of
+
+FIELD_ID = b"PARQUET:field_id"
+
+# Large offsets, because one batch of a column may decode to more than 2 GiB.
+_ARROW_TYPES = {
+    "boolean": pa.bool_(),
+    "int": pa.int32(),
+    "long": pa.int64(),
+    "float": pa.float32(),
+    "double": pa.float64(),
+    "date": pa.date32(),
+    "time": pa.time64("us"),
+    "timestamp": pa.timestamp("us"),
+    "timestamptz": pa.timestamp("us", "UTC"),
+    "timestamp_ns": pa.timestamp("ns"),
+    "timestamptz_ns": pa.timestamp("ns", "UTC"),
+    "string": pa.large_string(),
+    "binary": pa.large_binary(),
+    "uuid": pa.uuid(),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Leaf:
+    field_id: int
+    name: str
+    """Dotted, as table properties spell it."""
+    kind: str
+    is_repeated: bool
+
+
+def stored(fields: Iterable[NestedField]) -> list[NestedField]:
+    """Columns of the type `unknown` hold only nulls, and are not written."""
+    return [field for field in fields if not isinstance(field.field_type, UnknownType)]
+
+
+def children(iceberg_type: IcebergType) -> list[NestedField]:
+    if isinstance(iceberg_type, StructType):
+        return stored(iceberg_type.fields)
+    if isinstance(iceberg_type, ListType):
+        return [iceberg_type.element_field]
+    if isinstance(iceberg_type, MapType):
+        return [iceberg_type.key_field, iceberg_type.value_field]
+    return []
+
+
+def arrow_schema(fields: Iterable[NestedField]) -> pa.Schema:
+    return pa.schema(map(_arrow_field, fields))
+
+
+def _arrow_field(field: NestedField) -> pa.Field:
+    metadata = {FIELD_ID: str(field.field_id)}
+    return pa.field(field.name, _arrow_type(field), not field.required, metadata)
+
+
+def leaves(
+    fields: Iterable[NestedField], prefix: str = "", repeated: bool = False
+) -> Iterator[Leaf]:
+    for field in fields:
+        name, field_type = prefix + field.name, field.field_type
+        if field_type.is_primitive:
+            yield Leaf(field.field_id, name, kind_of(field_type), repeated)
+        else:
+            below = repeated or not isinstance(field_type, StructType)
+            yield from leaves(children(field_type), f"{name}.", below)
+
+
+def _arrow_type(field: NestedField) -> pa.DataType:
+    field_type = field.field_type
+    if isinstance(field_type, DecimalType):
+        return pa.decimal128(field_type.precision, field_type.scale)
+    if isinstance(field_type, FixedType):
+        return pa.binary(len(field_type))
+    if below := [_arrow_field(child) for child in children(field_type)]:
+        if isinstance(field_type, StructType):
+            return pa.struct(below)
+        return pa.large_list(*below) if isinstance(field_type, ListType) else pa.map_(*below)
+    if str(field_type) not in _ARROW_TYPES:
+        raise UnsupportedTableError(
+            f"The column {field.name!r} has the type {field_type}, which cannot be carried over. "
+            "Nothing was written; compact this table with another engine."
+        )
+    return _ARROW_TYPES[str(field_type)]

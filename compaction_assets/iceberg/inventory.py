@@ -1,0 +1,160 @@
+"""The files of one snapshot, by partition, read from its manifests alone."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import cast
+
+from msgspec import Raw
+from pyiceberg.io import FileIO
+from pyiceberg.table.metadata import TableMetadata
+from pyiceberg.table.snapshots import Operation, Snapshot
+
+from compaction_assets.iceberg import notes, properties
+from compaction_assets.iceberg.delete_index import DeleteIndex
+from compaction_assets.iceberg.entries import DATA, Entry, PartitionId, fetch_manifests
+from compaction_assets.iceberg.handle import last_sequence_number
+from compaction_assets.iceberg.manifest_list import Manifest, read_manifest_list
+from compaction_assets.iceberg.partitions import Partitioning
+from compaction_assets.iceberg.scope import Scope
+from compaction_assets.target import InputFile, Partition
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _TableFile(InputFile):
+    entry: Entry
+
+
+def _entries(files: Sequence[InputFile]) -> list[Entry]:
+    return [cast(_TableFile, file).entry for file in files]
+
+
+class TableInventory:
+    def __init__(
+        self,
+        io: FileIO,
+        metadata: TableMetadata,
+        specs: dict[int, Partitioning],
+        base: Snapshot | None,
+        scope: Scope,
+    ) -> None:
+        self._io, self._metadata, self._specs, self._base = io, metadata, specs, base
+        self.target_file_bytes = properties.target_file_bytes(metadata.properties)
+        listed = read_manifest_list(io, base.manifest_list) if base else []
+        self._manifests = [manifest for manifest in listed if manifest.may_have_live_entries]
+        self._data: dict[PartitionId, list[Entry]] = defaultdict(list)
+        self._deletes: dict[PartitionId, list[Entry]] = defaultdict(list)
+        self._read_in_scope(scope)
+        self._index = DeleteIndex(chain.from_iterable(self._deletes.values()), specs)
+        self.partitions = self._describe()
+
+    def group_notes(self, partition: Partition, files: Sequence[InputFile]) -> Raw:
+        assert self._base is not None
+        inputs = _entries(files)
+        return notes.encode(
+            notes.GroupNotes(
+                format_version=self._metadata.format_version,
+                base_sequence_number=self._base.sequence_number or 0,
+                inputs=tuple(inputs),
+                deletes=tuple(self._index.applying_to(inputs)),
+            )
+        )
+
+    def shared_notes(self, partitions: Sequence[Partition]) -> Raw:
+        entries = list(self._index.global_deletes)
+        for partition in partitions:
+            files = _entries(partition.files)
+            if deletes := self._deletes.get(files[0].partition_id):
+                entries += deletes + files
+        return notes.encode(
+            notes.SharedNotes(
+                format_version=self._metadata.format_version,
+                base_snapshot_id=self._base.snapshot_id if self._base else None,
+                last_sequence_number=last_sequence_number(self._metadata),
+                manifests=frozenset(manifest.digest for manifest in self._manifests),
+                entries=tuple(dict.fromkeys(entries)),
+            )
+        )
+
+    def _read_in_scope(self, scope: Scope) -> None:
+        # Lists put their newest manifests first.
+        likely: list[Manifest] = []
+        others: list[Manifest] = []
+        for manifest in reversed(self._manifests):
+            (likely if not manifest.holds_deletes and scope.may_reach(manifest) else others).append(
+                manifest
+            )
+        self._read(likely, lambda entry: scope.includes(entry.partition_id))
+
+        # Whatever the filter made of the summaries, a partition is seen whole or not at all.
+        may_hold = {
+            spec_id: spec.may_hold([values for id, values in self._data if id == spec_id])
+            for spec_id, spec in self._specs.items()
+        }
+        needed = [
+            manifest
+            for manifest in others
+            if may_hold[manifest.partition_spec_id](manifest.partitions)
+            or (manifest.holds_deletes and self._specs[manifest.partition_spec_id].is_unpartitioned)
+        ]
+        self._read(needed, lambda entry: entry.content != DATA or entry.partition_id in self._data)
+
+    def _read(self, manifests: Sequence[Manifest], keep: Callable[[Entry], bool]) -> None:
+        for file in fetch_manifests(self._io, manifests):
+            for stored in file.live_entries(self._specs[file.manifest.partition_spec_id]):
+                if keep(entry := stored.entry):
+                    kind = self._data if entry.content == DATA else self._deletes
+                    kind[entry.partition_id].append(entry)
+
+    def _describe(self) -> list[Partition]:
+        snapshots = self._metadata.snapshots
+        commit_times = {s.snapshot_id: s.timestamp_ms / 1000 for s in snapshots}
+        compactions = {
+            s.snapshot_id
+            for s in snapshots
+            if s.summary and s.summary.operation == Operation.REPLACE
+        }
+        listings = Counter(entry.location for entry in chain.from_iterable(self._data.values()))
+
+        def committed_at(entry: Entry) -> float:
+            return commit_times.get(entry.snapshot_id or 0, 0.0)
+
+        def written_at(entry: Entry) -> float:
+            return 0.0 if entry.snapshot_id in compactions else committed_at(entry)
+
+        partitions = []
+        for (spec_id, values), entries in self._data.items():
+            # Version 1 has no sequence numbers, so the commits' times stand in for them.
+            entries.sort(key=lambda entry: (entry.sequence_number, written_at(entry)))
+            refusal = self._partition_refusal(entries)
+            files = [
+                _TableFile(
+                    location=entry.location,
+                    size_bytes=entry.size_bytes,
+                    rows=entry.rows,
+                    written_at=written_at(entry),
+                    refusal=refusal or _file_refusal(entry, listings[entry.location]),
+                    entry=entry,
+                )
+                for entry in entries
+            ]
+            partitions.append(Partition(key=self._specs[spec_id].key(values), files=files))
+        return partitions
+
+    def _partition_refusal(self, entries: Sequence[Entry]) -> str | None:
+        if unknown := self._specs[entries[0].spec_id].unknown_transforms:
+            return f"its partition transform {unknown[0]} is unknown"
+        if self._metadata.format_version > 2:
+            return "format version 3 tables are left alone"
+        if self._index.applying_to(entries):
+            return "it has delete files"
+        return None
+
+
+def _file_refusal(entry: Entry, times_listed: int) -> str | None:
+    if entry.format != "PARQUET":
+        return f"{entry.format} files are left alone"
+    if entry.is_encrypted:
+        return "encrypted files are left alone"
+    return "files that the table lists twice are left alone" if times_listed > 1 else None

@@ -1,0 +1,118 @@
+"""A file's column metrics. Scans skip files by them and DELETE drops files by them.
+
+So a bound is either certain or left out.
+"""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+import msgspec
+
+from compaction_assets.iceberg import properties as table_properties
+from compaction_assets.iceberg import values
+from compaction_assets.iceberg.columns import Leaf
+from compaction_assets.iceberg.values import Native
+from compaction_assets.parquet.output import ColumnSummary, WrittenFile
+
+_PREFIX = "write.metadata.metrics."
+_MODE = re.compile(r"none|counts|full|truncate\(0*([1-9]\d*)\)")
+
+
+class Metrics(msgspec.Struct, omit_defaults=True):
+    """By field id, under the spec's names."""
+
+    column_sizes: dict[int, int] = {}
+    value_counts: dict[int, int] = {}
+    null_value_counts: dict[int, int] = {}
+    nan_value_counts: dict[int, int] = {}
+    lower_bounds: dict[int, bytes] = {}
+    upper_bounds: dict[int, bytes] = {}
+    split_offsets: list[int] = []
+
+
+@dataclass(frozen=True, slots=True)
+class Mode:
+    counts: bool
+    bounds: bool
+    length: int | None = None
+
+
+NONE, FULL, _DEFAULT = Mode(False, False), Mode(True, True), Mode(True, True, 16)
+
+
+def modes_for(
+    leaves: Sequence[Leaf], properties: Mapping[str, str], sorted_ids: Collection[int]
+) -> list[Mode]:
+    default = _mode(properties, "default")
+    inferred = table_properties.number(
+        properties, f"{_PREFIX}max-inferred-column-defaults", 100, least=0
+    )
+    modes = []
+    for position, leaf in enumerate(leaves):
+        mode = default or (_DEFAULT if position < inferred else NONE)
+        if leaf.field_id in sorted_ids and not mode.bounds:
+            mode = _DEFAULT
+        modes.append(_mode(properties, f"column.{leaf.name}") or mode)
+    return modes
+
+
+def measure(file: WrittenFile, leaves: Sequence[Leaf], modes: Sequence[Mode]) -> Metrics:
+    metrics = Metrics(split_offsets=list(file.row_group_offsets))
+    for leaf, mode, column in zip(leaves, modes, file.columns, strict=True):
+        if not mode.counts:
+            continue
+        metrics.column_sizes[leaf.field_id] = column.size_bytes
+        if leaf.is_repeated:
+            continue
+        metrics.value_counts[leaf.field_id] = column.values
+        if column.nulls is not None:
+            metrics.null_value_counts[leaf.field_id] = column.nulls
+        if column.nans is not None:
+            metrics.nan_value_counts[leaf.field_id] = column.nans
+        if mode.bounds and (extremes := _extremes(leaf.kind, column)):
+            lower, upper = extremes
+            if mode.length and leaf.kind in ("string", "binary"):
+                lower, upper = lower[: mode.length], _cut_upper(upper, mode.length)
+            metrics.lower_bounds[leaf.field_id] = values.to_bytes(leaf.kind, lower)
+            if upper is not None:
+                metrics.upper_bounds[leaf.field_id] = values.to_bytes(leaf.kind, upper)
+    return metrics
+
+
+def _mode(properties: Mapping[str, str], name: str) -> Mode | None:
+    if (text := properties.get(_PREFIX + name)) is None:
+        return None
+    if not (mode := _MODE.fullmatch(text.strip().lower())):
+        remedy = "choose none, counts, truncate(N) or full"
+        raise table_properties.bad_property(_PREFIX + name, text, remedy)
+    return Mode(mode[0] != "none", mode[0] not in ("none", "counts"), int(mode[1] or 0) or None)
+
+
+def _extremes(kind: str, column: ColumnSummary) -> tuple[Native, Native] | None:
+    # Java takes a missing NaN count for zero, and would then match NaN rows by these bounds.
+    if not column.bounds or (values.is_float(kind) and column.nans is None):
+        return None
+    try:
+        bounds = [values.from_bytes(kind, b) if isinstance(b, bytes) else b for b in column.bounds]
+    except UnicodeDecodeError:
+        return None
+    lower, upper = min(bounds), max(bounds)
+    if values.is_float(kind):
+        lower, upper = lower or -0.0, upper or 0.0
+    return (lower, upper) if values.readers_agree_on_order(kind, lower, upper) else None
+
+
+def _cut_upper(upper: str | bytes, length: int) -> str | bytes | None:
+    """The least value of at most this length that is not below `upper`, if there is one."""
+    if len(upper) <= length:
+        return upper
+    if isinstance(upper, bytes):
+        kept = upper[:length].rstrip(b"\xff")
+        return kept[:-1] + bytes([kept[-1] + 1]) if kept else None
+    text = upper[:length].rstrip("\U0010ffff")
+    if not text:
+        return None
+    following = ord(text[-1]) + 1
+    # Surrogates cannot be encoded.
+    return text[:-1] + chr(0xE000 if following == 0xD800 else following)

@@ -1,0 +1,285 @@
+"""Map a file's columns onto the table's, by field id at every depth.
+
+pyiceberg's own projection turns null lists and maps into empty ones, so it is not used. A value
+that cannot be carried over exactly raises `ValueError`, and the caller names the file.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyiceberg.table.name_mapping import MappedField
+from pyiceberg.types import DecimalType, ListType, NestedField, StructType
+
+from compaction_assets.iceberg.columns import FIELD_ID, arrow_schema, children
+from compaction_assets.parquet.source import ColumnMapping
+
+Convert = Callable[[Any, int, Any], Any]
+"""Takes the file's values (or None), their number, and a mask of those under a null struct."""
+
+Names = Sequence[MappedField] | None
+
+_FAMILIES = (
+    (pa.types.is_integer,),
+    (pa.types.is_floating,),
+    (pa.types.is_decimal,),
+    (pa.types.is_time,),
+    (pa.types.is_timestamp,),
+    (pa.types.is_date,),
+    (
+        pa.types.is_string,
+        pa.types.is_large_string,
+        pa.types.is_string_view,
+        pa.types.is_binary,
+        pa.types.is_large_binary,
+        pa.types.is_binary_view,
+        pa.types.is_fixed_size_binary,
+    ),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class _Found:
+    position: int
+    field: pa.Field
+    names: Names
+
+
+class Projection:
+    """The mapping onto some of a table's columns, worked out once for each distinct file schema."""
+
+    def __init__(
+        self,
+        fields: Sequence[NestedField],
+        name_mapping: Names,
+        partition_values: Mapping[int, Any],
+    ) -> None:
+        self._fields, self._name_mapping = fields, name_mapping
+        self._partition_values = partition_values
+        self.schema = arrow_schema(fields)
+        self._recent: list[tuple[pa.Schema, list[ColumnMapping]]] = []
+
+    def map_columns(self, file_schema: pa.Schema) -> list[ColumnMapping]:
+        file_schema = file_schema.remove_metadata()
+        for known, mappings in self._recent:
+            if known.equals(file_schema, check_metadata=True) and _ids(known) == _ids(file_schema):
+                return mappings
+        mappings = self._compile(file_schema)
+        self._recent = [(file_schema, mappings), *self._recent[:7]]
+        return mappings
+
+    def _compile(self, file_schema: pa.Schema) -> list[ColumnMapping]:
+        has_ids = any(field_id is not None for field_id in _ids(file_schema))
+        if not has_ids and self._name_mapping is None:
+            raise ValueError(
+                "it has no field ids, and the table has no schema.name-mapping.default "
+                "property to find its columns by"
+            )
+        found = _by_id(list(file_schema), None if has_ids else self._name_mapping)
+        mappings = []
+        for field, wanted in zip(self._fields, self.schema, strict=True):
+            source = found.get(field.field_id)
+            convert = self._converter(field, wanted.type, source)
+            mappings.append(ColumnMapping(source.position if source else None, _top_level(convert)))
+        return mappings
+
+    def _converter(self, field: NestedField, wanted: Any, source: _Found | None) -> Convert:
+        by_name = source is not None and source.names is not None
+        if source is None or (by_name and field.field_id in self._partition_values):
+            convert = self._filler(field, wanted)
+        elif pa.types.is_null(source.field.type):
+            convert = _nulls(wanted)
+        elif field.field_type.is_primitive:
+            convert = _caster(field, source.field.type, wanted)
+        elif isinstance(field.field_type, StructType):
+            convert = self._struct(field, wanted, source)
+        else:
+            convert = self._repeated(field, wanted, source)
+        return _requiring(field, convert) if field.required else convert
+
+    def _filler(self, field: NestedField, wanted: Any) -> Convert:
+        value = self._partition_values.get(field.field_id, field.initial_default)
+        if value is not None and field.field_type.is_primitive:
+            scalar = _scalar(value, field, wanted)
+            return lambda _, size, __: _with_type(pa.repeat(scalar, size), wanted)
+        below = children(field.field_type) if isinstance(field.field_type, StructType) else []
+        if below and (value is not None or self._holds_partition_value(field)):
+            fillers = [self._converter(c, w.type, None) for c, w in zip(below, wanted, strict=True)]
+            return lambda _, size, hidden: pa.StructArray.from_arrays(
+                [fill(None, size, hidden) for fill in fillers], fields=list(wanted)
+            )
+        return _nulls(wanted)
+
+    def _holds_partition_value(self, field: NestedField) -> bool:
+        return self._partition_values.get(field.field_id) is not None or any(
+            map(self._holds_partition_value, children(field.field_type))
+        )
+
+    def _struct(self, field: NestedField, wanted: Any, source: _Found) -> Convert:
+        if not pa.types.is_struct(source.field.type):
+            raise _mismatch(field, source.field.type)
+        found = _by_id(list(source.field.type), source.names)
+        parts = [
+            (
+                found.get(child.field_id),
+                self._converter(child, want.type, found.get(child.field_id)),
+            )
+            for child, want in zip(children(field.field_type), wanted, strict=True)
+        ]
+
+        def convert(array: Any, size: int, hidden: Any) -> Any:
+            nulls = array.is_null() if array.null_count else None
+            if nulls is not None:
+                hidden = nulls if hidden is None else pc.or_(hidden, nulls)
+            values = [part(at and array.field(at.position), size, hidden) for at, part in parts]
+            return pa.StructArray.from_arrays(values, fields=list(wanted), mask=nulls)
+
+        return convert
+
+    def _repeated(self, field: NestedField, wanted: Any, source: _Found) -> Convert:
+        stored = source.field.type
+        is_list = isinstance(field.field_type, ListType)
+        if is_list and stored.num_fields == 1 and hasattr(stored, "value_field"):
+            inner, wanted_inner = [stored.value_field], [wanted.value_field]
+            plain = pa.large_list(stored.value_field)
+        elif not is_list and pa.types.is_map(stored):
+            inner = [stored.key_field, stored.item_field]
+            wanted_inner, plain = [wanted.key_field, wanted.item_field], stored
+        else:
+            raise _mismatch(field, stored)
+        parts = []
+        for child, want, item in zip(children(field.field_type), wanted_inner, inner, strict=True):
+            # Elements, keys and values are never dropped or replaced, so position tells them apart.
+            names = source.names and next(
+                (m.fields for m in source.names if m.field_id == child.field_id), ()
+            )
+            parts.append(self._converter(child, want.type, _Found(0, item, names)))
+
+        def convert(array: Any, size: int, _: Any) -> Any:
+            if array.type != plain:
+                array = array.cast(plain)
+            items = array.values
+            if is_list:
+                items = parts[0](items, len(items), None)
+            else:
+                pair = [part(items.field(n), len(items), None) for n, part in enumerate(parts)]
+                items = pa.StructArray.from_arrays(pair, fields=wanted_inner)
+            return pa.Array.from_buffers(
+                wanted, size, array.buffers()[:2], offset=array.offset, children=[items]
+            )
+
+        return convert
+
+
+def _top_level(convert: Convert) -> Callable[[Any, range], Any]:
+    return lambda array, rows: convert(array, len(rows), None)
+
+
+def _ids(fields: Any) -> list[Any]:
+    ids = []
+    for field in fields:
+        ids.append(_field_id(field))
+        ids += _ids(field.type.field(n) for n in range(field.type.num_fields))
+    return ids
+
+
+def _field_id(field: pa.Field) -> int | None:
+    text = (field.metadata or {}).get(FIELD_ID)
+    return int(text) if text else None
+
+
+def _by_id(fields: Sequence[pa.Field], names: Names) -> dict[int | None, _Found]:
+    if names is None:
+        found = {_field_id(field): _Found(n, field, None) for n, field in enumerate(fields)}
+        if list(found) == [None]:
+            raise ValueError(f"its nested column {fields[0].name!r} has no field id")
+        return found
+    mapped = {name: entry for entry in names for name in entry.names}
+    return {
+        mapped[field.name].field_id: _Found(n, field, mapped[field.name].fields)
+        for n, field in enumerate(fields)
+        if field.name in mapped
+    }
+
+
+def _nulls(wanted: Any) -> Convert:
+    return lambda _, size, __: _null_array(wanted, size)
+
+
+def _null_array(wanted: Any, size: int) -> Any:
+    if not pa.types.is_struct(wanted):
+        return pa.nulls(size, wanted)
+    # The writer refuses nulls in a required field, even below a null struct.
+    below = [_null_array(field.type, size) for field in wanted]
+    below = [a if f.nullable else _without_nulls(a) for a, f in zip(below, wanted, strict=True)]
+    return pa.StructArray.from_arrays(below, fields=list(wanted), mask=pa.repeat(True, size))
+
+
+def _requiring(field: NestedField, convert: Convert) -> Convert:
+    def checked(array: Any, size: int, hidden: Any) -> Any:
+        values = convert(array, size, hidden)
+        if not values.null_count:
+            return values
+        if hidden is None or pc.any(pc.and_not(values.is_null(), hidden)).as_py():
+            raise ValueError(f"it lacks values for the required column {field.name!r}")
+        return _without_nulls(values)
+
+    return checked
+
+
+def _without_nulls(array: Any) -> Any:
+    if pa.types.is_nested(array.type):
+        return array
+    storage = getattr(array, "storage", array)
+    buffers = [None, *storage.buffers()[1:]]
+    return _with_type(
+        pa.Array.from_buffers(storage.type, len(array), buffers, 0, storage.offset), array.type
+    )
+
+
+def _caster(field: NestedField, stored: Any, wanted: Any) -> Convert:
+    if stored == wanted:
+        return lambda array, _, __: array
+    plain = _storage_type(stored.value_type if pa.types.is_dictionary(stored) else stored)
+    target = _storage_type(wanted)
+    related = plain == target or any(
+        any(test(plain) for test in family) and any(test(target) for test in family)
+        for family in _FAMILIES
+    )
+    narrows = pa.types.is_floating(plain) and related and plain.bit_width > target.bit_width
+    if narrows or not (related or (pa.types.is_date(plain) and pa.types.is_timestamp(target))):
+        raise _mismatch(field, stored)
+
+    def convert(array: Any, _: int, __: Any) -> Any:
+        if pa.types.is_dictionary(array.type):
+            array = array.dictionary_decode()
+        try:
+            return _with_type(getattr(array, "storage", array).cast(target), wanted)
+        except pa.ArrowInvalid as error:
+            raise ValueError(f"its column {field.name!r} would lose data ({error})") from error
+
+    return convert
+
+
+def _scalar(value: Any, field: NestedField, wanted: Any) -> pa.Scalar:
+    if isinstance(field.field_type, DecimalType) and isinstance(value, int):
+        value = Decimal(f"{value}e-{field.field_type.scale}")
+    return pa.scalar(value.bytes if isinstance(value, UUID) else value, _storage_type(wanted))
+
+
+def _storage_type(arrow_type: Any) -> Any:
+    return getattr(arrow_type, "storage_type", arrow_type)
+
+
+def _with_type(array: Any, wanted: Any) -> Any:
+    return array if array.type == wanted else pa.ExtensionArray.from_storage(wanted, array)
+
+
+def _mismatch(field: NestedField, stored: Any) -> ValueError:
+    return ValueError(
+        f"it stores the column {field.name!r} as {stored}, which is no {field.field_type}"
+    )

@@ -1,0 +1,97 @@
+"""The partitions that a plan is about: those matching `where`, and the given keys if any."""
+
+from collections.abc import Callable, Collection, Mapping
+from decimal import Decimal
+from functools import cache
+from typing import Any
+
+from pyiceberg.expressions import AlwaysTrue, BooleanExpression
+from pyiceberg.expressions.parser import parse
+from pyiceberg.expressions.visitors import (
+    bind,
+    expression_evaluator,
+    inclusive_projection,
+    manifest_evaluator,
+)
+from pyiceberg.schema import Schema
+from pyiceberg.typedef import Record
+from pyiceberg.types import NestedField
+
+from compaction_assets.errors import InvalidPolicyError, describe
+from compaction_assets.iceberg.entries import PartitionId
+from compaction_assets.iceberg.manifest_list import Manifest
+from compaction_assets.iceberg.partitions import Field, Partitioning, Value
+
+
+class Scope:
+    def __init__(
+        self,
+        schema: Schema,
+        specs: Mapping[int, Partitioning],
+        where: str | None,
+        keys: Collection[str] | None,
+    ) -> None:
+        self._schema, self._specs = schema, specs
+        self._where = _parse_filter(where, schema) if where else AlwaysTrue()
+        self._keys = None if keys is None else set(keys)
+        self._filter = cache(self._project)
+        self._key_test = cache(self._make_key_test)
+        self.includes = cache(self._includes)
+
+    def may_reach(self, manifest: Manifest) -> bool:
+        """Whether a manifest's summaries allow for a partition in scope."""
+        spec_id = manifest.partition_spec_id
+        if not self._key_test(spec_id)(manifest.partitions):
+            return False
+        tests = self._filter(spec_id)
+        return tests is None or not manifest.partitions or tests[0](manifest)
+
+    def _includes(self, partition: PartitionId) -> bool:
+        spec_id, values = partition
+        spec = self._specs[spec_id]
+        if self._keys is not None and spec.key(values) not in self._keys:
+            return False
+        tests = self._filter(spec_id)
+        return tests is None or tests[1](Record(*map(_literal, spec.fields, values)))
+
+    def _project(self, spec_id: int) -> tuple[Callable[[Any], bool], Callable[[Any], bool]] | None:
+        spec = self._specs[spec_id]
+        if self._where == AlwaysTrue() or spec.unknown_transforms:
+            return None
+        projected = inclusive_projection(self._schema, spec.spec)(self._where)
+        if projected == AlwaysTrue():
+            return None
+        fields = Schema(*(NestedField(f.id, f.name, f.type, required=False) for f in spec.fields))
+        return (
+            manifest_evaluator(spec.spec, self._schema, projected),
+            expression_evaluator(fields, projected, case_sensitive=True),
+        )
+
+    def _make_key_test(self, spec_id: int) -> Callable[[Any], bool]:
+        spec = self._specs[spec_id]
+        if self._keys is not None:
+            try:
+                parsed = [spec.parse_key(key) for key in self._keys]
+                return spec.may_hold([values for values in parsed if values is not None])
+            except (ValueError, TypeError):
+                pass
+        return lambda _: True
+
+
+def _literal(field: Field, value: Value) -> Any:
+    if value is not None and field.kind == "decimal":
+        return Decimal(field.text(value))
+    return field.native(value)
+
+
+def _parse_filter(where: str, schema: Schema) -> BooleanExpression:
+    try:
+        expression = parse(where)
+        bind(schema, expression, case_sensitive=True)
+    except Exception as error:
+        columns = ", ".join(field.name for field in schema.fields[:30])
+        raise InvalidPolicyError(
+            f"where cannot be {where!r}: {describe(error)}. Write a filter such as "
+            f"\"day >= '2026-01-01'\" on the table's columns ({columns})."
+        ) from error
+    return expression

@@ -1,0 +1,97 @@
+"""Send one snapshot to the catalog, and tell a rejection from an answer that says nothing."""
+
+import random
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from pyiceberg import exceptions
+from pyiceberg.table import CommitTableResponse, Table
+from pyiceberg.table.refs import SnapshotRefType
+from pyiceberg.table.snapshots import Snapshot
+from pyiceberg.table.update import (
+    AddSnapshotUpdate,
+    AssertRefSnapshotId,
+    AssertTableUUID,
+    SetSnapshotRefUpdate,
+)
+
+from compaction_assets.iceberg import properties
+
+_REFUSALS = (
+    exceptions.BadRequestError,
+    exceptions.ForbiddenError,
+    exceptions.UnauthorizedError,
+    exceptions.AuthorizationExpiredError,
+    exceptions.NoSuchTableError,
+    NotImplementedError,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    error: Exception
+
+    @property
+    def lost_a_race(self) -> bool:
+        # Client-side catalogs say so with a plain ValueError when another branch got in first.
+        stale = type(self.error) is ValueError and str(self.error).startswith("Cannot add ")
+        races = (exceptions.CommitFailedException, exceptions.TooManyRequestsError)
+        return stale or isinstance(self.error, races)
+
+    @property
+    def is_unknown(self) -> bool:
+        """The request may have landed, or may yet. Any error that is not listed means that."""
+        return not self.lost_a_race and not isinstance(self.error, _REFUSALS)
+
+
+def send(table: Table, branch: str, snapshot: Snapshot) -> CommitTableResponse | Failure:
+    ref = table.metadata.refs[branch]
+    requirements = (
+        AssertTableUUID(uuid=table.metadata.table_uuid),
+        AssertRefSnapshotId(ref=branch, snapshot_id=snapshot.parent_snapshot_id),
+    )
+    updates = (
+        AddSnapshotUpdate(snapshot=snapshot),
+        # This replaces the whole ref, so its retention has to be repeated.
+        SetSnapshotRefUpdate(
+            ref_name=branch,
+            type=SnapshotRefType.BRANCH,
+            snapshot_id=snapshot.snapshot_id,
+            max_ref_age_ms=ref.max_ref_age_ms,
+            max_snapshot_age_ms=ref.max_snapshot_age_ms,
+            min_snapshots_to_keep=ref.min_snapshots_to_keep,
+        ),
+    )
+    try:
+        return table.catalog.commit_table(table, requirements, updates)
+    except Exception as error:
+        return Failure(error)
+
+
+@dataclass(frozen=True, slots=True)
+class Backoff:
+    retries: int
+    first_wait_seconds: float
+    longest_wait_seconds: float
+    total_seconds: float
+
+    @classmethod
+    def of(
+        cls, table_properties: Mapping[str, str], prefix: str, retries: int, first_wait_ms: int
+    ) -> "Backoff":
+        def setting(name: str, default: int) -> int:
+            return properties.number(table_properties, f"{prefix}.{name}", default, least=0)
+
+        return cls(
+            setting("num-retries", retries),
+            setting("min-wait-ms", first_wait_ms) / 1000,
+            setting("max-wait-ms", 60_000) / 1000,
+            setting("total-timeout-ms", 1_800_000) / 1000,
+        )
+
+    def waits(self) -> Iterator[float]:
+        wait = self.first_wait_seconds
+        for _ in range(self.retries):
+            # Jitter keeps us from falling into step with a writer that commits on a timer.
+            yield min(wait * random.uniform(1, 1.5), self.longest_wait_seconds)
+            wait = min(2 * wait, self.longest_wait_seconds)

@@ -1,0 +1,127 @@
+"""An Iceberg table as the pipeline's target."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from pyiceberg.partitioning import PartitionFieldValue, PartitionKey
+from pyiceberg.table import Table
+from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
+
+from compaction_assets.errors import CompactionError, InvalidPolicyError
+from compaction_assets.iceberg import history, notes
+from compaction_assets.iceberg.commit import Commit
+from compaction_assets.iceberg.group import TableGroup, TableLayout
+from compaction_assets.iceberg.handle import TableHandle
+from compaction_assets.iceberg.inventory import TableInventory
+from compaction_assets.iceberg.partitions import Partitioning, partitionings
+from compaction_assets.iceberg.scope import Scope
+from compaction_assets.iceberg.summary import committed_rewrites
+from compaction_assets.policy import Policy
+from compaction_assets.target import FileGroup, Publication, Rewrite, StagedRecord, Verdict
+
+
+@dataclass(frozen=True)
+class _Folder(PartitionKey):
+    """Gives a location provider our path, since pyiceberg's fails on evolved specs."""
+
+    path: str
+
+    def to_path(self) -> str:
+        return self.path
+
+
+class _Version:
+    """One version of the metadata, with what is derived from it."""
+
+    def __init__(self, handle: TableHandle) -> None:
+        self.table, self.head = handle.table, handle.head
+        self.specs: dict[int, Partitioning] = partitionings(self.table.metadata)
+
+    @cached_property
+    def layout(self) -> TableLayout:
+        return TableLayout(self.table.metadata)
+
+
+class IcebergTarget:
+    def __init__(self, table: Table, policy: Policy) -> None:
+        """Take a table that has just been loaded."""
+        self._handle = TableHandle(table, policy.branch)
+        self._policy = policy
+        # Commits move the handle on while later groups are still being rewritten.
+        self._planned = _Version(self._handle)
+        self.name, self.id = self._handle.name, str(self._handle.uuid)
+        self.io, self.branch = table.io, policy.branch
+        self.staging_folder = (
+            f"{policy.staging_location.rstrip('/')}/{self.id}"
+            if policy.staging_location
+            else f"{table.location().rstrip('/')}/_compaction"
+        )
+
+    @classmethod
+    def open(cls, table: Table, policy: Policy) -> "IcebergTarget":
+        """Take a table that may be out of date."""
+        target = cls(table, policy)
+        target.reload()
+        return target
+
+    @property
+    def version(self) -> str:
+        head = self._planned.head
+        return f"{self.id}/{head.snapshot_id if head else 'empty'}"
+
+    def reload(self) -> None:
+        if not self._handle.reload():
+            raise CompactionError(
+                f"{self.name} was dropped, renamed or replaced. Load it again from its catalog."
+            )
+        self._planned = _Version(self._handle)
+
+    def inventory(self, keys: Collection[str] | None = None) -> TableInventory:
+        planned = self._planned
+        metadata = planned.table.metadata
+        if planned.head is None and self.branch != MAIN_BRANCH:
+            refs = metadata.refs.items()
+            branches = [
+                name for name, ref in refs if ref.snapshot_ref_type == SnapshotRefType.BRANCH
+            ]
+            raise InvalidPolicyError(
+                f"{self.name} has no branch {self.branch!r}, and tags cannot be compacted. "
+                f"Its branches are: {', '.join(branches) or MAIN_BRANCH}."
+            )
+        _ = planned.layout
+        scope = Scope(metadata.schema(), planned.specs, self._policy.where, keys)
+        return TableInventory(self.io, metadata, planned.specs, planned.head, scope)
+
+    def output_locator(self, group: FileGroup) -> Callable[[str], str]:
+        table = self._planned.table
+        spec_id, partition = notes.group_notes(group.notes).partition_id
+        spec = self._planned.specs[spec_id]
+        values: Any = map(PartitionFieldValue, spec.spec.fields, partition)
+        folder = _Folder(list(values), spec.spec, table.schema(), spec.path(partition))
+        provider = table.location_provider()
+        return lambda name: provider.new_data_location(name, folder if spec.fields else None)
+
+    @contextmanager
+    def open_group(self, group: FileGroup) -> Iterator[TableGroup]:
+        planned = notes.group_notes(group.notes)
+        yield TableGroup(
+            self._planned.layout, self._planned.specs[planned.partition_id[0]], planned
+        )
+
+    def publish(
+        self, records: Sequence[StagedRecord], snapshot_id: int, deadline: float
+    ) -> Publication:
+        return Commit(self._handle, records, snapshot_id, deadline).run()
+
+    def landed(self, record: StagedRecord) -> Verdict | None:
+        self._handle.reload()
+        return committed_rewrites(self._handle.metadata).get(record.rewrite.id)
+
+    def in_use(self, rewrite: Rewrite, locations: Collection[str]) -> set[str]:
+        if not self._handle.reload():
+            # It may live on under another name, where we cannot look.
+            return set(locations)
+        return history.held_locations(self._handle, notes.shared_notes(rewrite.notes), locations)

@@ -1,0 +1,116 @@
+"""Decide whether a rewritten group may still be committed. Reads and writes nothing.
+
+It compares the head's state with the base's, so it needs no history and trusts no snapshot's
+label. A group may commit when:
+
+1. every input is live exactly once, and is the entry that it was at the base;
+2. every delete that applied to an input at the base still does;
+3. no other position delete file or deletion vector applies to an input;
+4. every other equality delete that applies to an input is newer than the base, and so will apply
+   to the outputs too.
+"""
+
+from collections.abc import Sequence
+
+from pyiceberg.table.metadata import TableMetadata
+
+from compaction_assets.iceberg import notes
+from compaction_assets.iceberg.entries import EQUALITY_DELETES, Entry
+from compaction_assets.iceberg.head import HeadView, StagedGroup
+
+
+def find_conflict(group: StagedGroup, head: HeadView, metadata: TableMetadata) -> str | None:
+    """Why the group cannot be committed, or None if it can."""
+    applied = {delete.anywhere for delete in group.notes.deletes}
+    applying = {delete.anywhere for delete in head.delete_index.applying_to(group.notes.inputs)}
+    undone = sorted(applied - applying, key=_by_location)
+    late = sorted(applying - applied, key=_by_location)
+    return (
+        _table_changed(group, metadata)
+        or inputs_changed(group, head)
+        or _path_reused(group, head)
+        or deletes_undone(undone)
+        or late_position_deletes(late)
+        or late_equality_deletes(group, late, metadata)
+    )
+
+
+def landed_in(group: StagedGroup, head: HeadView) -> int | None:
+    """The snapshot that swapped the group's files, if the head shows that one did."""
+    outputs = [head.data_files.get(output.location) for output in group.rewritten.outputs]
+    if any(entry.location in head.data_files for entry in group.notes.inputs):
+        return None
+    return next((entries[0].snapshot_id for entries in outputs if entries), None)
+
+
+def inputs_changed(group: StagedGroup, head: HeadView) -> str | None:
+    for planned in group.notes.inputs:
+        live = head.data_files.get(planned.location, ())
+        if not live:
+            return f"another commit removed its input {planned.location}"
+        if len(live) > 1:
+            return f"another commit added its input {planned.location} a second time"
+        if live[0] != planned and live[0].anywhere != planned.anywhere:
+            return f"another commit replaced or renumbered its input {planned.location}"
+    return None
+
+
+def deletes_undone(undone: Sequence[Entry]) -> str | None:
+    return f"the delete file {undone[0].location} no longer applies" if undone else None
+
+
+def late_position_deletes(late: Sequence[Entry]) -> str | None:
+    for delete in late:
+        if delete.content != EQUALITY_DELETES:
+            return f"the new delete file {delete.location} may delete rows of its inputs"
+    return None
+
+
+def late_equality_deletes(
+    group: StagedGroup, late: Sequence[Entry], metadata: TableMetadata
+) -> str | None:
+    deletes = [delete for delete in late if delete.content == EQUALITY_DELETES]
+    if not deletes:
+        return None
+    written_with = [
+        metadata.schema_by_id(notes.output_notes(output.notes).schema_id)
+        for output in group.rewritten.outputs[:1]
+    ]
+    for delete in deletes:
+        if delete.sequence_number <= group.notes.base_sequence_number:
+            return f"the delete file {delete.location} applies to its inputs but not its outputs"
+        for schema in written_with:
+            # A column added since is missing from inputs and outputs alike; a dropped one is not.
+            if schema is None or any(
+                field_id not in schema.field_ids
+                and field_id <= _last_id(metadata, schema.schema_id)
+                for field_id in delete.equality_ids
+            ):
+                return f"the delete file {delete.location} compares a column that was dropped"
+    return None
+
+
+def _last_id(metadata: TableMetadata, schema_id: int) -> int:
+    return max(s.highest_field_id for s in metadata.schemas if s.schema_id <= schema_id)
+
+
+def _table_changed(group: StagedGroup, metadata: TableMetadata) -> str | None:
+    if group.notes.format_version < 3 <= metadata.format_version:
+        return "the table was upgraded to format version 3, which gives its rows ids"
+    if all(spec.spec_id != group.notes.partition_id[0] for spec in metadata.partition_specs):
+        return "its partition spec was removed"
+    return None
+
+
+def _path_reused(group: StagedGroup, head: HeadView) -> str | None:
+    for output in group.rewritten.outputs:
+        if output.location in head.data_files:
+            return f"another commit added its output {output.location}"
+    for delete in group.notes.deletes:
+        if delete.location in head.data_files:
+            return f"another commit added the delete file {delete.location} as data"
+    return None
+
+
+def _by_location(entry: Entry) -> str:
+    return entry.location

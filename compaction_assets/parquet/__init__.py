@@ -1,0 +1,1 @@
+"""Batches in, files out. Nothing here knows of a table format."""

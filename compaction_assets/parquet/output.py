@@ -1,0 +1,60 @@
+"""What the outputs should look like, and what is known of them once written."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+Bound = bool | int | float | bytes
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class BloomFilter:
+    false_positive_rate: float
+    distinct_values: int | None
+    max_bytes: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class OutputFormat:
+    schema: pa.Schema
+    codec: str | None
+    """One of pyarrow's names. None keeps the first input's, so that its readers can read ours."""
+    codec_level: int | None = None
+    row_group_bytes: int = 128 * 2**20
+    row_group_rows: int | None = None
+    page_bytes: int = 2**20
+    page_rows: int = 20_000
+    dictionary_bytes: int = 2 * 2**20
+    bloom_filters: Mapping[int, BloomFilter] = field(default_factory=dict)
+    """By the leaf column's position in the file."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ColumnSummary:
+    """One leaf column of a file. None means unknown."""
+
+    size_bytes: int
+    values: int
+    nulls: int | None
+    nans: int | None
+    bounds: tuple[Bound, ...] | None
+    """Physical values that enclose all others, NaN aside. Their order is the reader's to know."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class WrittenFile:
+    location: str
+    size_bytes: int
+    rows: int
+    row_group_offsets: tuple[int, ...]
+    columns: tuple[ColumnSummary, ...]
+
+
+def leaf_count(arrow_type: Any) -> int:
+    """How many Parquet columns store a value of this type."""
+    if isinstance(arrow_type, pa.BaseExtensionType):
+        arrow_type = arrow_type.storage_type
+    children = range(arrow_type.num_fields)
+    return sum(leaf_count(arrow_type.field(child).type) for child in children) or 1
