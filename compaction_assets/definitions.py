@@ -1,0 +1,32 @@
+"""What `workspace.yaml` loads: the YAML file named by COMPACTION_CONFIG, or else the demo lake."""
+
+import logging
+import os
+from pathlib import Path
+
+import dagster as dg
+
+from compaction_assets.orchestration import compaction_definitions
+from compaction_assets.orchestration.config_file import definitions_from_file
+
+
+def _demo_definitions() -> dg.Definitions:
+    from compaction_assets.cli import demo_lake
+
+    folder = demo_lake.lake_folder()
+    if not folder.exists():
+        logging.getLogger(__name__).warning(
+            "There is no demo lake in %s. Build it with `compaction-assets demo`, "
+            "or name a YAML file of your own tables in COMPACTION_CONFIG.",
+            folder,
+        )
+    return compaction_definitions(
+        catalog=demo_lake.CATALOG_NAME,
+        tables=demo_lake.TABLES,
+        catalog_properties=demo_lake.catalog_properties(folder),
+        start_sensors=True,
+    )
+
+
+_config = os.environ.get("COMPACTION_CONFIG")
+defs = definitions_from_file(Path(_config).expanduser()) if _config else _demo_definitions()

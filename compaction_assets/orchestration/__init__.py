@@ -1,0 +1,12 @@
+"""Compaction as Dagster definitions. Ops and sensors call the pipeline, and decide nothing of it.
+
+    sensors, schedule ──▶ jobs ──┐
+                                 ├──▶ plan ──▶ rewrite (mapped) ──▶ stage ┄┄▶ commit
+    Materialize ──────▶ assets ──┘
+
+Table storage holds the truth. Cursors and run history only save work and space out retries.
+"""
+
+from compaction_assets.orchestration.factory import compaction_definitions
+
+__all__ = ["compaction_definitions"]

@@ -1,0 +1,84 @@
+"""When a table or a partition may be tried again, worked out from Dagster's own history."""
+
+import time
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import takewhile
+
+import dagster as dg
+
+from compaction_assets.orchestration.lake import LakeTable
+from compaction_assets.orchestration.run_config import TABLE_TAG
+from compaction_assets.pipeline.marks import LIFETIME_SECONDS
+
+CONFLICT = "conflict"
+FAILED = "failed"
+
+_RUN_DELAY_SECONDS = 30
+# A broken partition waits longer than its run, so that the next run goes ahead without it.
+_PARTITION_DELAY_SECONDS = {CONFLICT: 30, FAILED: 300}
+_MAX_DOUBLINGS = 5
+_MEMORY_SECONDS = 24 * 3600
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RunHistory:
+    wait: str | None = None
+    """Why no run should start now."""
+    last_failure: str = ""
+    """The id of the latest run, if it did not succeed."""
+
+
+def run_history(
+    instance: dg.DagsterInstance, job: dg.JobDefinition, table: LakeTable
+) -> RunHistory:
+    of_table = dg.RunsFilter(job_name=job.name, tags={TABLE_TAG: table.name})
+    records = instance.get_run_records(of_table, limit=_MAX_DOUBLINGS + 1)
+    now = time.time()
+    for record in records:
+        # A run whose machine crashed stays "started" for ever.
+        age = now - record.create_timestamp.timestamp()
+        if not record.dagster_run.is_finished and age < LIFETIME_SECONDS:
+            return RunHistory(wait="a run is under way")
+    failures = list(takewhile(lambda record: not record.dagster_run.is_success, records))
+    if not failures:
+        return RunHistory()
+    ended = failures[0].end_time or failures[0].update_timestamp.timestamp()
+    remaining = ended + _delay(_RUN_DELAY_SECONDS, len(failures)) - now
+    wait = f"its last run did not succeed; next try in {remaining:.0f} s" if remaining > 0 else None
+    return RunHistory(wait=wait, last_failure=failures[0].dagster_run.run_id)
+
+
+def setback(table: LakeTable, key: str, kind: str, reason: str) -> dg.AssetObservation:
+    """The event that shows in the UI why a partition was not compacted, and delays its retry."""
+    return dg.AssetObservation(table.compacted, partition=key, metadata={kind: reason})
+
+
+def retry_times(instance: dg.DagsterInstance, table: LakeTable) -> dict[str, float]:
+    """When each partition that is waiting after a setback may be requested again."""
+    now = time.time()
+    recent = dg.AssetRecordsFilter(table.compacted, after_timestamp=now - _MEMORY_SECONDS)
+    setbacks: dict[str, list[tuple[float, int]]] = defaultdict(list)
+    for record in instance.fetch_observations(recent, limit=5000).records:
+        entries = record.asset_observation.metadata if record.asset_observation else {}
+        for kind, delay in _PARTITION_DELAY_SECONDS.items():
+            if kind in entries and record.partition_key:
+                setbacks[record.partition_key].append((record.timestamp, delay))
+    times = {}
+    for key, events in setbacks.items():
+        latest, delay = max(events)
+        if latest + _delay(delay, len(events)) > now:
+            compacted_at = _compacted_at(instance, table, key)
+            if in_a_row := sum(at > compacted_at for at, _ in events):
+                times[key] = latest + _delay(delay, in_a_row)
+    return {key: at for key, at in times.items() if at > now}
+
+
+def _compacted_at(instance: dg.DagsterInstance, table: LakeTable, key: str) -> float:
+    of_partition = dg.AssetRecordsFilter(table.compacted, asset_partitions=[key])
+    records = instance.fetch_materializations(of_partition, limit=1).records
+    return records[0].timestamp if records else 0.0
+
+
+def _delay(first_seconds: int, in_a_row: int) -> int:
+    return first_seconds << min(in_a_row - 1, _MAX_DOUBLINGS)

@@ -1,0 +1,66 @@
+"""Commit a table's staged rewrites in one snapshot, and tell Dagster what became of them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import dagster as dg
+
+from compaction_assets.orchestration import backoff, checks, metadata
+from compaction_assets.orchestration.lake import Lake, LakeTable, overridden
+from compaction_assets.pipeline import committing, recovery
+from compaction_assets.report import PartitionReport, Report
+
+
+def commit_staged(
+    context: dg.OpExecutionContext,
+    lake: Lake,
+    table: LakeTable,
+    options: Mapping[str, Any],
+    keys: Sequence[str] | None,
+) -> tuple[Report, list[dg.AssetCheckResult]]:
+    """Commit every record, or those that touch `keys`. Finding none is no error."""
+    # The size check asks what is still fragmented, not what would be rewritten right now.
+    policy = overridden(table.policy, {**options, "rewrite_all": False, "quiet_period": None})
+    store = lake.open(table, policy)
+    found = recovery.survey(store)
+    for warning in found.warnings:
+        context.log.warning(warning)
+    records = [
+        record
+        for record in found.staged
+        if keys is None or not record.rewrite.partitions.keys().isdisjoint(keys)
+    ]
+    report = committing.commit(store, records) if records else Report(table=table.name)
+    context.log.info(metadata.outcome(report))
+
+    def materialize(part: PartitionReport) -> None:
+        entries = metadata.of_partition(part) | metadata.of_commit(part, report)
+        context.log_event(
+            dg.AssetMaterialization(table.compacted, partition=part.key, metadata=entries)
+        )
+
+    for part in report.partitions:
+        if part.snapshot_id:
+            materialize(part)
+        if part.conflict:
+            context.log.warning(f"{part.key} was not committed: {part.conflict}.")
+            context.log_event(backoff.setback(table, part.key, backoff.CONFLICT, part.conflict))
+
+    reported = {part.key for part in report.partitions}
+    idle = [key for key in keys or () if key not in reported]
+    if not reported and keys is None:
+        return report, []
+    store.target.reload()
+    after = recovery.plan_around(store, recovery.Survey(), policy, reported.union(idle))
+    current = {part.key: part for part in after.partitions}
+    for key in idle:
+        now = current.get(key)
+        materialize(
+            PartitionReport(
+                key=key,
+                files_before=now.files if now else 0,
+                bytes_before=now.size_bytes if now else 0,
+                skipped="nothing was staged" if now else "the table has no such partition",
+            )
+        )
+    return report, [checks.rows_kept(table, report), checks.file_sizes(table, after)]

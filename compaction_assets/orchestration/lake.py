@@ -1,0 +1,107 @@
+"""A catalog and its tables as the definitions know them, and the one place that opens them."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from traceback import format_tb
+from typing import Any
+
+import dagster as dg
+from pyiceberg.catalog import Catalog
+
+from compaction_assets.errors import CompactionError, describe
+from compaction_assets.iceberg.catalogs import load_table, open_catalog
+from compaction_assets.iceberg.table import IcebergTarget
+from compaction_assets.orchestration.names import node_name
+from compaction_assets.pipeline.records import RecordStore
+from compaction_assets.policy import Policy
+
+_SECRET_PROPERTY = re.compile(r"secret|token|password|credential|key$|authorization", re.IGNORECASE)
+
+
+def overridden(policy: Policy, options: Policy | Mapping[str, Any]) -> Policy:
+    """The policy with some options replaced. Those that neither sets stay unset."""
+    changes = _set_options(options) if isinstance(options, Policy) else options
+    return Policy(**{**_set_options(policy), **changes})
+
+
+def _set_options(policy: Policy) -> dict[str, Any]:
+    return {name: getattr(policy, name) for name in policy.model_fields_set}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LakeTable:
+    name: str
+    identifier: tuple[str, ...]
+    policy: Policy
+    key: dg.AssetKey
+    """What the keys of both its assets begin with."""
+    partitions_name: str
+
+    @property
+    def rewritten(self) -> dg.AssetKey:
+        return dg.AssetKey([*self.key.path, "rewritten"])
+
+    @property
+    def compacted(self) -> dg.AssetKey:
+        return dg.AssetKey([*self.key.path, "compacted"])
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Lake:
+    """Ops hold this in a closure. As a resource, its properties would be shown in the UI."""
+
+    catalog: str
+    properties: Mapping[str, str] = field(repr=False)
+    tables: Mapping[str, LakeTable]
+
+    def name_for(self, role: str) -> str:
+        return node_name("compaction", self.catalog, role)
+
+    def table(self, name: str) -> LakeTable:
+        if name not in self.tables:
+            raise CompactionError(
+                f"{name!r} is not among the tables that are compacted in the catalog "
+                f"{self.catalog!r}. Spell it as it is under `tables`, or add it there."
+            )
+        return self.tables[name]
+
+    def connect(self) -> Catalog:
+        properties = {}
+        for name, given in self.properties.items():
+            if (value := _value_of(given)) is None:
+                raise CompactionError(
+                    f"The property {name!r} of the catalog {self.catalog!r} comes from an "
+                    "environment variable that is not set. Set it wherever Dagster runs this code."
+                )
+            properties[name] = value
+        return open_catalog(self.catalog, properties)
+
+    def open(self, table: LakeTable, policy: Policy, catalog: Catalog | None = None) -> RecordStore:
+        loaded = load_table(catalog or self.connect(), table.identifier)
+        return RecordStore(IcebergTarget(loaded, policy))
+
+    def explain(self, error: Exception) -> str:
+        """An error as text that is safe to log and to store."""
+        text = describe(error)
+        if not isinstance(error, CompactionError):
+            frames = "".join(format_tb(error.__traceback__))
+            text = f"Unexpected {type(error).__name__}: {text}\n{frames}"
+        for name, given in self.properties.items():
+            # Shorter values are switches such as "true", which would blot out ordinary words.
+            if _SECRET_PROPERTY.search(name) and len(value := _value_of(given) or "") > 5:
+                text = text.replace(value, "***")
+        return text
+
+    @contextmanager
+    def failing_cleanly(self) -> Iterator[None]:
+        """Dagster stores an error's causes too, and other libraries put credentials in those."""
+        try:
+            yield
+        except Exception as error:
+            raise dg.Failure(self.explain(error)) from None
+
+
+def _value_of(given: str) -> str | None:
+    return given.get_value() if isinstance(given, dg.EnvVar) else given

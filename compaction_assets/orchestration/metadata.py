@@ -1,0 +1,73 @@
+"""What the UI shows of a compaction. Users' text goes in as plain text, never as Markdown."""
+
+import re
+from typing import Any
+
+from pydantic import ByteSize
+
+from compaction_assets.report import PartitionReport, Report
+from compaction_assets.target import RewrittenGroup
+
+
+def of_partition(part: PartitionReport) -> dict[str, Any]:
+    before = _files(part.files_before, part.bytes_before)
+    after = _files(part.files_after, part.bytes_after)
+    return {
+        "summary": f"{before}, left alone: {part.skipped}"
+        if part.skipped
+        else f"{before} → {after}",
+        "files_before": part.files_before,
+        "files_after": part.files_after,
+        "bytes_before": part.bytes_before,
+        "bytes_after": part.bytes_after,
+        "rows_rewritten": part.work.rows_written,
+        "rewrite_seconds": round(part.work.rewrite_seconds, 3),
+    }
+
+
+def of_commit(part: PartitionReport, report: Report) -> dict[str, Any]:
+    """The figures of the whole commit, which its partitions share."""
+    if part.snapshot_id is None:
+        return {}
+    cost = report.commit
+    return {
+        # As a number, it would be plotted.
+        "snapshot_id": str(part.snapshot_id),
+        "commit_seconds": round(report.seconds, 3),
+        "commit_attempts": cost.attempts,
+        "manifests_read": cost.manifests_read,
+        "manifests_written": cost.manifests_written,
+        "manifests_reused": cost.manifests_reused,
+        **({"left_fast_path": "; ".join(cost.left_fast_path)} if cost.left_fast_path else {}),
+    }
+
+
+def progress(rewritten: RewrittenGroup, number: int, total: int) -> str:
+    work = rewritten.work
+    return (
+        f"Group {number} of {total}, in {rewritten.group.partition}: "
+        f"{_files(work.files_removed, work.bytes_removed)} → "
+        f"{_files(work.files_added, work.bytes_added)} in {work.rewrite_seconds:.1f} s."
+    )
+
+
+def outcome(report: Report) -> str:
+    if report.snapshot_id is None:
+        return f"Nothing was committed to {report.table}."
+    work = report.work
+    return (
+        f"Snapshot {report.snapshot_id} of {report.table}: "
+        f"{_files(work.files_removed, work.bytes_removed)} → "
+        f"{_files(work.files_added, work.bytes_added)}."
+    )
+
+
+def as_markdown(text: str) -> str:
+    """Text that Markdown shows as it is. In a code span, not even a bare URL becomes a link."""
+    fence = "`" * (max(map(len, re.findall(r"`+", text)), default=0) + 1)
+    return f"{fence} {' '.join(text.splitlines())} {fence}"
+
+
+def _files(count: int, size_bytes: int) -> str:
+    size = ByteSize(size_bytes).human_readable(decimal=True, separator=" ")
+    return f"{count:,} {'file' if count == 1 else 'files'} ({size})"

@@ -1,0 +1,41 @@
+"""Spell any name so that Dagster accepts it. Users' history hangs on these: never change them."""
+
+import hashlib
+import re
+import unicodedata
+
+_PART = r"`(?:[^`]|``)+`|[^.`]+"
+_IDENTIFIER = re.compile(rf"(?:{_PART})(?:\.(?:{_PART}))+")
+
+
+def split_identifier(name: str) -> tuple[str, ...] | None:
+    """The parts of `namespace.table`, where backticks keep a dot inside a part, as in Spark."""
+    if not _IDENTIFIER.fullmatch(name):
+        return None
+    return tuple(
+        part[1:-1].replace("``", "`") if part.startswith("`") else part
+        for part in re.findall(_PART, name)
+    )
+
+
+def key_part(text: str) -> str:
+    """One part of an asset key."""
+    return text if re.fullmatch(r"[A-Za-z0-9_-]+", text) else _respelled(text)
+
+
+def node_name(*parts: str) -> str:
+    """A name for an op, job or sensor. Different parts give different names."""
+    # Two underscores join the parts, so a part that could be taken for a joint is respelled too.
+    plain = re.compile(r"[A-Za-z0-9]+(?:_[A-Za-z0-9]+)*")
+    return "__".join(part if plain.fullmatch(part) else _respelled(part) for part in parts)
+
+
+def digest(*parts: str) -> str:
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:16]
+
+
+def _respelled(text: str) -> str:
+    letters = "".join(
+        c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c)
+    )
+    return "_".join([*re.findall(r"[A-Za-z0-9]+", letters), digest(text)[:8]])

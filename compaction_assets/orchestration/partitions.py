@@ -1,0 +1,32 @@
+"""Tell Dagster of a table's partitions, and pick those that are due for a rewrite."""
+
+from collections.abc import Container, Iterable
+
+import dagster as dg
+
+from compaction_assets.orchestration.lake import LakeTable
+from compaction_assets.pipeline.recovery import Survey
+from compaction_assets.planning.plan import PartitionPlan, Plan
+
+
+def register(instance: dg.DagsterInstance, table: LakeTable, keys: Iterable[str]) -> int:
+    """Add the keys that are new, and count them."""
+    # Sorted, as ranges follow this order. Not through a sensor's result, which adds them singly.
+    new = sorted(set(keys).difference(instance.get_dynamic_partitions(table.partitions_name)))
+    if new:
+        instance.add_dynamic_partitions(table.partitions_name, new)
+    return len(new)
+
+
+def due(plan: Plan, found: Survey, waiting: Container[str] = ()) -> list[str]:
+    """Keys of the fragmented partitions that nobody is rewriting, the worst first."""
+    busy = {key for rewrite in found.running for key in rewrite.partitions}
+    return [
+        part.key
+        for part in sorted(plan.partitions, key=_files_to_rewrite, reverse=True)
+        if part.groups and part.key not in busy and part.key not in waiting
+    ]
+
+
+def _files_to_rewrite(part: PartitionPlan) -> int:
+    return sum(len(group.locations) for group in part.groups)

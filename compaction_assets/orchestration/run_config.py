@@ -1,0 +1,49 @@
+"""What a run can be told. It holds only changes to a table's policy, and never a catalog's."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import dagster as dg
+
+from compaction_assets.orchestration.lake import LakeTable
+from compaction_assets.policy import Policy
+
+TABLE_TAG = "compaction/table"
+
+TABLE = dg.Field(str, description="The table, spelled as under `tables`.")
+PARTITIONS = dg.Field([str], is_required=False, description="Partition keys. Default: all.")
+# Untyped here, because `Policy` checks the values and explains them better.
+POLICY = dg.Field(
+    {
+        name: dg.Field(dg.Any, is_required=False, description=option.description)
+        for name, option in Policy.model_fields.items()
+    },
+    description="Options that replace the table's own for this run.",
+)
+
+
+def unattended_options(table: LakeTable) -> dict[str, Any]:
+    """Partitions that only happen to share a run should not share each other's conflicts."""
+    return {} if "partial_progress" in table.policy.model_fields_set else {"partial_progress": True}
+
+
+def plan_config(
+    table: LakeTable, keys: Sequence[str] | None, options: Mapping[str, Any]
+) -> dict[str, Any]:
+    partitions = {} if keys is None else {"partitions": list(keys)}
+    return {"plan": {"config": {"table": table.name, **partitions, "policy": dict(options)}}}
+
+
+def commit_config(table: LakeTable) -> dict[str, Any]:
+    return {"commit": {"config": {"table": table.name}}}
+
+
+def request(table: LakeTable, ops: Mapping[str, Any], run_key: str | None = None) -> dg.RunRequest:
+    return dg.RunRequest(run_key=run_key, run_config={"ops": ops}, tags={TABLE_TAG: table.name})
+
+
+def selected_keys(context: dg.OpExecutionContext) -> list[str] | None:
+    """The partitions of an asset run, or None in any other."""
+    if context.has_partition_key:
+        return [context.partition_key]
+    return list(context.partition_keys) if context.has_partition_key_range else None

@@ -1,0 +1,157 @@
+import dagster as dg
+import pytest
+
+from compaction_assets import compaction_definitions
+from compaction_assets_tests.orchestration import file_ios
+from compaction_assets_tests.orchestration.site import COMPACTED, REWRITTEN, TABLE
+
+
+def failure_of(result) -> str:
+    (event,) = result.get_step_failure_events()
+    return event.step_failure_data.error.to_string()
+
+
+def checks_of(result) -> dict[str, bool]:
+    return {check.check_name: check.passed for check in result.get_asset_check_evaluations()}
+
+
+def test_one_partition_is_compacted_and_described(site):
+    ids = site.create()
+
+    result = site.materialize(site.definitions(), "day=2")
+
+    assert result.success
+    assert site.files_by_day() == {1: 5, 2: 1, 3: 5}
+    assert site.ids() == ids
+    assert checks_of(result) == {"rows_kept": True, "file_sizes": True}
+    (output,) = site.outputs()
+    shown = site.shown(COMPACTED)["day=2"]
+    assert (shown["files_before"], shown["files_after"], shown["rows_rewritten"]) == (5, 1, 10)
+    assert shown["bytes_before"] > shown["bytes_after"] == output.stat().st_size
+    assert [int(shown["snapshot_id"])] == site.compactions()
+    assert shown["commit_attempts"] == 1
+    assert shown["manifests_written"] >= 1
+
+
+def test_range_lands_in_one_snapshot_with_figures_for_each_partition(site):
+    ids = site.create(days=(1, 2, 2, 3))
+
+    assert site.materialize(site.definitions(), "day=1", "day=2").success
+
+    assert site.files_by_day() == {1: 1, 2: 1, 3: 5}
+    assert site.ids() == ids
+    assert len(site.compactions()) == 1
+    for asset in REWRITTEN, COMPACTED:
+        before = {key: shown["files_before"] for key, shown in site.shown(asset).items()}
+        assert before == {"day=1": 5, "day=2": 10}
+
+
+def test_run_config_changes_the_policy_and_the_reason_for_idling_is_shown(site):
+    site.create()
+    config = {"ops": {"db__events__rewritten": {"config": {"policy": {"min_input_files": 9}}}}}
+
+    assert site.materialize(site.definitions(), "day=1", config=config).success
+
+    assert site.outputs() == site.records() == []
+    assert "min_input_files is 9" in site.shown(REWRITTEN)["day=1"]["summary"]
+    assert site.shown(COMPACTED)["day=1"]["files_after"] == 5
+
+
+def test_size_check_warns_of_a_partition_that_is_still_fragmented(site):
+    site.create()
+
+    result = site.materialize(site.definitions(), "day=1", assets=[COMPACTED])
+
+    assert result.success
+    assert checks_of(result) == {"rows_kept": True, "file_sizes": False}
+
+
+def test_key_typed_by_a_user_matches_nothing(site):
+    site.create()
+    site.instance.add_dynamic_partitions("compaction__test__db__events", ["../typo"])
+
+    assert site.materialize(site.definitions(), "../typo").success
+
+    assert site.outputs() == []
+    assert "no such partition" in site.shown(COMPACTED)["../typo"]["summary"]
+
+
+@pytest.mark.parametrize("steps", [1, 3])
+def test_first_error_is_reported_and_every_output_removed(site, steps):
+    site.create()
+    files = site.live_files()
+    files[5].unlink()
+
+    defs = site.definitions(policy={"max_concurrent_groups": steps})
+    result = site.materialize(defs, "day=1", "day=3")
+
+    assert files[5].name in failure_of(result)
+    assert "cancelled" not in failure_of(result)
+    assert site.outputs() == site.records() == []
+    assert site.live_files() == files
+
+
+def test_conflict_fails_the_commit_and_deleted_rows_stay_deleted(site):
+    ids = site.create(days=[1])
+    defs = site.definitions()
+    site.materialize(defs, "day=1", assets=[REWRITTEN])
+    site.catalog.load_table(TABLE).delete("id < 2")
+
+    result = site.materialize(defs, "day=1", assets=[COMPACTED])
+
+    assert "day=1 in db.events was dropped" in failure_of(result)
+    assert site.ids() == ids[2:]
+    assert site.outputs() == site.records() == []
+
+
+def test_unpartitioned_table_with_an_awkward_name_is_compacted(site):
+    identifier = ("São Paulo", "raw", "click-stream v1.2")
+    ids = site.create(identifier, partitioned=False)
+    defs = site.definitions(tables=["São Paulo.raw.`click-stream v1.2`"])
+
+    result = site.materialize(defs, "unpartitioned", assets=defs.resolve_all_asset_keys())
+
+    assert result.success
+    assert len(site.live_files(identifier)) == 1
+    assert site.ids(identifier) == ids
+
+
+def test_users_own_io_manager_is_never_given_our_values(site):
+    class TablesOnly(dg.IOManager):
+        def handle_output(self, context, obj):
+            assert obj is None
+
+        def load_input(self, context):
+            raise NotImplementedError
+
+    site.create()
+    own = dg.Definitions(resources={"io_manager": TablesOnly()})
+
+    assert site.materialize(dg.Definitions.merge(own, site.definitions()), "day=1").success
+    assert site.files_by_day()[1] == 1
+
+
+def test_secrets_reach_neither_events_nor_stored_values(site, monkeypatch, capfd):
+    site.create()
+    monkeypatch.setenv("LAKE_SECRET", "hunter2hunter2")
+    secret = {"s3.secret-access-key": dg.EnvVar("LAKE_SECRET")}
+    defs = site.definitions(file_ios.use(file_ios.Indiscreet) | secret)
+
+    result = site.materialize(defs, "day=1")
+
+    assert "bad key ***" in failure_of(result)
+    stored = [path.read_bytes() for path in (site.folder / "storage").rglob("*") if path.is_file()]
+    assert stored
+    logged = repr([result.dagster_run, site.instance.all_logs(result.run_id), capfd.readouterr()])
+    assert b"hunter2" not in b"".join([*stored, logged.encode()])
+
+
+def test_password_in_a_catalog_error_is_not_logged_as_its_cause(site):
+    properties = {"type": "sql", "uri": "sqlite://user:hunter2@/catalog.db?password=hunter2"}
+    defs = compaction_definitions(catalog="test", tables=[TABLE], catalog_properties=properties)
+    request = dg.RunRequest(run_config={"ops": {"plan": {"config": {"table": TABLE}}}})
+
+    result = site.launch(defs, "rewrite", request)
+
+    assert "Cannot open the catalog 'test'" in failure_of(result)
+    assert "hunter2" not in repr(site.instance.all_logs(result.run_id))
