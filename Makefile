@@ -4,13 +4,19 @@ BIN := .venv/bin
 export AWS_EC2_METADATA_DISABLED := true
 export DAGSTER_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test lint
+.PHONY: demo test test-java bench lint
 
 demo: .venv/installed
 	$(BIN)/compaction-assets demo
 
 test: .venv/installed
 	$(BIN)/pytest -n 2 --dist loadgroup compaction_assets_tests
+
+test-java: .venv/java-installed
+	$(BIN)/pytest -m java compaction_assets_tests/java $(ARGS)
+
+bench: .venv/installed
+	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -22,4 +28,8 @@ lint: .venv/installed
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed. Name one with: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+.venv/java-installed: .venv/installed
+	$(BIN)/pip install --quiet --editable '.[java]'
 	touch $@

@@ -1,0 +1,1 @@
+"""Iceberg Java judges what compaction leaves. Run with `make test-java`."""

@@ -1,0 +1,47 @@
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+from pyiceberg.catalog import Catalog
+
+from benchmarks.runners.job import open_catalog
+from benchmarks.spark import spark_session
+from compaction_assets_tests.java.judge import Judge
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
+
+SETTINGS = {
+    "spark.sql.iceberg.vectorization.enabled": "true",
+    "spark.sql.session.timeZone": "UTC",
+    # Plain Parquet files here use Iceberg's calendar, also for very old dates.
+    "spark.sql.parquet.datetimeRebaseModeInRead": "CORRECTED",
+    "spark.sql.parquet.int96RebaseModeInWrite": "CORRECTED",
+    # Counts and extremes must come from the rows, not from the metrics under test.
+    "spark.sql.iceberg.aggregate-push-down.enabled": "false",
+    # The tables are tiny, so compiling and shuffling would be most of the time.
+    "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1",
+    "spark.sql.codegen.wholeStage": "false",
+    "spark.sql.adaptive.enabled": "false",
+    "spark.sql.shuffle.partitions": "1",
+}
+
+
+@pytest.fixture(scope="session")
+def java_folder(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    return tmp_path_factory.mktemp("java")
+
+
+@pytest.fixture(scope="session")
+def shared_catalog(java_folder: Path) -> Catalog:
+    catalog = open_catalog(java_folder / "catalog.db", java_folder / "warehouse")
+    catalog.create_namespace("db")
+    catalog.create_namespace("corpus")
+    return catalog
+
+
+@pytest.fixture(scope="session")
+def java(java_folder: Path, shared_catalog: Catalog) -> Iterator[Judge]:
+    with spark_session(java_folder / "catalog.db", java_folder / "warehouse", SETTINGS) as spark:
+        yield Judge(spark)

@@ -1,0 +1,162 @@
+"""Spark writes a table, we compact it, and Spark reads it and goes on using it."""
+
+import json
+import re
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from pyiceberg.catalog import Catalog
+
+from compaction_assets import Policy, compact
+from compaction_assets_tests.java.judge import Judge, assert_same_rows
+from compaction_assets_tests.java.scenarios import SCENARIOS, SparkTable, cycle
+
+pytestmark = pytest.mark.java
+
+POLICY = Policy(min_input_files=2)
+
+
+@pytest.fixture
+def table(java: Judge, request: pytest.FixtureRequest, tmp_path: Path) -> SparkTable:
+    return SparkTable(java, "db." + re.sub(r"\W", "_", request.node.name), tmp_path)
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_java_reads_and_maintains_a_compacted_table(
+    java: Judge, shared_catalog: Catalog, table: SparkTable, scenario: str
+) -> None:
+    SCENARIOS[scenario].write(table)
+    expected = java.expect(table.name, SCENARIOS[scenario].filters)
+    before = java.data_files(table.name)
+
+    compact(shared_catalog.load_table(table.name), POLICY)
+
+    after = java.data_files(table.name)
+    assert len(after) < len(before)
+    assert after.keys().isdisjoint(before)
+    assert java.table(table.name).currentSnapshot().operation() == "replace"
+    java.assert_reads(table.name, expected)
+    _assert_second_run_is_idle(shared_catalog, table.name)
+    _assert_java_can_maintain(java, table.name, expected.rows, replaced=set(before))
+
+
+def _assert_second_run_is_idle(catalog: Catalog, name: str) -> None:
+    table = catalog.load_table(name)
+    version = table.metadata_location
+    compact(table, POLICY)
+    assert table.refresh().metadata_location == version
+
+
+def _assert_java_can_maintain(
+    java: Judge, name: str, rows: Counter[str], replaced: set[str]
+) -> None:
+    java.sql(f"INSERT INTO {name} SELECT * FROM {name} WHERE id < 3")
+    java.sql(f"DELETE FROM {name} WHERE id = 5")
+    [rewrite] = java.sql(
+        f"CALL system.rewrite_data_files(table => '{name}', options => map('rewrite-all', 'true'))"
+    )
+    # The core API, since Spark's procedure takes seconds to do the same.
+    table = java.table(name)
+    table.expireSnapshots().expireOlderThan(table.currentSnapshot().timestampMillis()).commit()
+
+    assert rewrite.rewritten_data_files_count > 0
+    # Java finds these only through the entries in which we marked them as deleted.
+    assert not [path for path in replaced if Path(path.removeprefix("file:")).exists()]
+    ids = {row: json.loads(row)["id"] for row in rows}
+    kept = Counter({row: 2 if id_ < 3 else 1 for row, id_ in ids.items() if id_ != 5})
+    assert_same_rows(java.rows(name), kept, name)
+
+
+@pytest.mark.parametrize("branch", ["main", "audit"])
+def test_only_the_compacted_branch_moves_and_every_ref_keeps_its_rows_and_retention(
+    java: Judge, shared_catalog: Catalog, table: SparkTable, branch: str
+) -> None:
+    table.create("origin string")
+    table.insert("'shared'")
+    table.alter(
+        "CREATE TAG release RETAIN 9 DAYS",
+        "CREATE BRANCH audit RETAIN 7 DAYS WITH SNAPSHOT RETENTION 3 SNAPSHOTS 2 DAYS",
+    )
+    table.insert("'main'")
+    table.insert("'audit'", branch="audit")
+
+    def refs() -> dict[str, dict[str, object]]:
+        return {ref.name: ref.asDict() for ref in java.sql(f"SELECT * FROM {table.name}.refs")}
+
+    def rows() -> dict[str, Counter[str]]:
+        return {ref: java.rows(f"{table.name} VERSION AS OF '{ref}'") for ref in refs()}
+
+    refs_before, rows_before = refs(), rows()
+
+    compact(shared_catalog.load_table(table.name), Policy(min_input_files=2, branch=branch))
+
+    head = java.table(table.name).snapshot(branch)
+    assert head.parentId() == refs_before[branch]["snapshot_id"]
+    assert len(java.sql(f"SELECT * FROM {table.name}.data_files VERSION AS OF '{branch}'")) == 1
+    moved = refs_before[branch] | {"snapshot_id": head.snapshotId()}
+    assert refs() == refs_before | {branch: moved}
+    assert rows() == rows_before
+
+
+def test_a_delete_decided_by_our_metrics_spares_nans_and_nulls(
+    java: Judge, shared_catalog: Catalog, table: SparkTable
+) -> None:
+    # Java drops a file unread when its bounds and counts say that every row matches.
+    table.create("part bigint, score double", "part")
+    table.insert("id % 2", cycle("1", "2", "'NaN'", "NULL", kind="double"))
+    survivors = java.rows(f"(SELECT * FROM {table.name} WHERE id % 4 >= 2)")
+
+    compact(shared_catalog.load_table(table.name), POLICY)
+    assert len(java.data_files(table.name)) == 2
+    java.sql(f"DELETE FROM {table.name} WHERE score <= 5")
+
+    assert_same_rows(java.rows(table.name), survivors, table.name)
+
+
+def test_a_partition_with_deletes_is_left_alone_and_its_neighbour_is_compacted(
+    java: Judge, shared_catalog: Catalog, table: SparkTable
+) -> None:
+    table.create("part bigint", "part")
+    table.alter("SET TBLPROPERTIES ('write.delete.mode' = 'merge-on-read')")
+    table.insert("id % 2")
+    java.sql(f"DELETE FROM {table.name} WHERE id = 3")
+    expected = java.expect(table.name)
+
+    def files(part: int) -> set[str]:
+        query = f"SELECT file_path FROM {table.name}.files WHERE partition.part = {part}"
+        return {path for (path,) in java.sql(query)}
+
+    with_deletes = files(part=1)
+
+    compact(shared_catalog.load_table(table.name), POLICY)
+
+    assert len(files(part=0)) == 1
+    assert files(part=1) == with_deletes
+    java.assert_reads(table.name, expected)
+
+
+def test_the_judge_notices_a_wrong_bound(java: Judge, table: SparkTable) -> None:
+    table.create("word string")
+    table.insert("'word'")
+    expected = java.expect(table.name)
+    iceberg = java.table(table.name)
+    first, second = iceberg.currentSnapshot().addedDataFiles(iceberg.io()).toArray()
+    builder = java.spark._jvm.org.apache.iceberg.DataFiles.builder(iceberg.spec())
+    with_metrics_of_second = (
+        builder.copy(second).withPath(first.location()).withFileSizeInBytes(first.fileSizeInBytes())
+    )
+    iceberg.newDelete().deleteFile(first).commit()
+    iceberg.newAppend().appendFile(with_metrics_of_second.build()).commit()
+
+    with pytest.raises(AssertionError, match="WHERE `id` ="):
+        java.assert_reads(table.name, expected)
+
+
+def test_the_judge_uses_the_vectorized_reader(java: Judge, table: SparkTable) -> None:
+    table.create("word string")
+    table.insert("'word'")
+
+    [(plan,)] = java.sql(f"EXPLAIN SELECT * FROM {table.name}")
+
+    assert "ColumnarToRow" in plan
