@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from compaction_assets.target import InputFile
 
-# Over 1,000 equal appends, compacted after every 10, this writes each byte under 5 times where a
+# Over 1,000 equal appends, compacted after every 10, this writes each byte 4.4 times where a
 # plain size band writes it 18 times. At 1.0, two files of nearly equal size would never merge.
 _OUTWEIGHS = 1.25
 
