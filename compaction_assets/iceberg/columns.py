@@ -46,6 +46,7 @@ class Leaf:
     """Dotted, as table properties spell it."""
     kind: str
     is_repeated: bool
+    depth: int
 
 
 def stored(fields: Iterable[NestedField]) -> list[NestedField]:
@@ -73,15 +74,15 @@ def _arrow_field(field: NestedField) -> pa.Field:
 
 
 def leaves(
-    fields: Iterable[NestedField], prefix: str = "", repeated: bool = False
+    fields: Iterable[NestedField], prefix: str = "", repeated: bool = False, depth: int = 0
 ) -> Iterator[Leaf]:
     for field in fields:
         name, field_type = prefix + field.name, field.field_type
         if field_type.is_primitive:
-            yield Leaf(field.field_id, name, kind_of(field_type), repeated)
+            yield Leaf(field.field_id, name, kind_of(field_type), repeated, depth)
         else:
             below = repeated or not isinstance(field_type, StructType)
-            yield from leaves(children(field_type), f"{name}.", below)
+            yield from leaves(children(field_type), f"{name}.", below, depth + 1)
 
 
 def _arrow_type(field: NestedField) -> pa.DataType:

@@ -48,9 +48,11 @@ def modes_for(
     inferred = table_properties.number(
         properties, f"{_PREFIX}max-inferred-column-defaults", 100, least=0
     )
+    # One wide struct must not use up the allowance of the top-level columns after it.
+    favoured = set(sorted(leaves, key=lambda leaf: leaf.depth)[:inferred])
     modes = []
-    for position, leaf in enumerate(leaves):
-        mode = default or (_DEFAULT if position < inferred else NONE)
+    for leaf in leaves:
+        mode = default or (_DEFAULT if leaf in favoured else NONE)
         if leaf.field_id in sorted_ids and not mode.bounds:
             mode = _DEFAULT
         modes.append(_mode(properties, f"column.{leaf.name}") or mode)

@@ -1,7 +1,7 @@
 """Map a file's columns onto the table's, by field id at every depth.
 
 pyiceberg's own projection turns null lists and maps into empty ones, so it is not used. A value
-that cannot be carried over exactly raises `ValueError`, and the caller names the file.
+that cannot be carried over exactly raises `MappingError`, and the caller names the file.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -16,12 +16,15 @@ from pyiceberg.table.name_mapping import MappedField
 from pyiceberg.types import DecimalType, ListType, NestedField, StructType
 
 from compaction_assets.iceberg.columns import FIELD_ID, arrow_schema, children
-from compaction_assets.parquet.source import ColumnMapping
+from compaction_assets.parquet.source import ColumnMapping, MappingError
 
 Convert = Callable[[Any, int, Any], Any]
 """Takes the file's values (or None), their number, and a mask of those under a null struct."""
 
 Names = Sequence[MappedField] | None
+
+_FIX_MAPPING = "Correct the table property schema.name-mapping.default, and run again"
+_AVOID = "Rewrite it with another engine, or leave its partition out with the `where` option"
 
 _FAMILIES = (
     (pa.types.is_integer,),
@@ -75,17 +78,45 @@ class Projection:
     def _compile(self, file_schema: pa.Schema) -> list[ColumnMapping]:
         has_ids = any(field_id is not None for field_id in _ids(file_schema))
         if not has_ids and self._name_mapping is None:
-            raise ValueError(
-                "it has no field ids, and the table has no schema.name-mapping.default "
-                "property to find its columns by"
+            raise MappingError(
+                "it has no field ids to find its columns by. "
+                "Set the table property schema.name-mapping.default, and run again"
             )
-        found = _by_id(list(file_schema), None if has_ids else self._name_mapping)
+        found = self._match(self._fields, file_schema, None if has_ids else self._name_mapping)
         mappings = []
         for field, wanted in zip(self._fields, self.schema, strict=True):
             source = found.get(field.field_id)
             convert = self._converter(field, wanted.type, source)
             mappings.append(ColumnMapping(source.position if source else None, _top_level(convert)))
         return mappings
+
+    def _match(self, fields: Sequence[NestedField], stored: Any, names: Names) -> dict[int, _Found]:
+        """The stored columns of one struct, by field id."""
+        mapped = {name: entry for entry in names or () for name in entry.names}
+        found: dict[int, _Found] = {}
+        strays: dict[str, str] = {}
+        remedy = _AVOID if names is None else _FIX_MAPPING
+        for position, column in enumerate(stored):
+            entry = mapped.get(column.name)
+            field_id = _field_id(column) if entry is None else entry.field_id
+            if field_id is None:
+                strays[column.name.lower()] = column.name
+            elif field_id in found:
+                raise MappingError(
+                    f"its columns {found[field_id].field.name!r} and {column.name!r} "
+                    f"both stand for field {field_id}. {remedy}"
+                )
+            else:
+                found[field_id] = _Found(position, column, None if entry is None else entry.fields)
+        # Some readers find such a column by name and others see nulls. A rewrite would erase it.
+        for field in fields:
+            known = field.field_id in found or field.field_id in self._partition_values
+            if not known and (stray := strays.get(field.name.lower())):
+                raise MappingError(
+                    f"nothing ties its column {stray!r} to the table's {field.name!r}, "
+                    f"so those values would be lost. {remedy}"
+                )
+        return found
 
     def _converter(self, field: NestedField, wanted: Any, source: _Found | None) -> Convert:
         by_name = source is not None and source.names is not None
@@ -122,7 +153,7 @@ class Projection:
     def _struct(self, field: NestedField, wanted: Any, source: _Found) -> Convert:
         if not pa.types.is_struct(source.field.type):
             raise _mismatch(field, source.field.type)
-        found = _by_id(list(source.field.type), source.names)
+        found = self._match(children(field.field_type), source.field.type, source.names)
         parts = [
             (
                 found.get(child.field_id),
@@ -160,7 +191,13 @@ class Projection:
             parts.append(self._converter(child, want.type, _Found(0, item, names)))
 
         def convert(array: Any, size: int, _: Any) -> Any:
-            if array.type != plain:
+            if pa.types.is_fixed_size_list(array.type):
+                # Its null lists take up room, which taking the others leaves behind.
+                present = pc.if_else(array.is_valid(), pa.arange(0, size), None)
+                array = array.cast(pa.large_list(array.type.value_field.with_nullable(True))).take(
+                    present
+                )
+            elif array.type != plain:
                 array = array.cast(plain)
             items = array.values
             if is_list:
@@ -192,20 +229,6 @@ def _field_id(field: pa.Field) -> int | None:
     return int(text) if text else None
 
 
-def _by_id(fields: Sequence[pa.Field], names: Names) -> dict[int | None, _Found]:
-    if names is None:
-        found = {_field_id(field): _Found(n, field, None) for n, field in enumerate(fields)}
-        if list(found) == [None]:
-            raise ValueError(f"its nested column {fields[0].name!r} has no field id")
-        return found
-    mapped = {name: entry for entry in names for name in entry.names}
-    return {
-        mapped[field.name].field_id: _Found(n, field, mapped[field.name].fields)
-        for n, field in enumerate(fields)
-        if field.name in mapped
-    }
-
-
 def _nulls(wanted: Any) -> Convert:
     return lambda _, size, __: _null_array(wanted, size)
 
@@ -225,7 +248,10 @@ def _requiring(field: NestedField, convert: Convert) -> Convert:
         if not values.null_count:
             return values
         if hidden is None or pc.any(pc.and_not(values.is_null(), hidden)).as_py():
-            raise ValueError(f"it lacks values for the required column {field.name!r}")
+            raise MappingError(
+                f"it lacks values for the required column {field.name!r}. "
+                "Make that column optional, and run again"
+            )
         return _without_nulls(values)
 
     return checked
@@ -251,7 +277,13 @@ def _caster(field: NestedField, stored: Any, wanted: Any) -> Convert:
         for family in _FAMILIES
     )
     narrows = pa.types.is_floating(plain) and related and plain.bit_width > target.bit_width
-    if narrows or not (related or (pa.types.is_date(plain) and pa.types.is_timestamp(target))):
+    # Java takes the stored digits at the table's scale, where other readers convert them.
+    rescales = pa.types.is_decimal(plain) and related and plain.scale != target.scale
+    if (
+        narrows
+        or rescales
+        or not (related or (pa.types.is_date(plain) and pa.types.is_timestamp(target)))
+    ):
         raise _mismatch(field, stored)
 
     def convert(array: Any, _: int, __: Any) -> Any:
@@ -260,7 +292,9 @@ def _caster(field: NestedField, stored: Any, wanted: Any) -> Convert:
         try:
             return _with_type(getattr(array, "storage", array).cast(target), wanted)
         except pa.ArrowInvalid as error:
-            raise ValueError(f"its column {field.name!r} would lose data ({error})") from error
+            raise MappingError(
+                f"its column {field.name!r} would lose data ({error}). {_AVOID}"
+            ) from error
 
     return convert
 
@@ -279,7 +313,7 @@ def _with_type(array: Any, wanted: Any) -> Any:
     return array if array.type == wanted else pa.ExtensionArray.from_storage(wanted, array)
 
 
-def _mismatch(field: NestedField, stored: Any) -> ValueError:
-    return ValueError(
-        f"it stores the column {field.name!r} as {stored}, which is no {field.field_type}"
+def _mismatch(field: NestedField, stored: Any) -> MappingError:
+    return MappingError(
+        f"it stores the column {field.name!r} as {stored}, not as {field.field_type}. {_AVOID}"
     )

@@ -21,22 +21,32 @@ _CODECS = {
     "uncompressed": "none",
     "none": "none",
 }
+_LEVELS = {"zstd": (-131_072, 22), "gzip": (1, 9), "brotli": (0, 11)}
+_MAX_INT, _MAX_LONG = 2**31 - 1, 2**63 - 1
 
 
 def bad_property(key: str, value: str, remedy: str) -> InvalidPolicyError:
     return InvalidPolicyError(f"The table property {key} cannot be {value!r}: {remedy}.")
 
 
-def number(properties: Mapping[str, str], key: str, default: Number, *, least: float = 1) -> Number:
+def number(
+    properties: Mapping[str, str],
+    key: str,
+    default: Number,
+    *,
+    least: float = 1,
+    most: float = _MAX_LONG,
+) -> Number:
     if key not in properties:
         return default
     parse: Callable[[str], Number] = type(default)
     try:
-        if (value := parse(properties[key])) >= least:
+        if least <= (value := parse(properties[key])) <= most:
             return value
     except ValueError:
         pass
-    raise bad_property(key, properties[key], f"set it to a plain number, {least} or more")
+    limit = "or more" if most == _MAX_LONG else f"to {most}"
+    raise bad_property(key, properties[key], f"set it to a plain number, {least} {limit}")
 
 
 def target_file_bytes(properties: Mapping[str, str]) -> int:
@@ -46,8 +56,8 @@ def target_file_bytes(properties: Mapping[str, str]) -> int:
 def output_format(
     properties: Mapping[str, str], schema: pa.Schema, leaves: Sequence[Leaf]
 ) -> OutputFormat:
-    def setting(name: str, default: Number, least: float = 1) -> Number:
-        return number(properties, f"write.parquet.{name}", default, least=least)
+    def setting(name: str, default: Number, least: float = 1, most: float = _MAX_INT) -> Number:
+        return number(properties, f"write.parquet.{name}", default, least=least, most=most)
 
     codec = None
     if name := properties.get(key := "write.parquet.compression-codec"):
@@ -55,20 +65,22 @@ def output_format(
         if codec is None:
             raise bad_property(key, name, f"choose one of {', '.join(_CODECS)}")
     level = None
-    if "write.parquet.compression-level" in properties:
-        level = setting("compression-level", 0, least=-131072)
+    if codec in _LEVELS and "write.parquet.compression-level" in properties:
+        level = setting("compression-level", 0, *_LEVELS[codec])
     return OutputFormat(
         schema=schema,
         codec=codec,
-        codec_level=level if codec in ("zstd", "gzip", "brotli") else None,
-        row_group_bytes=setting("row-group-size-bytes", 128 * 2**20),
+        codec_level=level,
+        row_group_bytes=setting("row-group-size-bytes", 128 * 2**20, most=_MAX_LONG),
         row_group_rows=setting("row-group-limit", 0) or None,
         page_bytes=setting("page-size-bytes", 2**20),
         page_rows=setting("page-row-limit", 20_000),
         dictionary_bytes=setting("dict-size-bytes", 2 * 2**20),
         bloom_filters={
             position: BloomFilter(
-                false_positive_rate=setting(f"bloom-filter-fpp.column.{leaf.name}", 0.01, 1e-9),
+                false_positive_rate=setting(
+                    f"bloom-filter-fpp.column.{leaf.name}", 0.01, 1e-9, 0.99
+                ),
                 distinct_values=setting(f"bloom-filter-ndv.column.{leaf.name}", 0) or None,
                 max_bytes=setting("bloom-filter-max-bytes", 2**20),
             )

@@ -65,7 +65,8 @@ class Assembler:
         room = self._target_bytes - (self._file.size_bytes if self._file else 0)
         rest = self._rows_to_come * self._bytes_per_row
         # A small remainder joins this file instead of becoming a tiny one.
-        return rest + self._bytes_per_row if rest <= room + 0.1 * self._target_bytes else room
+        small = rest <= max(room + 0.1 * self._target_bytes, 0.05 * self._target_bytes)
+        return rest + self._bytes_per_row if small else room
 
     def _rows_in_next_group(self) -> int:
         rows = max(1, int(min(self._room(), self._format.row_group_bytes) / self._bytes_per_row))

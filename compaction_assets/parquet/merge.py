@@ -7,7 +7,7 @@ from pyiceberg.io import FileIO
 
 from compaction_assets.parquet.assembler import Assembler
 from compaction_assets.parquet.output import OutputFormat, WrittenFile
-from compaction_assets.parquet.source import Source, SourceReader, open_source, reading
+from compaction_assets.parquet.source import Source, SourceReader, open_source
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +30,7 @@ def merge(
     assembler = None
     try:
         for source in sources:
-            with open_source(io, source) as reader, reading(source.location):
+            with open_source(io, source) as reader:
                 if assembler is None and source.rows:
                     assembler = Assembler(
                         io,

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from pyiceberg.io import FileIO
 
 from compaction_assets import storage
-from compaction_assets.errors import CompactionError, describe
+from compaction_assets.errors import CompactionError, UnsupportedTableError, describe
 from compaction_assets.parquet.output import leaf_count
 
 _BATCH_BYTES = 8 * 2**20
@@ -30,6 +30,10 @@ class BadFileError(CompactionError):
 
     def __reduce__(self) -> tuple[type, tuple[str, str]]:
         return type(self), (self.location, self.problem)
+
+
+class MappingError(Exception):
+    """A sound file's values cannot be carried over exactly. Says why, and what to do."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +77,11 @@ class SourceReader:
             )
 
     def batches(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        # Errors in the caller's loop do not pass through here, so they are not blamed on the file.
+        with reading(self.source.location):
+            yield from self._batches(schema)
+
+    def _batches(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         file_schema = self._reader.schema_arrow
         mappings = self.source.map_columns(file_schema)
         wanted = sorted({m.position for m in mappings if m.position is not None})
@@ -99,6 +108,10 @@ def reading(location: str) -> Iterator[None]:
     """Blame the file for whatever goes wrong while it is decoded."""
     try:
         yield
+    except MappingError as error:
+        raise UnsupportedTableError(
+            f"Cannot rewrite {location}: {error}. The table is unchanged."
+        ) from error
     except (pa.ArrowException, OSError, ValueError) as error:
         raise BadFileError(location, describe(error).rstrip(".")) from error
 
