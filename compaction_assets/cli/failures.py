@@ -5,6 +5,7 @@ from enum import IntEnum
 
 import click
 
+from compaction_assets.cli.options import naming_flags
 from compaction_assets.errors import (
     CommitConflictError,
     CommitOutcomeUnknownError,
@@ -43,7 +44,7 @@ def explain(error: BaseException) -> Failure:
             hint = f" See '{error.ctx.command_path} --help'." if error.ctx else ""
             return Failure(Exit.USAGE, error.format_message() + hint)
         case InvalidPolicyError():
-            return Failure(Exit.USAGE, str(error))
+            return Failure(Exit.USAGE, naming_flags(str(error)))
         case CommitConflictError():
             return Failure(Exit.CONFLICT, str(error))
         case CommitOutcomeUnknownError():

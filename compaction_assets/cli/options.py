@@ -8,7 +8,6 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_typ
 import click
 from pydantic import BaseModel
 
-from compaction_assets.errors import InvalidPolicyError
 from compaction_assets.policy import Duration, Policy, Size
 
 _METAVARS = ((Size, "SIZE"), (Duration, "DURATION"), (int, "N"), (float, "NUMBER"))
@@ -24,11 +23,13 @@ def flags_for(model: type[BaseModel]) -> list[click.Option]:
 
 def policy_from(values: Mapping[str, Any]) -> Policy:
     given = {name: value for name, value in values.items() if value is not None and value != ()}
-    try:
-        return Policy(**given)
-    except InvalidPolicyError as error:
-        field = rf"\b({'|'.join(Policy.model_fields)})(?= cannot be )"
-        raise InvalidPolicyError(re.sub(field, lambda name: _flag(name[0]), str(error))) from None
+    return Policy(**given)
+
+
+def naming_flags(message: str) -> str:
+    """Spell the options that an error refuses as they were typed."""
+    field = rf"(?:^|(?<=\. ))({'|'.join(Policy.model_fields)})(?= cannot be )"
+    return re.sub(field, lambda name: _flag(name[0]), message)
 
 
 def _flag(name: str) -> str:

@@ -28,7 +28,7 @@ def assert_refused(cli, shop, arguments, *, code, naming):
         (["compact", "db.orders", "--target-file-size", "1,5GB"], 2, "--target-file-size"),
         (["compact", "db.orders", "--max-concurrent-groups", "-1"], 2, "--max-concurrent-groups"),
         (["compact", "db.orders", "--where", "town = 'Lima'"], 2, "town"),
-        (["compact", "db.orders", "--where", "city = = 1"], 2, "city = = 1"),
+        (["compact", "db.orders", "--where", "city = = 1"], 2, "--where cannot be 'city = = 1'"),
         (["compact", "db.orders", "--branch", "audit"], 2, "audit"),
     ],
 )

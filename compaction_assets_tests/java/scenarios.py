@@ -28,10 +28,10 @@ class SparkTable:
         for change in changes:
             self.java.sql(f"ALTER TABLE {self.name} {change}")
 
-    def select(self, *values: str, tasks: int = 2) -> str:
-        """A query for 24 new rows per task, with values that are expressions of `id`."""
-        first, self.next_id = self.next_id, self.next_id + 24 * tasks
-        return f"SELECT id, {', '.join(values)} FROM range({first}, {self.next_id}, 1, {tasks})"
+    def select(self, *values: str, rows: int = 48) -> str:
+        """A query for new rows in two tasks, with values that are expressions of `id`."""
+        first, self.next_id = self.next_id, self.next_id + rows
+        return f"SELECT id, {', '.join(values)} FROM range({first}, {self.next_id}, 1, 2)"
 
     def insert(self, *values: str, branch: str = "main") -> None:
         target = self.name if branch == "main" else f"{self.name}.branch_{branch}"
@@ -179,7 +179,27 @@ def imported_files(table: SparkTable) -> None:
     table.insert("timestamp '2025-01-01'", "'native'", "NULL", "'north'")
 
 
+def write_properties(table: SparkTable) -> None:
+    """Many row groups, pages and splits, Bloom filters, and dictionaries that fill up midway."""
+    columns = {"word": "string", "price": "decimal(9, 2)", "huge": "decimal(38, 2)", "n": "int"}
+    table.create(", ".join(f"{name} {kind}" for name, kind in columns.items()))
+    repeating = "if(id % 5 = 0, NULL, hash(int(id / 40)) % 100000)"
+    query = table.select(*(f"CAST({repeating} AS {kind})" for kind in columns.values()), rows=2000)
+    table.java.sql(f"INSERT INTO {table.name} {query}")
+    properties = {
+        "read.split.target-size": 4096,
+        "write.parquet.compression-codec": "lz4",
+        "write.parquet.row-group-limit": 1500,
+        "write.parquet.page-row-limit": 100,
+        "write.parquet.dict-size-bytes": 64,
+        **{f"write.parquet.bloom-filter-enabled.column.{name}": "true" for name in columns},
+    }
+    pairs = ", ".join(f"'{key}' = '{value}'" for key, value in properties.items())
+    table.alter(f"SET TBLPROPERTIES ({pairs})")
+
+
 SCENARIOS = {
+    "write_properties": Scenario(write_properties),
     "every_type_v1": Scenario(partial(every_type, version=1)),
     "every_type_v2": Scenario(partial(every_type, version=2), ["text LIKE '😀%'", "text > '😀'"]),
     "schema_evolution": Scenario(schema_evolution, ["gone IS NOT NULL", "n < 0"]),
