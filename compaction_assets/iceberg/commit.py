@@ -9,6 +9,9 @@ import logging
 import time
 from collections.abc import Sequence
 
+from pyiceberg.table import Table
+from pyiceberg.table.snapshots import Snapshot
+
 from compaction_assets import storage
 from compaction_assets.errors import (
     CommitConflictError,
@@ -16,7 +19,7 @@ from compaction_assets.errors import (
     CompactionError,
     describe,
 )
-from compaction_assets.iceberg import history, notes, validation
+from compaction_assets.iceberg import history, notes, properties, validation
 from compaction_assets.iceberg.drafts import Drafts
 from compaction_assets.iceberg.handle import TableHandle, last_sequence_number
 from compaction_assets.iceberg.head import HeadReader, HeadView, Staged
@@ -36,7 +39,7 @@ class Commit:
         self, table: TableHandle, records: Sequence[StagedRecord], snapshot_id: int, deadline: float
     ) -> None:
         self._table, self._snapshot_id = table, snapshot_id
-        self._records = [Staged(record) for record in records]
+        self._records = [Staged(record) for record in {r.rewrite.id: r for r in records}.values()]
         self._reader = HeadReader(table.io, self._records)
         self._drafts = Drafts(table.io, snapshot_id)
         self._retry = Backoff.of(table.metadata.properties, "commit.retry", 4, 100)
@@ -46,6 +49,7 @@ class Commit:
         self._verdicts: dict[str, Verdict] = {}
         self._attempts = self._manifests_reused = 0
         self._detours: dict[str, None] = {}
+        self._rejected: list[Proposal] = []
         self._outputs_in_doubt = False
         self._still_exists = True
 
@@ -78,20 +82,26 @@ class Commit:
                 )
             self._attempts += 1
             self._manifests_reused = proposal.manifests_reused
-            sent_over = self._table.table.metadata_location
-            self._drafts.keep(proposal.own_files)
-            answer = send(self._table.table, self._table.branch, proposal.snapshot)
+            sent_over = self._table.table
+            # Where a request was sent twice, its first copy may land after the second's rejection.
+            for sent in (*self._rejected, proposal):
+                self._drafts.keep(sent.own_files)
+            answer = send(sent_over, self._table.branch, proposal.snapshot)
             if not isinstance(answer, Failure):
                 self._table.committed(answer.metadata, answer.metadata_location)
+                self._tidy_up(proposal, proposal.snapshot.manifest_list, sent_over)
                 return
             wait = next(waits, None) if time.time() < give_up_at else None
             if wait and answer.lost_a_race:
                 time.sleep(wait)
-            if self._landed_despite(answer):
-                self._table.committed(self._table.metadata, self._table.table.metadata_location)
+            landed = self._landed_despite(answer)
+            location = self._table.table.metadata_location
+            if landed:
+                self._table.committed(self._table.metadata, location)
+                self._tidy_up(proposal, landed.manifest_list, sent_over)
                 return
-            self._take_back(proposal)
-            moved = not self._still_exists or self._table.table.metadata_location != sent_over
+            self._take_back(proposal, sent_over)
+            moved = not self._still_exists or location != sent_over.metadata_location
             if wait is None or not (answer.lost_a_race or moved):
                 raise self._gave_up(answer) from answer.error
 
@@ -148,15 +158,14 @@ class Commit:
             self._verdicts[record.id] = Verdict(snapshot_id=earlier, conflicts=conflicts)
             return []
 
-        conflicts = {}
+        conflicts, erased = {}, self._erased_outputs(record)
         for group in record.groups:
             conflict = validation.find_conflict(group, head, self._table.metadata)
             if not conflict and not taken.isdisjoint(group.rewritten.group.locations):
                 conflict = "another staged rewrite replaces the same files"
-            if not conflict and self._outputs_in_doubt:
-                for output in group.rewritten.outputs:
-                    if storage.size_of(self._table.io, output.location) is None:
-                        conflict = f"its output {output.location} is gone"
+            for output in group.rewritten.outputs:
+                if not conflict and output.location in erased:
+                    conflict = f"its output {output.location} is gone"
             if conflict:
                 conflicts[group.index] = conflict
         if conflicts and record.record.rewrite.all_or_nothing:
@@ -166,6 +175,17 @@ class Commit:
         self._verdicts[record.id] = Verdict(snapshot_id=snapshot_id, conflicts=conflicts)
         taken.update(location for group in groups for location in group.rewritten.group.locations)
         return [Accepted(group, head) for group in groups]
+
+    def _erased_outputs(self, record: Staged) -> set[str]:
+        """Expiry erases them if a commit of this record was rolled back, which leaves a gap."""
+        if self._attempts:
+            in_doubt = self._outputs_in_doubt
+        else:
+            base = record.base
+            in_doubt = base.format_version == 1 or not history.is_unbroken(base, self._table)
+        locations = [output.location for output in record.record.outputs] if in_doubt else []
+        sizes = storage.concurrently(lambda path: storage.size_of(self._table.io, path), locations)
+        return {path for path, size in zip(locations, sizes, strict=True) if size is None}
 
     def _note_changes(self, listed: Sequence[tuple[str, Manifest]], head_id: int) -> None:
         metadata = self._table.metadata
@@ -180,7 +200,7 @@ class Commit:
         )
         self._last_seen = [now]
 
-    def _landed_despite(self, failure: Failure) -> bool:
+    def _landed_despite(self, failure: Failure) -> Snapshot | None:
         """Look for our snapshot: a client that resends a request turns success into a conflict."""
         give_up_at = time.time() + self._status_check.total_seconds
         for wait in (0, *self._status_check.waits()):
@@ -191,24 +211,45 @@ class Commit:
                 self._still_exists = self._table.reload()
             except CompactionError:
                 continue
-            if self._table.metadata.snapshot_by_id(self._snapshot_id):
-                return True
-            if not failure.is_unknown:
-                return False
+            landed = self._table.metadata.snapshot_by_id(self._snapshot_id)
+            if landed or not failure.is_unknown:
+                return landed
         raise CommitOutcomeUnknownError(
             f"The commit to {self._table.name} may have landed, or may yet: the catalog said "
             f"{describe(failure.error)!r}. All new files were kept; do not delete them. Run the "
             f"commit again: it first looks for snapshot {self._snapshot_id}."
         ) from failure.error
 
-    def _take_back(self, proposal: Proposal) -> None:
-        if self._still_exists and history.is_unbroken(self._last_seen[0], self._table):
-            for location in proposal.own_files:
-                self._drafts.track(location)
+    def _take_back(self, proposal: Proposal, sent_over: Table) -> None:
+        table = self._table
+        if (
+            self._still_exists
+            and history.is_unbroken(self._last_seen[0], table)
+            and (
+                sent_over.metadata.format_version > 1
+                or history.only_gained_snapshots(sent_over, table.metadata)
+            )
+        ):
+            self._rejected.append(proposal)
+            for rejected in self._rejected:
+                self._drafts.track(*rejected.own_files)
         else:
             # Our snapshot, or a twin's, may have landed and expired, and its files with it.
+            self._rejected.clear()
             self._drafts.forget()
             self._outputs_in_doubt = True
+
+    def _tidy_up(self, last: Proposal, landed_list: str, sent_over: Table) -> None:
+        """Give up the files that only losing attempts use, and those that left the metadata log."""
+        by_list = {sent.snapshot.manifest_list: sent for sent in (*self._rejected, last)}
+        if landed_list in by_list:
+            for sent in by_list.values():
+                self._drafts.track(*sent.own_files)
+            self._drafts.keep(by_list[landed_list].own_files)
+        metadata = self._table.metadata
+        if properties.is_true(metadata.properties, "write.metadata.delete-after-commit.enabled"):
+            before = {entry.metadata_file for entry in sent_over.metadata.metadata_log}
+            self._drafts.track(*before - {entry.metadata_file for entry in metadata.metadata_log})
 
     def _gave_up(self, failure: Failure) -> CompactionError:
         state = "The table is unchanged, and the rewrite stays staged for the next run."

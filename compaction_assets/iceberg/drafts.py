@@ -12,7 +12,7 @@ from pyiceberg.table.metadata import TableMetadata
 
 from compaction_assets import storage
 from compaction_assets.iceberg import properties
-from compaction_assets.iceberg.entries import DATA, Entry, FileId, fetch_manifests
+from compaction_assets.iceberg.entries import DATA, Entry, FileId, ManifestFile, fetch_manifests
 from compaction_assets.iceberg.manifest_list import Manifest
 from compaction_assets.iceberg.manifest_writer import ManifestWriter, NewFile, WrittenManifest
 from compaction_assets.iceberg.partitions import Partitioning
@@ -38,6 +38,7 @@ class Drafts:
         self._unused: set[str] = set()
         self._successors: dict[bool, list[_Successor]] = {False: [], True: []}
         self._additions: dict[Hashable, WrittenManifest] = {}
+        self._completed: dict[Manifest, Manifest] = {}
         self._format_version = 0
 
     def start_attempt(self, metadata: TableMetadata, specs: Mapping[int, Partitioning]) -> None:
@@ -86,12 +87,22 @@ class Drafts:
         self._successors[deletes] = successors
         return [successor.written for successor in reversed(successors)]
 
+    def completed(self, rows: Sequence[Manifest]) -> list[Manifest]:
+        """The rows, with what a version 1 list left out filled in from their manifests."""
+        unread = [row for row in rows if not row.is_complete and row not in self._completed]
+        for file in fetch_manifests(self._io, unread):
+            self.manifests_read += 1
+            spec = self._specs[file.manifest.partition_spec_id]
+            self._completed[file.manifest] = _complete(file, spec)
+        return [row if row.is_complete else self._completed[row] for row in rows]
+
     def keep(self, locations: Sequence[str]) -> None:
         """Never delete these: a snapshot uses them, or may."""
         self._unused.difference_update(locations)
 
-    def track(self, location: str) -> None:
-        self._unused.add(location)
+    def track(self, *locations: str) -> None:
+        """Delete these at the end, unless they are kept before then."""
+        self._unused.update(locations)
 
     def delete_unused(self) -> None:
         storage.delete_all(self._io, sorted(self._unused))
@@ -146,6 +157,27 @@ class Drafts:
         location = self._locations.new_metadata_location(name)
         self.track(location)
         return location
+
+
+def _complete(file: ManifestFile, spec: Partitioning) -> Manifest:
+    row = file.manifest
+    added_by = row.added_snapshot_id
+    files, rows = [0, 0], [0, 0]
+    for stored in file.live_entries(spec):
+        if added_by is None:
+            added_by = stored.entry.snapshot_id
+        is_added = stored.entry.snapshot_id == added_by
+        files[is_added] += 1
+        rows[is_added] += stored.entry.rows
+    return row._replace(
+        added_snapshot_id=added_by or 0,
+        added_files_count=files[True],
+        existing_files_count=files[False],
+        deleted_files_count=row.deleted_files_count or 0,
+        added_rows_count=rows[True],
+        existing_rows_count=rows[False],
+        deleted_rows_count=row.deleted_rows_count or 0,
+    )
 
 
 def removals_of(entries: Sequence[Entry]) -> Removals:

@@ -84,6 +84,9 @@ class ManifestFile:
     def __init__(self, manifest: Manifest, data: bytes) -> None:
         self.manifest = manifest
         with decoding(manifest.manifest_path):
+            # Without counts, only the length shows that a file was cut between two blocks.
+            if manifest.lacks_counts and len(data) < manifest.manifest_length:
+                raise ValueError("it is cut off")
             self._container = avro.Container(data)
         self.schema_json = self._container.schema_json
 

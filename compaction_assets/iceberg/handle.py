@@ -33,6 +33,11 @@ class TableHandle:
             return None
         return self.metadata.snapshot_by_id(ref.snapshot_id)
 
+    @property
+    def hides_snapshots(self) -> bool:
+        """Whether the catalog was told to send only the snapshots that refs point at."""
+        return self.table.catalog.properties.get("snapshot-loading-mode") == "refs"
+
     def reload(self) -> bool:
         """Returns False, and changes nothing, if the name no longer means this table."""
         try:

@@ -17,6 +17,7 @@ from compaction_assets.iceberg.delete_index import DeleteIndex, is_global
 from compaction_assets.iceberg.entries import DATA, Entry, PartitionId, fetch_manifests
 from compaction_assets.iceberg.manifest_list import Manifest
 from compaction_assets.iceberg.partitions import Partitioning
+from compaction_assets.iceberg.position_deletes import NamedFiles
 from compaction_assets.target import RewrittenGroup, StagedRecord
 
 
@@ -56,7 +57,9 @@ class HeadView:
         entries: Iterable[Entry],
         strangers: Iterable[Mapping[PartitionId, int]],
         specs: Mapping[int, Partitioning],
+        named_files: NamedFiles,
     ) -> None:
+        self.named_files = named_files
         self.data_files: dict[str, list[Entry]] = {}
         self.deletes: list[Entry] = []
         for entry in entries:
@@ -81,6 +84,7 @@ class HeadReader:
         self._partitions = {group.notes.partition_id for r in records for group in r.groups}
         self._locations = {entry.location for r in records for entry in r.known_entries}
         self._locations |= {output.location for r in records for output in r.record.outputs}
+        self._named_files = NamedFiles(io, self._locations)
 
     def views(
         self, manifests: Sequence[tuple[str, Manifest]], specs: Mapping[int, Partitioning]
@@ -98,7 +102,8 @@ class HeadReader:
             new = [self._findings[digest] for digest in sorted(new_to[record.id])]
             entries = chain(record.known_entries, *(findings.entries for findings in new))
             live = (entry for entry in entries for _ in range(times_listed.get(entry.manifest, 0)))
-            views[record.id] = HeadView(live, (found.oldest_stranger for found in new), specs)
+            strangers = (found.oldest_stranger for found in new)
+            views[record.id] = HeadView(live, strangers, specs, self._named_files)
         return views
 
     def _read(self, manifests: Mapping[str, Manifest], specs: Mapping[int, Partitioning]) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
+from pyiceberg.table import Table
 from pyiceberg.table.metadata import TableMetadata
 
 from compaction_assets.iceberg import notes
@@ -43,11 +44,26 @@ def is_unbroken(before: notes.SharedNotes, table: TableHandle) -> bool:
     return head is not None and before.base_snapshot_id in _lineage(metadata, head.snapshot_id)
 
 
+def only_gained_snapshots(before: Table, now: TableMetadata) -> bool:
+    """Whether each version of the metadata since `before` has a new snapshot to show for it.
+
+    Version 1 has no sequence numbers, whose gaps would give away a snapshot that came and went.
+    """
+    log = [entry.metadata_file for entry in now.metadata_log]
+    if before.metadata_location not in log:
+        return now == before.metadata
+    known = {snapshot.snapshot_id for snapshot in before.metadata.snapshots}
+    gained = sum(snapshot.snapshot_id not in known for snapshot in now.snapshots)
+    return gained >= len(log) - log.index(before.metadata_location)
+
+
 def held_locations(
     table: TableHandle, since: notes.SharedNotes, locations: Collection[str]
 ) -> set[str]:
-    """Which of these files, all written after `since`, any retained snapshot holds."""
+    """Which of these files, all written after `since`, any retained snapshot holds, or may."""
     metadata, wanted = table.metadata, set(locations)
+    if table.hides_snapshots and not (metadata.format_version > 1 and is_unbroken(since, table)):
+        return wanted
     older = _lineage(metadata, since.base_snapshot_id)
     lists = [
         snapshot.manifest_list

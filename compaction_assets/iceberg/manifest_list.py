@@ -50,6 +50,11 @@ class Manifest(NamedTuple):
         return None in self[7:13]
 
     @property
+    def is_complete(self) -> bool:
+        """Whether it has all that version 1 could leave out and later versions require."""
+        return None not in self[6:13]
+
+    @property
     def digest(self) -> str:
         """Equal for two rows only if their entries are: the same file, inheriting the same."""
         inherited = f"{self.sequence_number} {self.added_snapshot_id} {self.first_row_id}"

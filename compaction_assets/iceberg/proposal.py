@@ -8,7 +8,7 @@ from pyiceberg.table.snapshots import Snapshot
 
 from compaction_assets.iceberg import notes
 from compaction_assets.iceberg.drafts import Drafts, removals_of
-from compaction_assets.iceberg.entries import Entry, fetch_manifests
+from compaction_assets.iceberg.entries import Entry
 from compaction_assets.iceberg.handle import TableHandle, last_sequence_number
 from compaction_assets.iceberg.head import HeadView, StagedGroup
 from compaction_assets.iceberg.manifest_list import Manifest, write_manifest_list
@@ -57,7 +57,7 @@ def propose(
     written = drafts.adding(added) + drafts.removing(removals, dict(listed), deletes=False)
     kept = [manifest for digest, manifest in listed if digest not in removals]
     if metadata.format_version > 1:
-        kept = [_counted(table, specs, m) if m.lacks_counts else m for m in kept]
+        kept = drafts.completed(kept)
 
     location = drafts.list_location(attempt)
     header = {
@@ -104,20 +104,3 @@ def _outputs(group: StagedGroup) -> list[NewFile]:
         )
         for output in group.rewritten.outputs
     ]
-
-
-def _counted(table: TableHandle, specs: Mapping[int, Partitioning], row: Manifest) -> Manifest:
-    """Fill in the counts that version 1 could leave out and later versions require."""
-    files, rows = [0, 0], [0, 0]
-    for stored in next(fetch_manifests(table.io, [row])).live_entries(specs[row.partition_spec_id]):
-        is_added = stored.entry.snapshot_id == row.added_snapshot_id
-        files[is_added] += 1
-        rows[is_added] += stored.entry.rows
-    return row._replace(
-        added_files_count=files[True],
-        existing_files_count=files[False],
-        deleted_files_count=row.deleted_files_count or 0,
-        added_rows_count=rows[True],
-        existing_rows_count=rows[False],
-        deleted_rows_count=row.deleted_rows_count or 0,
-    )

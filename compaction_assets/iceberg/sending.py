@@ -17,6 +17,8 @@ from pyiceberg.table.update import (
 
 from compaction_assets.iceberg import properties
 
+_JITTER = 1.5
+
 _REFUSALS = (
     exceptions.BadRequestError,
     exceptions.ForbiddenError,
@@ -90,8 +92,9 @@ class Backoff:
         )
 
     def waits(self) -> Iterator[float]:
-        wait = self.first_wait_seconds
+        shortest = wait = min(self.first_wait_seconds, self.longest_wait_seconds)
         for _ in range(self.retries):
-            # Jitter keeps us from falling into step with a writer that commits on a timer.
-            yield min(wait * random.uniform(1, 1.5), self.longest_wait_seconds)
+            # Jitter, at the cap too, keeps us out of step with a writer that commits on a timer.
+            most = min(wait * _JITTER, self.longest_wait_seconds)
+            yield random.uniform(max(most / _JITTER, shortest), most)
             wait = min(2 * wait, self.longest_wait_seconds)

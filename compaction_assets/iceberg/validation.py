@@ -1,11 +1,11 @@
-"""Decide whether a rewritten group may still be committed. Reads and writes nothing.
+"""Decide whether a rewritten group may still be committed. Writes nothing.
 
 It compares the head's state with the base's, so it needs no history and trusts no snapshot's
 label. A group may commit when:
 
 1. every input is live exactly once, and is the entry that it was at the base;
 2. every delete that applied to an input at the base still does;
-3. no other position delete file or deletion vector applies to an input;
+3. no other position delete file or deletion vector names an input;
 4. every other equality delete that applies to an input is newer than the base, and so will apply
    to the outputs too.
 """
@@ -30,7 +30,7 @@ def find_conflict(group: StagedGroup, head: HeadView, metadata: TableMetadata) -
         or inputs_changed(group, head)
         or _path_reused(group, head)
         or deletes_undone(undone)
-        or late_position_deletes(late)
+        or late_position_deletes(group, late, head)
         or late_equality_deletes(group, late, metadata)
     )
 
@@ -59,9 +59,10 @@ def deletes_undone(undone: Sequence[Entry]) -> str | None:
     return f"the delete file {undone[0].location} no longer applies" if undone else None
 
 
-def late_position_deletes(late: Sequence[Entry]) -> str | None:
+def late_position_deletes(group: StagedGroup, late: Sequence[Entry], head: HeadView) -> str | None:
+    inputs = {entry.location for entry in group.notes.inputs}
     for delete in late:
-        if delete.content != EQUALITY_DELETES:
+        if delete.content != EQUALITY_DELETES and head.named_files.may_name(delete, inputs):
             return f"the new delete file {delete.location} may delete rows of its inputs"
     return None
 
@@ -81,17 +82,11 @@ def late_equality_deletes(
             return f"the delete file {delete.location} applies to its inputs but not its outputs"
         for schema in written_with:
             # A column added since is missing from inputs and outputs alike; a dropped one is not.
-            if schema is None or any(
-                field_id not in schema.field_ids
-                and field_id <= _last_id(metadata, schema.schema_id)
-                for field_id in delete.equality_ids
+            if schema is None or not (schema.field_ids | metadata.schema().field_ids).issuperset(
+                delete.equality_ids
             ):
                 return f"the delete file {delete.location} compares a column that was dropped"
     return None
-
-
-def _last_id(metadata: TableMetadata, schema_id: int) -> int:
-    return max(s.highest_field_id for s in metadata.schemas if s.schema_id <= schema_id)
 
 
 def _table_changed(group: StagedGroup, metadata: TableMetadata) -> str | None:
