@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from compaction_assets import storage
 from compaction_assets.errors import CommitOutcomeUnknownError, CompactionError
@@ -46,8 +46,11 @@ def commit(store: RecordStore, records: Sequence[StagedRecord]) -> Report:
         raise
 
     for record in records:
+        verdict = verdicts[record.rewrite.id]
         with cleaning_up():
-            _settle(store, record, verdicts[record.rewrite.id], snapshot_id)
+            if verdict.snapshot_id != snapshot_id:
+                marks.withdraw_intent(store, record.rewrite.id, snapshot_id)
+            _settle(store, record, verdict)
     reports = [_report(target.name, record, verdicts[record.rewrite.id]) for record in records]
     overhead = Report(table=target.name, commit=cost, seconds=time.monotonic() - started)
     return combine(target.name, [*reports, overhead])
@@ -55,18 +58,18 @@ def commit(store: RecordStore, records: Sequence[StagedRecord]) -> Report:
 
 def discard(store: RecordStore, record: StagedRecord) -> bool:
     """Drop a record. Returns False if a commit has used its outputs, or still may."""
-    if marks.discard(store, record.rewrite, [output.location for output in record.outputs]):
-        return store.target.landed(record) is None
-    if (verdict := store.target.landed(record)) and not verdict.conflicts:
-        marks.forget(store, record.rewrite.id, {f"{INTENT}{verdict.snapshot_id}", TOMBSTONE})
-    return False
+    done = marks.discard(store, record.rewrite, [output.location for output in record.outputs])
+    verdict = store.target.landed(record)
+    if verdict and not done:
+        _settle(store, record, verdict, {TOMBSTONE})
+    return done and verdict is None
 
 
-def _settle(store: RecordStore, record: StagedRecord, verdict: Verdict, own_intent: int) -> None:
-    if verdict.snapshot_id != own_intent:
-        marks.withdraw_intent(store, record.rewrite.id, own_intent)
+def _settle(
+    store: RecordStore, record: StagedRecord, verdict: Verdict, own_marks: Collection[str] = ()
+) -> None:
     if not verdict.conflicts:
-        marks.forget(store, record.rewrite.id, {f"{INTENT}{verdict.snapshot_id}"})
+        marks.forget(store, record.rewrite.id, {f"{INTENT}{verdict.snapshot_id}", *own_marks})
         return
     unused = [
         output.location

@@ -37,8 +37,10 @@ def declare_intent(store: RecordStore, record: StagedRecord, snapshot_id: int) -
     rewrite = record.rewrite
     store.put(rewrite.id, f"{INTENT}{snapshot_id}")
     # A discarder removes the record before its tombstone, so these two go in this order.
-    if store.exists(rewrite.id, TOMBSTONE) or not store.exists(rewrite.id, STAGED):
+    if _has_tombstone(store, rewrite.id):
         return "the staged rewrite was discarded"
+    if not store.exists(rewrite.id, STAGED):
+        return "the staged rewrite was discarded, or committed by a snapshot that has expired since"
     if is_expired(rewrite):
         return f"the staged rewrite is over {LIFETIME_SECONDS // 3600} hours old"
     outputs = record.outputs
@@ -80,16 +82,22 @@ def discard(
     Without `outputs`, they are looked for in storage. `landed_intent` is the caller's own, from a
     commit that took other outputs. Returns False if the job must wait for a later sweep.
     """
-    store.put(rewrite.id, TOMBSTONE)
+    # A discard that has to wait is tried again by every run, and an idle run writes nothing.
+    if not store.exists(rewrite.id, TOMBSTONE):
+        store.put(rewrite.id, TOMBSTONE)
     intents = _intents(store, rewrite.id)
     if intents - {f"{INTENT}{landed_intent}"} and time.time() < deadline(rewrite) + _GRACE_SECONDS:
         return False
     if _is_uncommitted(store, rewrite.id):
         found = _find_outputs(store, rewrite) if outputs is None else outputs
         in_use = store.target.in_use(rewrite, found) if found else set()
-        storage.delete_all(store.target.io, (path for path in found if path not in in_use))
+        storage.delete_all(store.target.io, sorted(set(found) - in_use))
     forget(store, rewrite.id, {*intents, TOMBSTONE})
     return True
+
+
+def _has_tombstone(store: RecordStore, rewrite_id: str) -> bool:
+    return store.exists(rewrite_id, TOMBSTONE)
 
 
 def _intents(store: RecordStore, rewrite_id: str) -> set[str]:

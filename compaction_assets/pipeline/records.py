@@ -9,6 +9,7 @@ This module only stores. Who may write or remove what, and when, is in `marks`.
 """
 
 import re
+import zlib
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -39,9 +40,15 @@ class NewerRecordError(UnreadableRecordError):
     pass
 
 
-class _Envelope(msgspec.Struct):
+class _Versioned(msgspec.Struct):
+    """All that a later format has to keep."""
+
     format_version: int
-    content: msgspec.Raw = msgspec.Raw(b"null")
+
+
+class _Envelope(_Versioned):
+    crc32: int
+    content: msgspec.Raw
 
 
 @dataclass(slots=True)
@@ -66,22 +73,27 @@ class RecordStore:
         return f"{self.target.staging_folder}/{rewrite_id}.{kind}.json"
 
     def put(self, rewrite_id: str, kind: str, content: Any = None) -> None:
-        data = msgspec.json.encode({"format_version": FORMAT_VERSION, "content": content})
-        self._write(self.location(rewrite_id, kind), data)
+        encoded = msgspec.json.encode(content)
+        envelope = _Envelope(FORMAT_VERSION, zlib.crc32(encoded), msgspec.Raw(encoded))
+        self._write(self.location(rewrite_id, kind), msgspec.json.encode(envelope))
 
     def get(self, rewrite_id: str, kind: str, content_type: type[Content]) -> Content | None:
         location = self.location(rewrite_id, kind)
         if (data := self._read(location)) is None:
             return None
         try:
-            envelope = msgspec.json.decode(data, type=_Envelope)
-            if envelope.format_version > FORMAT_VERSION:
+            version = msgspec.json.decode(data, type=_Versioned).format_version
+            if version > FORMAT_VERSION:
                 raise NewerRecordError(
-                    f"{location} has format version {envelope.format_version}, and this release "
+                    f"{location} has format version {version}, and this release "
                     f"reads up to {FORMAT_VERSION}. It was left alone; upgrade to commit it."
                 )
+            envelope = msgspec.json.decode(data, type=_Envelope)
+            # Damage that still parses, such as a changed digit, would be committed to the table.
+            if zlib.crc32(envelope.content) != envelope.crc32:
+                raise ValueError("its checksum does not match")
             return msgspec.json.decode(envelope.content, type=content_type)
-        except (msgspec.MsgspecError, UnicodeError) as error:
+        except (msgspec.MsgspecError, ValueError, RecursionError) as error:
             raise UnreadableRecordError(
                 f"{location} is corrupt ({error}), so it was left alone. The table is not "
                 "affected. Delete it to silence this; its outputs then count as orphans."

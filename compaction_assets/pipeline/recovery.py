@@ -43,6 +43,7 @@ def survey(store: RecordStore) -> Survey:
     for _ in storage.concurrently(lambda item: _inspect(store, *item, found), listing):
         pass
     found.staged.sort(key=lambda record: (record.rewrite.started_at, record.rewrite.id))
+    found.warnings.sort()
     return found
 
 
@@ -56,7 +57,7 @@ def sweep(store: RecordStore, found: Survey) -> None:
             marks.discard(store, rewrite)
     for rewrite_id, kinds in found.stray_marks.items():
         with cleaning_up():
-            for kind in kinds:
+            for kind in sorted(kinds):
                 store.remove(rewrite_id, kind)
 
 
