@@ -76,7 +76,7 @@ def size_of(io: FileIO, location: str) -> int | None:
 
 
 def delete(io: FileIO, location: str) -> None:
-    with accessing(location, "delete"), suppress(FileNotFoundError):
+    with accessing(location, "delete"), suppress(FileNotFoundError, NotADirectoryError):
         io.delete(location)
 
 
@@ -136,6 +136,8 @@ def _arrow_filesystem(io: Any, folder: str) -> tuple[arrow_fs.FileSystem, str]:
     uri = urlparse(folder)
     host = uri.hostname if uri.scheme.startswith(("abfs", "wasb")) else None
     filesystem = io.get_fs(uri.scheme or "file", host)
+    # A cached listing would hide another process's marks, from later look-ups too.
+    filesystem.dircache.use_listings_cache = False
     filesystem.invalidate_cache()
     # The underscore is fsspec's convention for protocol methods, which its docs list as public.
     path = filesystem._strip_protocol(folder)

@@ -6,6 +6,7 @@ from pyiceberg.catalog import Catalog, load_catalog
 from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchTableError
 from pyiceberg.table import Table
 from pyiceberg.typedef import Identifier
+from pyiceberg.utils.config import Config
 
 from compaction_assets.errors import CompactionError, describe
 
@@ -18,8 +19,11 @@ def open_catalog(name: str, properties: Mapping[str, str] | None = None) -> Cata
     try:
         return load_catalog(name, **(properties or {}))
     except Exception as error:
+        problem = describe(error)
+        if not properties and name.lower() not in (known := Config().get_known_catalogs()):
+            problem = f"the catalogs that are configured are {', '.join(known) or 'none'}"
         raise CompactionError(
-            f"Cannot open the catalog {name!r}: {describe(error)}. Check its name, and its "
+            f"Cannot open the catalog {name!r}: {problem}. Check its name, and its "
             "settings in .pyiceberg.yaml or the PYICEBERG_CATALOG__* variables."
         ) from error
 
@@ -34,6 +38,10 @@ def load_table(catalog: Catalog, identifier: str | Identifier) -> Table:
             "Check the spelling, and give it as namespace.table."
         ) from error
     except Exception as error:
+        if len(Catalog.identifier_to_tuple(identifier)) < 2:
+            raise UnknownTableError(
+                f"The table name {name!r} has no namespace. Give it as namespace.table."
+            ) from error
         raise CompactionError(
             f"Cannot load {name!r} from the catalog {catalog.name!r}: {describe(error)}. "
             "Check that the catalog and the table's storage can be reached."

@@ -70,7 +70,9 @@ class IcebergTarget:
     @property
     def version(self) -> str:
         head = self._planned.head
-        return f"{self.id}/{head.snapshot_id if head else 'empty'}"
+        # The target size decides what is small, and changing it makes no snapshot.
+        size = self._planned.table.properties.get("write.target-file-size-bytes", "")
+        return f"{self.id}/{head.snapshot_id if head else 'empty'}/{size}"
 
     def reload(self) -> None:
         if not self._handle.reload():

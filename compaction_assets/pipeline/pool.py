@@ -37,6 +37,27 @@ class _Failure:
                 self.batch, self.error = batch, error
 
 
+class _Running:
+    """Counts groups under way. An interrupt inside `submit` hides a thread from its own pool."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._changed = threading.Condition()
+
+    def __enter__(self) -> None:
+        with self._changed:
+            self._count += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._changed:
+            self._count -= 1
+            self._changed.notify_all()
+
+    def wait_for_none(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._count)
+
+
 def rewrite_and_stage(
     store: RecordStore, plan: Plan, policy: Policy, progress: Heartbeat
 ) -> Generator[StagedRecord, None, None]:
@@ -44,44 +65,45 @@ def rewrite_and_stage(
     batches = batches_of(plan.groups, policy)
     workers = max(1, min(rewriting.concurrency(policy), len(plan.groups)))
     failure = _Failure(len(batches))
-    unstaged: dict[int, tuple[Rewrite, list[Future[RewrittenGroup]]]] = {}
+    running = _Running()
+    unstaged: dict[int, Rewrite] = {}
+    finished: list[list[RewrittenGroup]] = [[] for _ in batches]
 
-    def run(batch: int, rewrite: Rewrite, watch: Heartbeat, group: FileGroup) -> RewrittenGroup:
+    def run(batch: int, watch: Heartbeat, rewrite_id: str, group: FileGroup) -> None:
         def heartbeat(bytes_done: int) -> None:
             if failure.batch <= batch:
                 raise CancelledError("Another group failed.")
             watch(bytes_done)
             progress(bytes_done)
 
-        try:
-            return rewriting.rewrite_group(
-                store.target, policy, rewrite.id, group, heartbeat, groups_at_once=workers
-            )
-        except BaseException as error:
-            failure.record(batch, error)
-            raise
+        with running:
+            try:
+                done = rewriting.rewrite_group(
+                    store.target, policy, rewrite_id, group, heartbeat, groups_at_once=workers
+                )
+                finished[batch].append(done)
+            except BaseException as error:
+                failure.record(batch, error)
 
     pool = ThreadPoolExecutor(workers, thread_name_prefix="compaction-group")
     try:
+        futures: list[list[Future[None]]] = []
         for batch, groups in enumerate(batches):
-            rewrite = rewriting.begin(store, plan, groups, policy, this_process())
+            unstaged[batch] = rewrite = rewriting.begin(store, plan, groups, policy, this_process())
             watch = rewriting.watch(store, rewrite.id, check_first=False)
-            futures: list[Future[RewrittenGroup]] = []
-            unstaged[batch] = rewrite, futures
-            futures.extend(pool.submit(run, batch, rewrite, watch, group) for group in groups)
+            futures.append([pool.submit(run, batch, watch, rewrite.id, group) for group in groups])
         for batch in range(len(batches)):
-            wait(unstaged[batch][1])
+            wait(futures[batch])
             if failure.error and failure.batch <= batch:
                 raise failure.error
-            rewrite, futures = unstaged.pop(batch)
-            yield _stage(store, rewrite, [future.result() for future in futures])
+            yield _stage(store, unstaged.pop(batch), finished[batch])
     finally:
         failure.record(-1, CancelledError("The run was stopped."))
         pool.shutdown()
-        for rewrite, futures in unstaged.values():
-            finished = [future.result() for future in futures if not future.exception()]
+        running.wait_for_none()
+        for batch, rewrite in unstaged.items():
             with cleaning_up():
-                rewriting.abandon(store, rewrite.id, finished)
+                rewriting.abandon(store, rewrite.id, finished[batch])
 
 
 def _stage(store: RecordStore, rewrite: Rewrite, groups: list[RewrittenGroup]) -> StagedRecord:
