@@ -9,7 +9,7 @@ from dataclasses import replace
 from pyiceberg.table import Table
 
 from compaction_assets import storage
-from compaction_assets.errors import CommitConflictError
+from compaction_assets.errors import CommitConflictError, CompactionError
 from compaction_assets.iceberg.table import IcebergTarget
 from compaction_assets.pipeline import committing, recovery
 from compaction_assets.pipeline.pool import rewrite_and_stage
@@ -106,13 +106,23 @@ def compact_target(
         # What conflicted is planned again below, so it is no conflict of this run.
         landed = (replace(part, conflict=None) for part in recovered.partitions if part.snapshot_id)
         reports.append(replace(recovered, partitions=tuple(landed)))
+        # A killed committer's marks can go now, and others may have staged more meanwhile.
+        found = recovery.survey(store)
+        recovery.sweep(store, found)
         target.reload()
-    planned = recovery.plan_around(store, recovery.Survey(), policy)
+    planned = recovery.plan_around(store, found, policy)
     reports.append(_outline(planned, found))
     progress = follow(planned) if follow else _ignore
     with closing(rewrite_and_stage(store, planned, policy, progress)) as staged:
-        for record in staged:
-            reports.append(_commit(store, record))
+        try:
+            for record in staged:
+                reports.append(_commit(store, record))
+        except CompactionError as error:
+            # The error speaks only of the batch that failed.
+            if kept := combine(target.name, reports).snapshot_ids:
+                ids = ", ".join(map(str, kept))
+                error.args = (f"{error} What this run committed before stays: snapshot {ids}.",)
+            raise
     return replace(combine(target.name, reports), seconds=time.monotonic() - started)
 
 

@@ -72,6 +72,7 @@ class History:
         self._processes: list[Process] = []
         self._late_requests: list[tuple] = []
         self._landed: dict[int, list[str]] = {}
+        self._last_records: list = []
         self._hours_skipped = 0.0
         # Whether a sweep takes live rewrites for dead ones, which must only waste work.
         self._misjudges_owners = self._random.random() < 0.15
@@ -86,7 +87,7 @@ class History:
     def run(self) -> None:
         self._note(f"format version {self.model.metadata.format_version}")
         if self._random.random() < 0.8:
-            self._finish(self._start(self._stage))
+            self._stage_alone()
         for _ in range(_STEPS):
             self._choose(self._steps())()
             self._check()
@@ -104,6 +105,10 @@ class History:
             steps[self._start_any] = 3 if len(self.running) == 2 else 9
         if self.running:
             steps |= {self._advance: 12, self._kill: 1.5, self._arm_fault: 1}
+        if any(_PAUSES["no return"](*process.next_call) for process in self.running):
+            steps[self._cut_in] = 6
+        if not any(self._folder.glob("_compaction/*.staged.json")):
+            steps[self._stage_alone] = 5
         if self._late_requests:
             steps[self._deliver_late] = 4
         if not self._hours_skipped:
@@ -113,15 +118,24 @@ class History:
     def _start_any(self) -> None:
         programs = {
             self._commit_staged: 5,
-            self._discard_staged: 3,
+            self._discard_staged: 4,
             self._compact: 2,
-            self._stage: 2,
+            self._stage: 1,
             self._stage_and_commit: 1,
         }
         process = self._start(self._choose(programs))
         if self._random.random() < 0.4:
             self._arm_fault(process)
         self._advance(process)
+
+    def _cut_in(self) -> None:
+        """Let another process take a long stride while one is about to commit or erase."""
+        process = self._start(self._random.choice([self._commit_staged, self._discard_staged]))
+        self._advance(process, self._random.choice(["no return", "the answer", "the end"]))
+
+    def _stage_alone(self) -> None:
+        self._finish(self._start(self._stage))
+        self._last_records = []
 
     def _start(self, program, policy=None) -> Process:
         policy = policy or Policy(
@@ -140,9 +154,9 @@ class History:
         self._processes.append(process)
         return process
 
-    def _advance(self, process=None) -> None:
+    def _advance(self, process=None, pause=None) -> None:
         process = process or self._random.choice(self.running)
-        (pause,) = self._random.choices(list(_PAUSES), _PAUSE_WEIGHTS)
+        pause = pause or self._random.choices(list(_PAUSES), _PAUSE_WEIGHTS)[0]
         process.advance(_PAUSES[pause])
         verb, location = process.next_call
         state = f"ends: {process.error!r}" if process.ended else f"will {verb} {location[-40:]}"
@@ -234,15 +248,20 @@ class History:
 
     def _commit_staged(self, table, policy) -> None:
         store = RecordStore(IcebergTarget(table, policy))
-        if records := recovery.survey(store).staged:
+        if records := self._records(store):
             self._check_report(committing.commit(store, records))
 
     def _discard_staged(self, table, policy) -> None:
         store = RecordStore(IcebergTarget(table, policy))
-        found = recovery.survey(store)
-        recovery.sweep(store, found)
-        for record in found.staged[:1]:
+        for record in self._records(store)[:1]:
             self._note("discarded" if committing.discard(store, record) else "not discarded")
+        recovery.sweep(store, recovery.survey(store))
+
+    def _records(self, store) -> list:
+        """Those staged now, or the last seen, which a `StagedRewrite` holds whatever their fate."""
+        if not self._last_records or self._random.random() < 0.5:
+            self._last_records = recovery.survey(store).staged
+        return self._last_records
 
     def _check_report(self, report) -> None:
         assert set(report.snapshot_ids) <= self._landed.keys(), "it reports a commit that failed"

@@ -1,0 +1,51 @@
+"""Random histories never change a row. `HISTORY_SEEDS=500:600` picks other seeds."""
+
+import os
+
+import pytest
+from msgspec.structs import replace
+
+from compaction_assets.iceberg import validation
+from compaction_assets.pipeline import marks
+from compaction_assets_tests.stateful.history import run_history
+from compaction_assets_tests.stateful.model import BrokenTableError
+
+SEEDS = range(*map(int, os.environ.get("HISTORY_SEEDS", "0:100").split(":")))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_every_retained_snapshot_keeps_its_rows(seed):
+    run_history(seed)
+
+
+def test_a_seed_always_tells_the_same_story():
+    assert run_history(7) == run_history(7)
+
+
+def overlook_removed_inputs(group, head):
+    """Without the first rule, a commit takes out whichever inputs are left and adds its outputs."""
+    left = tuple(entry for entry in group.notes.inputs if entry.location in head.data_files)
+    if not left:
+        return "nothing is left to replace"
+    object.__setattr__(group, "notes", replace(group.notes, inputs=left))
+    return None
+
+
+@pytest.mark.parametrize(
+    ("module", "check", "disabled", "known_seeds", "damage"),
+    [
+        (validation, "inputs_changed", overlook_removed_inputs, [1], "The rows changed"),
+        (validation, "late_position_deletes", lambda *_: None, [13], "The rows changed"),
+        (marks, "_has_tombstone", lambda *_: False, [26], "lacks a file"),
+        (marks, "_intents", lambda *_: set(), [1], "lacks a file"),
+    ],
+    ids=["first rule", "third rule", "committer's look", "discarder's look"],
+)
+def test_histories_notice_a_disabled_check(
+    monkeypatch, module, check, disabled, known_seeds, damage
+):
+    monkeypatch.setattr(module, check, disabled)
+
+    # A change to the product's calls changes each seed's story, so the search goes on if it must.
+    with pytest.raises(BrokenTableError, match=damage):
+        list(map(run_history, [*known_seeds, *range(500)]))
