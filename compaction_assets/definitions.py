@@ -8,6 +8,7 @@ import dagster as dg
 
 from compaction_assets.orchestration import compaction_definitions
 from compaction_assets.orchestration.config_file import definitions_from_file
+from compaction_assets.orchestration.jobs import with_our_executor
 
 
 def _demo_definitions() -> dg.Definitions:
@@ -29,4 +30,6 @@ def _demo_definitions() -> dg.Definitions:
 
 
 _config = os.environ.get("COMPACTION_CONFIG")
-defs = definitions_from_file(Path(_config).expanduser()) if _config else _demo_definitions()
+defs = with_our_executor(
+    definitions_from_file(Path(_config).expanduser()) if _config else _demo_definitions()
+)

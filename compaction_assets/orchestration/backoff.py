@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import takewhile
 
 import dagster as dg
@@ -27,6 +27,16 @@ class RunHistory:
     """Why no run should start now."""
     last_failure: str = ""
     """The id of the latest run, if it did not succeed."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Setbacks:
+    """Of the partitions that have not been compacted since their last setback."""
+
+    retry_at: dict[str, float] = field(default_factory=dict)
+    """When each that is still waiting may be requested again."""
+    failed: set[str] = field(default_factory=set)
+    """Those that made a run fail."""
 
 
 def run_history(
@@ -54,24 +64,28 @@ def setback(table: LakeTable, key: str, kind: str, reason: str) -> dg.AssetObser
     return dg.AssetObservation(table.compacted, partition=key, metadata={kind: reason})
 
 
-def retry_times(instance: dg.DagsterInstance, table: LakeTable) -> dict[str, float]:
-    """When each partition that is waiting after a setback may be requested again."""
+def setbacks(instance: dg.DagsterInstance, table: LakeTable) -> Setbacks:
     now = time.time()
     recent = dg.AssetRecordsFilter(table.compacted, after_timestamp=now - _MEMORY_SECONDS)
-    setbacks: dict[str, list[tuple[float, int]]] = defaultdict(list)
+    by_key: dict[str, list[tuple[float, str]]] = defaultdict(list)
     for record in instance.fetch_observations(recent, limit=5000).records:
         entries = record.asset_observation.metadata if record.asset_observation else {}
-        for kind, delay in _PARTITION_DELAY_SECONDS.items():
+        for kind in _PARTITION_DELAY_SECONDS:
             if kind in entries and record.partition_key:
-                setbacks[record.partition_key].append((record.timestamp, delay))
-    times = {}
-    for key, events in setbacks.items():
-        latest, delay = max(events)
-        if latest + _delay(delay, len(events)) > now:
-            compacted_at = _compacted_at(instance, table, key)
-            if in_a_row := sum(at > compacted_at for at, _ in events):
-                times[key] = latest + _delay(delay, in_a_row)
-    return {key: at for key, at in times.items() if at > now}
+                by_key[record.partition_key].append((record.timestamp, kind))
+    found = Setbacks()
+    for key, events in by_key.items():
+        latest, kind = max(events)
+        delay = _PARTITION_DELAY_SECONDS[kind]
+        if kind == CONFLICT and latest + _delay(delay, len(events)) <= now:
+            continue
+        compacted_at = _compacted_at(instance, table, key)
+        if in_a_row := sum(at > compacted_at for at, _ in events):
+            if (retry_at := latest + _delay(delay, in_a_row)) > now:
+                found.retry_at[key] = retry_at
+            if kind == FAILED:
+                found.failed.add(key)
+    return found
 
 
 def _compacted_at(instance: dg.DagsterInstance, table: LakeTable, key: str) -> float:

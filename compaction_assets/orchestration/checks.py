@@ -1,10 +1,16 @@
 """The checks on `compacted`. Each result covers the partitions of the run that reports it."""
 
-import dagster as dg
+from collections.abc import Iterable
 
+import dagster as dg
+import pyarrow.parquet as pq
+from pyiceberg.io import FileIO
+
+from compaction_assets import storage
 from compaction_assets.orchestration.lake import LakeTable
 from compaction_assets.planning.plan import Plan
-from compaction_assets.report import Report
+from compaction_assets.report import Work
+from compaction_assets.target import Inventory, RewrittenGroup
 
 _ROWS_KEPT = "rows_kept"
 _FILE_SIZES = "file_sizes"
@@ -21,18 +27,30 @@ def specs(table: LakeTable) -> list[dg.AssetCheckSpec]:
     ]
 
 
-def rows_kept(table: LakeTable, report: Report) -> dg.AssetCheckResult:
-    work = report.work
+def rows_kept(
+    table: LakeTable, io: FileIO, groups: Iterable[RewrittenGroup], after: Inventory
+) -> dg.AssetCheckResult:
+    """Count again, from the footers of the new files that the table now holds."""
+    live = {file.location for partition in after.partitions for file in partition.files}
+    landed = [group for group in groups if all(file.location in live for file in group.outputs)]
+    work = sum((group.work for group in landed), Work())
+    locations = [file.location for group in landed for file in group.outputs]
+    rows = sum(storage.concurrently(lambda location: _rows_in(io, location), locations))
     return dg.AssetCheckResult(
         asset_key=table.compacted,
         check_name=_ROWS_KEPT,
-        passed=work.rows_written == work.rows_read - work.rows_deleted,
+        passed=rows == work.rows_read - work.rows_deleted,
         metadata={
-            "rows_read": work.rows_read,
+            "rows_in_old_files": work.rows_read,
             "rows_deleted": work.rows_deleted,
-            "rows_written": work.rows_written,
+            "rows_in_new_files": rows,
         },
     )
+
+
+def _rows_in(io: FileIO, location: str) -> int:
+    with storage.accessing(location, "read"), io.new_input(location).open() as stream:
+        return int(pq.read_metadata(stream).num_rows)
 
 
 def file_sizes(table: LakeTable, after: Plan) -> dg.AssetCheckResult:

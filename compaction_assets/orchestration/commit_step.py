@@ -1,5 +1,6 @@
 """Commit a table's staged rewrites in one snapshot, and tell Dagster what became of them."""
 
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ import dagster as dg
 from compaction_assets.orchestration import backoff, checks, metadata
 from compaction_assets.orchestration.lake import Lake, LakeTable, overridden
 from compaction_assets.pipeline import committing, recovery
+from compaction_assets.planning.plan import make_plan
 from compaction_assets.report import PartitionReport, Report
 
 
@@ -33,26 +35,29 @@ def commit_staged(
     report = committing.commit(store, records) if records else Report(table=table.name)
     context.log.info(metadata.outcome(report))
 
-    def materialize(part: PartitionReport) -> None:
-        entries = metadata.of_partition(part) | metadata.of_commit(part, report)
+    def materialize(part: PartitionReport, shared: Mapping[str, Any]) -> None:
+        entries = {**metadata.of_partition(part), **shared}
         context.log_event(
             dg.AssetMaterialization(table.compacted, partition=part.key, metadata=entries)
         )
 
-    for part in report.partitions:
+    # Conflicts go first: until they are logged, the rewrite sensor sees no reason to wait.
+    for part in sorted(report.partitions, key=lambda part: not part.conflict):
         if part.snapshot_id:
-            materialize(part)
+            materialize(part, metadata.of_commit(part, report))
         if part.conflict:
-            context.log.warning(f"{part.key} was not committed: {part.conflict}.")
             context.log_event(backoff.setback(table, part.key, backoff.CONFLICT, part.conflict))
+            context.log.warning(f"{part.key} was not committed: {part.conflict}.")
 
     reported = {part.key for part in report.partitions}
     idle = [key for key in keys or () if key not in reported]
     if not reported and keys is None:
         return report, []
     store.target.reload()
-    after = recovery.plan_around(store, recovery.Survey(), policy, reported.union(idle))
+    inventory = store.target.inventory(reported.union(idle))
+    after = make_plan(table.name, inventory, policy, held=(), now=time.time())
     current = {part.key: part for part in after.partitions}
+    snapshot = metadata.of_snapshot_read(after)
     for key in idle:
         now = current.get(key)
         materialize(
@@ -61,6 +66,11 @@ def commit_staged(
                 files_before=now.files if now else 0,
                 bytes_before=now.size_bytes if now else 0,
                 skipped="nothing was staged" if now else "the table has no such partition",
-            )
+            ),
+            snapshot,
         )
-    return report, [checks.rows_kept(table, report), checks.file_sizes(table, after)]
+    groups = (group for record in records for group in record.groups)
+    return report, [
+        checks.rows_kept(table, store.target.io, groups, inventory),
+        checks.file_sizes(table, after),
+    ]

@@ -50,7 +50,10 @@ def _read(path: Path) -> object:
     except yaml.MarkedYAMLError as error:
         # PyYAML's own message quotes the line, which may hold a secret.
         line = f" on line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InvalidPolicyError(f"Correct the YAML{line}: {error.problem}.") from None
+        raise InvalidPolicyError(
+            f"Correct the YAML{line}: {error.problem}. If it looks right, look for a tab or a "
+            "no-break space on that line or the one before."
+        ) from None
     except yaml.YAMLError:
         raise InvalidPolicyError("This is not plain text. Save it as UTF-8.") from None
 

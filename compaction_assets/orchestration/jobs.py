@@ -5,7 +5,7 @@ They are op jobs because an asset run covers only one unbroken range of partitio
 
 import multiprocessing
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import dagster as dg
 
@@ -32,7 +32,9 @@ class Jobs(NamedTuple):
 
 
 def build_jobs(lake: Lake, steps: Callable[[], Any]) -> Jobs:
-    executor = _executor(lake)
+    limits = [rewriting.concurrency(table.policy) for table in lake.tables.values()]
+    # Set on our jobs alone: two `Definitions` that both have an executor do not merge.
+    executor = forking_executor(max(rewriting.cores(), *limits))
     resources = {IO_MANAGER: VALUE_STORE, "io_manager": VALUE_STORE}
 
     @dg.op(
@@ -69,10 +71,15 @@ def build_jobs(lake: Lake, steps: Callable[[], Any]) -> Jobs:
     return Jobs(rewrite, commit, backfill)
 
 
-def _executor(lake: Lake) -> dg.ExecutorDefinition:
-    """Set on our jobs alone: two `Definitions` that both have an executor do not merge."""
-    limits = [rewriting.concurrency(table.policy) for table in lake.tables.values()]
-    config: dict[str, Any] = {"max_concurrent": max(rewriting.cores(), *limits)}
+def with_our_executor(defs: dg.Definitions) -> dg.Definitions:
+    """For a code location that holds nothing else: Materialize starts its steps as the jobs do."""
+    rewrite = cast(dg.JobDefinition, next(iter(defs.jobs or ())))
+    return dg.Definitions.merge(defs, dg.Definitions(executor=rewrite.executor_def))
+
+
+def forking_executor(max_concurrent: int) -> dg.ExecutorDefinition:
+    """Dagster's multiprocess executor, with steps that start without importing anything."""
+    config: dict[str, Any] = {"max_concurrent": max_concurrent}
     if "forkserver" in multiprocessing.get_all_start_methods():
         config["start_method"] = {"forkserver": {"preload_modules": _PRELOADED}}
     return dg.multiprocess_executor.configured(config, name="compaction")

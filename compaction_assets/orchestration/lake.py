@@ -57,7 +57,8 @@ class Lake:
     tables: Mapping[str, LakeTable]
 
     def name_for(self, role: str) -> str:
-        return node_name("compaction", self.catalog, role)
+        # The role comes first, because the UI's lists cut off the end of a name.
+        return node_name(role, self.catalog, "compaction")
 
     def table(self, name: str) -> LakeTable:
         if name not in self.tables:

@@ -5,6 +5,8 @@ from typing import Any
 
 from pydantic import ByteSize
 
+from compaction_assets.iceberg.notes import shared_notes
+from compaction_assets.planning.plan import Plan
 from compaction_assets.report import PartitionReport, Report
 from compaction_assets.target import RewrittenGroup
 
@@ -25,10 +27,14 @@ def of_partition(part: PartitionReport) -> dict[str, Any]:
     }
 
 
+def of_snapshot_read(plan: Plan) -> dict[str, Any]:
+    """For a materialization that made no snapshot of its own."""
+    snapshot_id = shared_notes(plan.notes).base_snapshot_id
+    return {} if snapshot_id is None else {"snapshot_id": str(snapshot_id)}
+
+
 def of_commit(part: PartitionReport, report: Report) -> dict[str, Any]:
     """The figures of the whole commit, which its partitions share."""
-    if part.snapshot_id is None:
-        return {}
     cost = report.commit
     return {
         # As a number, it would be plotted.

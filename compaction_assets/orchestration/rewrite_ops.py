@@ -40,6 +40,7 @@ class Planned:
     options: Mapping[str, Any]
     rewrite_id: str | None
     partitions: Sequence[PartitionReport]
+    shared_metadata: Mapping[str, Any]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -143,7 +144,13 @@ def _plan(context: dg.OpExecutionContext, lake: Lake) -> tuple[Planned, list[Tas
         )
         for part in plan.partitions
     ]
-    planned = Planned(table=table.name, options=options, rewrite_id=None, partitions=partitions)
+    planned = Planned(
+        table=table.name,
+        options=options,
+        rewrite_id=None,
+        partitions=partitions,
+        shared_metadata=metadata.of_snapshot_read(plan),
+    )
     if not packed:
         return planned, []
     rewrite = rewriting.begin(store, plan, plan.groups, policy, Owner(run_id=context.run.run_id))
@@ -267,15 +274,20 @@ def _announce(
         key = rewritten.group.partition
         work[key] = work.get(key, Work()) + rewritten.work
     parts = [replace(part, work=work.get(part.key, Work())) for part in planned.partitions]
+
+    def entries(part: PartitionReport) -> dict[str, Any]:
+        return {**metadata.of_partition(part), **planned.shared_metadata}
+
     if run_config.selected_keys(context) is None:
         for part in parts:
             if part.work.groups:
-                entries = metadata.of_partition(part)
                 context.log_event(
-                    dg.AssetMaterialization(table.rewritten, partition=part.key, metadata=entries)
+                    dg.AssetMaterialization(
+                        table.rewritten, partition=part.key, metadata=entries(part)
+                    )
                 )
         return
     # In an asset run, the op's output marks every selected partition.
     asset_context = dg.AssetExecutionContext.get()
     for part in sorted(parts, key=lambda part: not part.work.groups)[:_MAX_DESCRIBED_PARTITIONS]:
-        asset_context.add_asset_metadata(metadata.of_partition(part), table.rewritten, part.key)
+        asset_context.add_asset_metadata(entries(part), table.rewritten, part.key)

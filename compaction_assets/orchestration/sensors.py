@@ -90,15 +90,22 @@ def _request_rewrite(job: dg.JobDefinition, visit: Visit) -> dg.RunRequest | str
     state = _state(visit, *staged, *sorted(rewrite.id for rewrite in found.running))
     if visit.memo.holds_for(state):
         return None
-    if wait := backoff.run_history(instance, job, table).wait:
-        return wait
+    history = backoff.run_history(instance, job, table)
+    if history.wait:
+        return history.wait
     options = run_config.unattended_options(table)
     if table.policy.rewrite_all:
         # Each commit would otherwise call for the next.
         options["rewrite_all"] = False
     plan = recovery.plan_around(visit.store, found, overridden(table.policy, options))
-    waiting = backoff.retry_times(instance, table) if plan.groups else {}
-    if keys := partitions.due(plan, found, waiting)[:_MAX_PARTITIONS_PER_RUN]:
+    setbacks = backoff.setbacks(instance, table) if plan.groups else backoff.Setbacks()
+    waiting = setbacks.retry_at
+    due = partitions.due(plan, found, waiting)
+    # One error costs the whole run, so partitions that failed before take turns with the others.
+    suspect = [key for key in due if key in setbacks.failed]
+    sound = [key for key in due if key not in setbacks.failed]
+    keys = (sound or suspect) if history.last_failure else (suspect or sound)
+    if keys := keys[:_MAX_PARTITIONS_PER_RUN]:
         return run_config.request(table, run_config.plan_config(table, sorted(keys), options))
     quiet = (part.quiet_at for part in plan.partitions if part.quiet_at)
     visit.memo = Memo(state, min([*quiet, *waiting.values()], default=None))

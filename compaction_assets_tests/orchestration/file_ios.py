@@ -2,11 +2,15 @@
 
 import os
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from pyiceberg.io.pyarrow import PyArrowFileIO
 
+from compaction_assets_tests.orchestration.site import wait_until
+
 reads: list[str] = []
+interruptions: list[Callable[[], object]] = []
 
 
 def use(kind: type, **settings: object) -> dict[str, str]:
@@ -28,12 +32,32 @@ class Gated(PyArrowFileIO):
             gate = Path(self.properties["test.gate"])
             gate.mkdir(exist_ok=True)
             (gate / str(os.getpid())).touch()
-            deadline = time.monotonic() + 120
-            while len(list(gate.iterdir())) < int(self.properties["test.crowd"]):
-                if time.monotonic() > deadline:
-                    raise TimeoutError("no other step came")
-                time.sleep(0.05)
+            wait_until(lambda: len(list(gate.iterdir())) >= int(self.properties["test.crowd"]), 120)
         return super().new_output(location)
+
+
+class Overtaken(PyArrowFileIO):
+    """Lets one of `interruptions` happen just before a manifest list is written."""
+
+    def new_output(self, location):
+        if "/snap-" in location and interruptions:
+            interruptions.pop()()
+        return super().new_output(location)
+
+
+class FailingBesideASlowStep(Gated):
+    """Once two steps are writing, day 1 fails. The other step is slow until that is known."""
+
+    def new_output(self, location):
+        output = super().new_output(location)
+        if location.endswith(".parquet"):
+            if "day=1" in location:
+                raise OSError("No space left on device")
+            table = Path(location.partition("/data/")[0])
+            wait_until(lambda: any(table.glob("_compaction/*.tombstone.json")), 60)
+            # Steps look for a cancellation once a second.
+            time.sleep(1.1)
+        return output
 
 
 class Indiscreet(PyArrowFileIO):

@@ -95,7 +95,7 @@ class Site:
         return compaction_definitions(**self.arguments(properties, **arguments))
 
     def tick(self, defs: dg.Definitions, role: str):
-        name = f"compaction__test__{role}_sensor"
+        name = f"{role}_sensor__test__compaction"
         with dg.build_sensor_context(
             self.instance, self._cursors.get(name), definitions=defs
         ) as context:
@@ -104,7 +104,7 @@ class Site:
         return result
 
     def launch(self, defs: dg.Definitions, role: str, request: dg.RunRequest):
-        return defs.resolve_job_def(f"compaction__test__{role}").execute_in_process(
+        return defs.resolve_job_def(f"{role}__test__compaction").execute_in_process(
             request.run_config, instance=self.instance, tags=request.tags, raise_on_error=False
         )
 

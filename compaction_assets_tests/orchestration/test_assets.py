@@ -1,4 +1,6 @@
 import dagster as dg
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from compaction_assets import compaction_definitions
@@ -30,7 +32,8 @@ def test_one_partition_is_compacted_and_described(site):
     assert shown["bytes_before"] > shown["bytes_after"] == output.stat().st_size
     assert [int(shown["snapshot_id"])] == site.compactions()
     assert shown["commit_attempts"] == 1
-    assert shown["manifests_written"] >= 1
+    planned_from = site.catalog.load_table(TABLE).current_snapshot().parent_snapshot_id
+    assert site.shown(REWRITTEN)["day=2"]["snapshot_id"] == str(planned_from)
 
 
 def test_range_lands_in_one_snapshot_with_figures_for_each_partition(site):
@@ -54,7 +57,9 @@ def test_run_config_changes_the_policy_and_the_reason_for_idling_is_shown(site):
 
     assert site.outputs() == site.records() == []
     assert "min_input_files is 9" in site.shown(REWRITTEN)["day=1"]["summary"]
-    assert site.shown(COMPACTED)["day=1"]["files_after"] == 5
+    shown = site.shown(COMPACTED)["day=1"]
+    assert shown["files_after"] == 5
+    assert int(shown["snapshot_id"]) == site.catalog.load_table(TABLE).metadata.current_snapshot_id
 
 
 def test_size_check_warns_of_a_partition_that_is_still_fragmented(site):
@@ -114,6 +119,38 @@ def test_unpartitioned_table_with_an_awkward_name_is_compacted(site):
     assert result.success
     assert len(site.live_files(identifier)) == 1
     assert site.ids(identifier) == ids
+
+
+def test_every_partition_value_gets_a_key_that_materializes(site):
+    cities = ["São Paulo", "", None, "null", "a/b=c", "a...b", "[x],y|z", " x\n"]
+    site.catalog.create_namespace("db")
+    table = site.catalog.create_table(TABLE, pa.schema([("id", pa.int64()), ("city", pa.string())]))
+    with table.update_spec() as spec:
+        spec.add_identity("city")
+    for first in 0, len(cities):
+        table.append(pa.table({"id": range(first, first + len(cities)), "city": cities}))
+    defs = site.definitions(policy={"min_input_files": 2})
+    site.tick(defs, "partition")
+    keys = site.instance.get_dynamic_partitions("compaction__test__db__events")
+
+    assert site.materialize(defs, keys[0], keys[-1]).success
+
+    assert {"city=São Paulo", "city=null"} < set(keys)
+    assert len(keys) == len(site.live_files()) == len(cities)
+    assert site.shown(COMPACTED).keys() == set(keys)
+    assert site.ids() == list(range(2 * len(cities)))
+
+
+def test_rows_check_fails_when_a_new_file_is_not_what_was_written(site):
+    site.create(days=[1])
+    site.materialize(site.definitions(), "day=1", assets=[REWRITTEN])
+    (output,) = site.outputs()
+    file_ios.interruptions.append(lambda: pq.write_table(pq.ParquetFile(output).read()[1:], output))
+
+    defs = site.definitions(file_ios.use(file_ios.Overtaken))
+    result = site.materialize(defs, "day=1", assets=[COMPACTED])
+
+    assert checks_of(result) == {"rows_kept": False, "file_sizes": True}
 
 
 def test_users_own_io_manager_is_never_given_our_values(site):

@@ -18,7 +18,7 @@ def from_yaml(tmp_path, text: str) -> dg.Definitions:
 
 def running(defs: dg.Definitions) -> set[str]:
     return {
-        each.name.rpartition("__")[2]
+        each.name.partition("__")[0]
         for each in [*defs.sensors, *defs.schedules]
         if each.default_status.value == "RUNNING"
     }
@@ -76,7 +76,7 @@ def test_table_overrides_only_the_options_that_it_names():
 
 
 def test_run_config_takes_every_policy_option():
-    job = compaction_definitions(tables=["a.b"]).resolve_job_def("compaction__default__rewrite")
+    job = compaction_definitions(tables=["a.b"]).resolve_job_def("rewrite__default__compaction")
     policy = Policy().model_dump(mode="json")
 
     config = dg.validate_run_config(
@@ -105,6 +105,7 @@ def test_name_cannot_break_out_of_its_code_span():
         ("tables: [db.a]\nstart_sensors: maybe", "start_sensors cannot be 'maybe'"),
         ("tables: [db.a]\ncatalog_properties: {s3: {key: hunter2}}", "s3 must be text"),
         ("tables: [db.a]\ncatalog_properties:\n  token: 'hunter2", "Correct the YAML on line 3"),
+        ("catalog:\u00a0prod\ntables: [db.a]", "no-break space"),
         ("", "must hold keys and values"),
     ],
 )
@@ -120,7 +121,7 @@ def test_yaml_keeps_names_as_they_were_typed(tmp_path):
     defs = from_yaml(tmp_path, "catalog: no\ntables: [2024.10]\nstart_sensors: no")
 
     assert dg.AssetKey(["2024", "10", "compacted"]) in defs.resolve_all_asset_keys()
-    assert defs.resolve_job_def("compaction__no__commit")
+    assert defs.resolve_job_def("commit__no__compaction")
     assert "rewrite_sensor" not in running(defs)
 
 

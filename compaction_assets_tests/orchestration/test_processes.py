@@ -36,7 +36,7 @@ def test_daemon_compacts_a_table_unaided_with_steps_overlapping_up_to_the_limit(
 
     with site.process(*command, start_sensors=True, **limited(site)) as daemon:
         committed = dg.RunsFilter(
-            job_name="compaction__test__commit", statuses=[dg.DagsterRunStatus.SUCCESS]
+            job_name="commit__test__compaction", statuses=[dg.DagsterRunStatus.SUCCESS]
         )
         wait_until(lambda: site.instance.get_runs(committed) or daemon.poll() is not None)
         daemon.send_signal(signal.SIGINT)
@@ -73,7 +73,7 @@ def test_terminated_run_removes_the_outputs_of_running_and_finished_steps(shared
     files, gate = site.live_files(), site.folder / "gate"
     config = site.folder / "run.yaml"
     config.write_text(json.dumps({"ops": {"plan": {"config": {"table": TABLE}}}}))
-    command = "dagster", "job", "execute", "-m", MODULE, "-j", "compaction__test__rewrite"
+    command = "dagster", "job", "execute", "-m", MODULE, "-j", "rewrite__test__compaction"
     arguments = limited(site)
     arguments["properties"] = file_ios.use(file_ios.Gated, gate=gate, hold="day=4", crowd=99)
 
@@ -94,7 +94,35 @@ def test_terminated_run_removes_the_outputs_of_running_and_finished_steps(shared
 
 
 def rewrite_job(config: str) -> dg.JobDefinition:
-    return definitions_from_file(Path(config)).resolve_job_def("compaction__test__rewrite")
+    return definitions_from_file(Path(config)).resolve_job_def("rewrite__test__compaction")
+
+
+def execute_rewrite(site, properties=None, policy=None, **options):
+    config = site.folder / "compaction.yaml"
+    config.write_text(json.dumps(site.arguments(properties, policy=policy)))
+    job = dg.build_reconstructable_job(__name__, "rewrite_job", (str(config),))
+    return dg.execute_job(job, site.instance, **options)
+
+
+def test_first_error_stops_a_step_that_is_running(shared_site):
+    site = shared_site
+    site.create(days=DAYS)
+    kind = file_ios.FailingBesideASlowStep
+    properties = file_ios.use(kind, gate=site.folder / "gate", hold="day=", crowd=2)
+    config = {"ops": {"plan": {"config": {"table": TABLE}}}}
+    # One step takes day 1 alone, as it outweighs all the rest.
+    site.append(days=[1] * len(DAYS))
+    files = site.live_files()
+
+    with execute_rewrite(site, properties, {"max_concurrent_groups": 2}, run_config=config) as run:
+        (failure,) = run.get_step_failure_events()
+
+    assert "No space left on device" in failure.step_failure_data.error.to_string()
+    logged = [event.user_message for event in site.instance.all_logs(run.run_id)]
+    assert logged.count("Stopped, because the rewrite was cancelled.") == 1
+    assert not any(message.startswith("Group 2 of") for message in logged)
+    assert site.outputs() == site.records() == []
+    assert site.live_files() == files
 
 
 def test_staging_again_after_the_commit_deletes_nothing(shared_site):
@@ -103,14 +131,9 @@ def test_staging_again_after_the_commit_deletes_nothing(shared_site):
     defs = site.definitions()
     rewrite = site.follow(defs, "rewrite")
     site.follow(defs, "commit")
-    config = site.folder / "compaction.yaml"
-    config.write_text(json.dumps(site.arguments()))
+    only_stage = dg.ReexecutionOptions(rewrite.run_id, step_selection=["stage"])
 
-    with dg.execute_job(
-        dg.build_reconstructable_job(__name__, "rewrite_job", (str(config),)),
-        site.instance,
-        reexecution_options=dg.ReexecutionOptions(rewrite.run_id, step_selection=["stage"]),
-    ) as again:
+    with execute_rewrite(site, reexecution_options=only_stage) as again:
         (failure,) = again.get_step_failure_events()
 
     assert "has already ended" in failure.step_failure_data.error.to_string()

@@ -10,7 +10,7 @@ from compaction_assets.pipeline import recovery, rewriting
 from compaction_assets.pipeline.records import RecordStore
 from compaction_assets.target import Owner
 from compaction_assets_tests.orchestration import file_ios
-from compaction_assets_tests.orchestration.site import COMPACTED, REWRITTEN, TABLE
+from compaction_assets_tests.orchestration.site import COMPACTED, REWRITTEN, SCHEMA, TABLE
 
 
 @pytest.fixture
@@ -43,6 +43,16 @@ def test_new_partitions_are_discovered_in_order(site):
     assert keys == ["day=1", "day=3", "day=4"]
 
 
+def test_table_that_was_never_written_has_no_partitions_and_needs_no_run(site):
+    site.catalog.create_namespace("db")
+    site.catalog.create_table(TABLE, SCHEMA)
+    defs = site.definitions()
+
+    assert site.tick(defs, "partition").skip_message == "No new partitions."
+    assert site.tick(defs, "rewrite").skip_message == "Nothing needs rewriting."
+    assert site.launch(defs, "rewrite", rewrite_of("unpartitioned")).success
+
+
 def test_sensors_compact_a_table_and_then_read_no_manifest_until_it_changes(site):
     ids = site.create()
     defs = site.definitions(file_ios.use(file_ios.Counting), policy={"rewrite_all": True})
@@ -68,7 +78,7 @@ def test_sensors_compact_a_table_and_then_read_no_manifest_until_it_changes(site
     assert requested(site.tick(defs, "rewrite")) == {TABLE: ["day=2"]}
 
 
-def test_one_commit_takes_many_runs_and_a_conflict_is_retried_later(site, skip_ahead):
+def test_one_commit_takes_many_runs_and_a_conflict_holds_back_no_other(site):
     ids = site.create(days=(1, 1, 2, 3))
     defs = site.definitions()
     for key in "day=1", "day=2", "day=3":
@@ -80,9 +90,48 @@ def test_one_commit_takes_many_runs_and_a_conflict_is_retried_later(site, skip_a
     assert len(site.compactions()) == 1
     assert site.files_by_day() == {1: 9, 2: 1, 3: 1}
     assert site.ids() == ids[2:]
-    assert not site.tick(defs, "rewrite").run_requests
-    skip_ahead(31)
-    assert requested(site.tick(defs, "rewrite")) == {TABLE: ["day=1"]}
+    assert (len(site.outputs()), site.records()) == (2, [])
+    shown = site.shown(COMPACTED)
+    assert shown.keys() == {"day=2", "day=3"}
+    assert "a known manifest was removed or replaced" in shown["day=2"]["left_fast_path"]
+    (setback,) = site.instance.fetch_observations(COMPACTED, limit=9).records
+    assert setback.partition_key == "day=1"
+    assert "input-0.parquet" in setback.asset_observation.metadata["conflict"].value
+
+
+def test_conflicting_partition_is_requested_again_after_a_delay_that_doubles(site, skip_ahead):
+    ids = site.create(days=(1, 1))
+    defs = site.definitions()
+    (request,) = site.tick(defs, "rewrite").run_requests
+
+    for deleted, delay in (2, 30), (4, 60):
+        site.launch(defs, "rewrite", request)
+        site.catalog.load_table(TABLE).delete(f"id < {deleted}")
+        site.follow(defs, "commit")
+        skip_ahead(delay - 15)
+        assert "waiting for another try: 1" in site.tick(defs, "rewrite").skip_message
+        skip_ahead(16)
+        (request,) = site.tick(defs, "rewrite").run_requests
+
+    site.launch(defs, "rewrite", request)
+    site.follow(defs, "commit")
+    assert site.files_by_day() == {1: 1}
+    assert site.ids() == ids[4:]
+
+
+def test_commit_that_loses_a_race_to_an_append_shows_what_it_cost(site):
+    ids = site.create(days=[1])
+    site.follow(site.definitions(), "rewrite")
+    file_ios.interruptions.append(lambda: ids.extend(site.append(days=[2])))
+
+    site.follow(site.definitions(file_ios.use(file_ios.Overtaken)), "commit")
+
+    assert site.ids() == ids
+    shown = site.shown(COMPACTED)["day=1"]
+    assert shown["commit_attempts"] == 2
+    # Read: the inputs' manifest and the append's. Written: one for removals, one for additions.
+    assert [shown[f"manifests_{what}"] for what in ("read", "written", "reused")] == [2, 2, 1]
+    assert "left_fast_path" not in shown
 
 
 def test_conflict_spares_the_other_partitions_of_a_sensors_run(site):
@@ -96,7 +145,7 @@ def test_conflict_spares_the_other_partitions_of_a_sensors_run(site):
     assert site.files_by_day() == {1: 4, 2: 1, 3: 1}
 
 
-def test_failing_run_backs_off_and_its_broken_partition_waits_longer(site, skip_ahead):
+def test_failing_run_backs_off_and_its_broken_partition_spoils_no_other_again(site, skip_ahead):
     site.create()
     site.live_files()[0].unlink()
     defs = site.definitions()
@@ -107,7 +156,10 @@ def test_failing_run_backs_off_and_its_broken_partition_waits_longer(site, skip_
     skip_ahead(31)
     assert requested(site.tick(defs, "rewrite")) == {TABLE: ["day=2", "day=3"]}
     skip_ahead(300)
-    assert requested(site.tick(defs, "rewrite")) == {TABLE: ["day=1", "day=2", "day=3"]}
+    assert site.follow(defs, "rewrite").success
+    assert site.shown(REWRITTEN).keys() == {"day=2", "day=3"}
+    site.append(days=[4])
+    assert requested(site.tick(defs, "rewrite")) == {TABLE: ["day=1"]}
 
 
 def test_failed_commit_is_requested_again_under_a_new_key(site, skip_ahead):
@@ -129,7 +181,7 @@ def test_no_second_run_is_requested_while_one_is_unfinished(site):
     site.create()
     defs = site.definitions()
     (request,) = site.tick(defs, "rewrite").run_requests
-    job = defs.resolve_job_def("compaction__test__rewrite")
+    job = defs.resolve_job_def("rewrite__test__compaction")
     site.instance.create_run_for_job(job, run_config=request.run_config, tags=request.tags)
 
     assert "under way" in site.tick(defs, "rewrite").skip_message
@@ -175,7 +227,7 @@ def test_tick_that_runs_out_of_time_is_continued_by_the_next(site, monkeypatch):
 def test_outputs_of_a_killed_run_are_swept_but_not_while_it_lives(site):
     site.create(days=[1])
     defs, policy = site.definitions(), Policy()
-    job = defs.resolve_job_def("compaction__test__rewrite")
+    job = defs.resolve_job_def("rewrite__test__compaction")
     run = site.instance.create_run_for_job(job, run_config=rewrite_of().run_config)
     store = RecordStore(IcebergTarget(site.catalog.load_table(TABLE), policy))
     plan = recovery.plan_around(store, recovery.Survey(), policy)
@@ -199,7 +251,7 @@ def test_schedule_compacts_what_needs_it_without_any_sensor(shared_site):
     site = shared_site
     ids = site.create()
     defs = site.definitions(cron_schedule="0 * * * *")
-    schedule = defs.resolve_schedule_def("compaction__test__backfill_schedule")
+    schedule = defs.resolve_schedule_def("backfill_schedule__test__compaction")
 
     def tick():
         with dg.build_schedule_context(site.instance) as context:

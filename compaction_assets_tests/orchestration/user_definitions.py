@@ -1,10 +1,14 @@
 """A code location whose executor would run far more steps at once than the policy allows."""
 
+import os
+from pathlib import Path
+
 import dagster as dg
 
-from compaction_assets import definitions
+from compaction_assets.orchestration.config_file import definitions_from_file
+from compaction_assets.orchestration.jobs import forking_executor
 
-_executor = dg.multiprocess_executor.configured(
-    {"max_concurrent": 16, "start_method": {"forkserver": {}}}
+defs = dg.Definitions.merge(
+    definitions_from_file(Path(os.environ["COMPACTION_CONFIG"])),
+    dg.Definitions(executor=forking_executor(max_concurrent=16)),
 )
-defs = dg.Definitions.merge(definitions.defs, dg.Definitions(executor=_executor))
