@@ -16,16 +16,22 @@ from pathlib import Path
 import click
 import psutil
 import yaml
+from pyiceberg.table import Table
 
 from compaction_assets.cli import demo_lake
 from compaction_assets.errors import CompactionError, describe
+from compaction_assets.iceberg.catalogs import load_table, open_catalog
 
 _HOST = "127.0.0.1"
 _USUAL_PORT = 3000
 _START_SECONDS = 300
 _STOP_SECONDS = 15
 _MARKER = ".compaction-demo"
-_INSTANCE_SETTINGS = {"telemetry": {"enabled": False}, "nux": {"enabled": False}}
+_INSTANCE_SETTINGS = {
+    "telemetry": {"enabled": False},
+    "nux": {"enabled": False},
+    "run_queue": {"dequeue_interval_seconds": 1},
+}
 
 
 def run_demo(folder: Path, port: int | None, *, open_browser: bool) -> None:
@@ -39,15 +45,16 @@ def run_demo(folder: Path, port: int | None, *, open_browser: bool) -> None:
     server = _start(folder, port, log)
     try:
         _await_answer(server, port, log)
-        url = f"http://{_HOST}:{port}"
+        # The assets' graph, where the partitions fill up. Dagster's own first page shows no asset.
+        url = f"http://{_HOST}:{port}/asset-groups"
         click.echo(
             f"Dagster is at {url}\n"
-            f"Its sensors now compact {', '.join(demo_lake.TABLES)}; follow them under Runs.\n"
+            f"Its sensors now compact {', '.join(demo_lake.TABLES)}, which takes about a minute.\n"
             f"Its log is {log}. Press Ctrl-C to stop."
         )
         if open_browser:
             webbrowser.open(url)
-        server.wait()
+        _report_changes(server, folder)
         raise _stopped_early(server, log)
     except KeyboardInterrupt:
         # After SIGHUP there is no terminal to write to.
@@ -169,6 +176,27 @@ def _answers(port: int) -> bool:
             return connection.getresponse().status == HTTPStatus.OK
     except (OSError, HTTPException):
         return False
+
+
+def _report_changes(server: subprocess.Popen[bytes], folder: Path) -> None:
+    """Print the table's size whenever it changes, for as long as the server runs."""
+    (name,) = demo_lake.TABLES
+    shown = None
+    with open_catalog(demo_lake.CATALOG_NAME, demo_lake.catalog_properties(folder)) as catalog:
+        while server.poll() is None:
+            # Whoever plays with the demo may drop its table.
+            with suppress(CompactionError):
+                if (size := describe_size(load_table(catalog, name))) != shown:
+                    click.echo(f"{name}: {size}")
+                    shown = size
+            time.sleep(1)
+
+
+def describe_size(table: Table) -> str:
+    snapshot = table.current_snapshot()
+    totals = snapshot.summary.additional_properties if snapshot and snapshot.summary else {}
+    files, rows = (int(totals.get(key, 0)) for key in ("total-data-files", "total-records"))
+    return f"{rows:,} rows in {files:,} files"
 
 
 def _stopped_early(server: subprocess.Popen[bytes], log: Path) -> CompactionError:

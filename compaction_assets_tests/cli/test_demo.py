@@ -15,7 +15,10 @@ def test_rebuilding_replaces_a_former_demo_with_a_fragmented_table(tmp_path):
     demo.rebuild(tmp_path)
 
     with load_catalog(demo_lake.CATALOG_NAME, **demo_lake.catalog_properties(tmp_path)) as catalog:
-        tasks = list(catalog.load_table(demo_lake.TABLES[0]).scan().plan_files())
+        table = catalog.load_table(demo_lake.TABLES[0])
+    tasks = list(table.scan().plan_files())
+    rows = sum(task.file.record_count for task in tasks)
+    assert demo.describe_size(table) == f"{rows:,} rows in {len(tasks)} files"
     assert len(tasks) > 300
     assert 1 < len({task.file.partition[0] for task in tasks}) < 10
 
