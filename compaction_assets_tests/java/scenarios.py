@@ -180,7 +180,7 @@ def imported_files(table: SparkTable) -> None:
 
 
 def write_properties(table: SparkTable) -> None:
-    """Many row groups, pages and splits, Bloom filters, and dictionaries that fill up midway."""
+    """Many row groups, pages and splits, Bloom filters, and a codec that Java spells otherwise."""
     columns = {"word": "string", "price": "decimal(9, 2)", "huge": "decimal(38, 2)", "n": "int"}
     table.create(", ".join(f"{name} {kind}" for name, kind in columns.items()))
     repeating = "if(id % 5 = 0, NULL, hash(int(id / 40)) % 100000)"
@@ -191,7 +191,6 @@ def write_properties(table: SparkTable) -> None:
         "write.parquet.compression-codec": "lz4",
         "write.parquet.row-group-limit": 1500,
         "write.parquet.page-row-limit": 100,
-        "write.parquet.dict-size-bytes": 64,
         **{f"write.parquet.bloom-filter-enabled.column.{name}": "true" for name in columns},
     }
     pairs = ", ".join(f"'{key}' = '{value}'" for key, value in properties.items())

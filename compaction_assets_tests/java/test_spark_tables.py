@@ -5,8 +5,10 @@ import re
 from collections import Counter
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 from pyiceberg.catalog import Catalog
+from pyiceberg.types import FixedType, UUIDType
 
 from compaction_assets import Policy, compact
 from compaction_assets_tests.java.judge import Judge, assert_same_rows
@@ -134,6 +136,35 @@ def test_a_partition_with_deletes_is_left_alone_and_its_neighbour_is_compacted(
     assert len(files(part=0)) == 1
     assert files(part=1) == with_deletes
     java.assert_reads(table.name, expected)
+
+
+@pytest.mark.parametrize("overflows", [False, True])
+def test_java_reads_dictionaries_of_every_type(
+    java: Judge, shared_catalog: Catalog, table: SparkTable, overflows: bool
+) -> None:
+    # Java writes none for fixed-length types, so its own tables never show that it reads them.
+    kinds = ["int", "bigint", "float", "double", "string", "timestamp"]
+    kinds += [f"decimal({precision}, 2)" for precision in (9, 18, 38)]
+    table.create(", ".join(f"c{n} {kind}" for n, kind in enumerate(kinds)))
+    with shared_catalog.load_table(table.name).update_schema() as update:
+        update.add_column("key", UUIDType()).add_column("digest", FixedType(16))
+    distinct = "if(id < 3600, 4, 1000)" if overflows else "4"
+    number = f"if(id % 9 = 0, NULL, hash(hash(id) % {distinct}) % 1000000)"
+    digest = f"md5(string({number}))"
+    key = f"regexp_replace({digest}, '(.{{8}})(.{{4}})(.{{4}})(.{{4}})', '$1-$2-$3-$4-')"
+    values = (*(f"CAST({number} AS {kind})" for kind in kinds), key, f"unhex({digest})")
+    java.sql(f"INSERT INTO {table.name} {table.select(*values, rows=4000)}")
+    if overflows:
+        table.alter("SET TBLPROPERTIES ('write.parquet.dict-size-bytes' = '200')")
+        table.alter("SET TBLPROPERTIES ('write.parquet.page-row-limit' = '100')")
+    rows = java.rows(table.name)
+
+    compact(shared_catalog.load_table(table.name), Policy(rewrite_all=True))
+
+    [path] = java.data_files(table.name)
+    chunks = pq.read_metadata(path.removeprefix("file:")).row_group(0).to_dict()["columns"]
+    assert all(chunk["has_dictionary_page"] for chunk in chunks[1:])
+    assert_same_rows(java.rows(table.name), rows, table.name)
 
 
 def test_the_judge_notices_a_wrong_bound(java: Judge, table: SparkTable) -> None:
