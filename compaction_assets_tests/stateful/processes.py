@@ -19,9 +19,8 @@ NAME = ("db", "events")
 class MemoryCatalog:
     """pyiceberg's own requirements and updates, without a database's cost."""
 
-    name = "memory"
-
     def __init__(self, metadata) -> None:
+        self.name, self.properties = "memory", {}
         self.metadata, self._version = metadata, 0
 
     def load_table(self, identifier=NAME, io=None) -> Table:
