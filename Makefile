@@ -4,7 +4,7 @@ BIN := .venv/bin
 export AWS_EC2_METADATA_DISABLED := true
 export DAGSTER_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-java bench lint
+.PHONY: demo test test-java test-servers bench lint
 
 demo: .venv/installed
 	$(BIN)/compaction-assets demo
@@ -14,6 +14,9 @@ test: .venv/installed
 
 test-java: .venv/java-installed
 	$(BIN)/pytest -m java compaction_assets_tests/java $(ARGS)
+
+test-servers: .venv/servers-installed
+	$(BIN)/pytest -m servers -rP compaction_assets_tests/servers $(ARGS)
 
 bench: .venv/installed
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -32,4 +35,8 @@ lint: .venv/installed
 
 .venv/java-installed: .venv/installed
 	$(BIN)/pip install --quiet --editable '.[java]'
+	touch $@
+
+.venv/servers-installed: .venv/installed
+	$(BIN)/pip install --quiet 'pyiceberg[sql-postgres]'
 	touch $@

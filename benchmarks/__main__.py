@@ -1,15 +1,19 @@
 """Benchmark compaction-assets. Tables and peers are set up on first use, under .cache/.
 
-The exit code is 1 if any run failed or changed the rows.
+The exit code is 1 if any run failed or changed the rows, or if `commit` missed a target.
 """
 
 import argparse
+import json
 import sys
 from collections.abc import Sequence
+from dataclasses import asdict
 
+from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from benchmarks.commit import PARTS, measure_commit
 from benchmarks.contenders import OURS, PEERS, ours_with_concurrency
 from benchmarks.harness import measure
 from benchmarks.output import as_json, comparison_table, concurrency_table
@@ -36,6 +40,18 @@ def concurrency(args: argparse.Namespace) -> list[list[Result]]:
     }
     _show(concurrency_table(args.limits, by_groups))
     return list(by_groups.values())
+
+
+def commit(args: argparse.Namespace) -> None:
+    figures = list(measure_commit(args.parts, args.repeats))
+    table = Table("Figure", "Measured", "Target", "Met", box=box.MARKDOWN)
+    for figure in figures:
+        table.add_row(figure.name, figure.measured, figure.target, "yes" if figure.is_met else "NO")
+    _show(table)
+    if args.json:
+        with args.json as file:
+            json.dump([asdict(figure) for figure in figures], file, indent=2)
+    sys.exit(not all(figure.is_met for figure in figures))
 
 
 def _log(message: str) -> None:
@@ -75,6 +91,10 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     sub.add_argument("--limits", nargs="+", type=_positive, default=STEPS)
     sub.add_argument("--groups", nargs="+", type=_positive, default=STEPS)
     sub.set_defaults(run=concurrency)
+
+    sub = commands.add_parser("commit", parents=[common], help="a commit's time and memory")
+    sub.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    sub.set_defaults(run=commit)
 
     has_command = argv and argv[0] in {*commands.choices, "-h", "--help"}
     return parser.parse_args(argv if has_command else ["compare", *argv])

@@ -162,8 +162,7 @@ class Compiler:
         """Reads any type. `inner` makes the reader for the records within it."""
         schema = self._resolve(schema)
         if isinstance(schema, list):
-            branches = [self.value(branch, inner) for branch in schema]
-            return lambda decoder: branches[decoder.read_int()](decoder)
+            return _union([self.value(branch, inner) for branch in schema])
         kind = schema["type"]
         if kind == "record":
             if inner:
@@ -184,8 +183,7 @@ class Compiler:
     def skipper(self, schema: Any) -> Reader:
         schema = self._resolve(schema)
         if isinstance(schema, list):
-            branches = [self.skipper(branch) for branch in schema]
-            return lambda decoder: branches[decoder.read_int()](decoder)
+            return _union([self.skipper(branch) for branch in schema])
         # Most of an entry is maps of counts and of bounds; each takes one call into C.
         if _pair_shape(schema) == ("int", "long"):
             return _skip_counts
@@ -195,8 +193,7 @@ class Compiler:
         """Reads a map of bounds as something that `dict` takes, faster than `value` would."""
         schema = self._resolve(schema)
         if isinstance(schema, list):
-            branches = [self.bytes_by_id(branch) for branch in schema]
-            return lambda decoder: branches[decoder.read_int()](decoder)
+            return _union([self.bytes_by_id(branch) for branch in schema])
         return _bytes_by_id if _pair_shape(schema) == ("int", "bytes") else self.value(schema)
 
     def _resolve(self, schema: Any) -> Any:
@@ -215,6 +212,14 @@ def spanning(read: Reader) -> Reader:
 def _pair_shape(schema: Any) -> tuple[Any, ...]:
     items = schema.get("items")
     return tuple(field["type"] for field in items.get("fields", ())) if type(items) is dict else ()
+
+
+def _union(branches: list[Reader]) -> Reader:
+    if len(branches) == 2 and branches[0] is _nothing:
+        # Most fields are optional and many are null, which then costs no second call.
+        read = branches[1]
+        return lambda decoder: read(decoder) if decoder.read_int() else None
+    return lambda decoder: branches[decoder.read_int()](decoder)
 
 
 def _array(read_items: Callable[[Any, int], Any]) -> Reader:

@@ -49,6 +49,7 @@ class Commit:
         self._verdicts: dict[str, Verdict] = {}
         self._attempts = self._manifests_reused = 0
         self._detours: dict[str, None] = {}
+        self._spent: dict[str, str] = {}
         self._rejected: list[Proposal] = []
         self._outputs_in_doubt = False
         self._still_exists = True
@@ -158,14 +159,15 @@ class Commit:
             self._verdicts[record.id] = Verdict(snapshot_id=earlier, conflicts=conflicts)
             return []
 
-        conflicts, erased = {}, self._erased_outputs(record)
+        self._look_for_spent_outputs(record)
+        conflicts = {}
         for group in record.groups:
             conflict = validation.find_conflict(group, head, self._table.metadata)
             if not conflict and not taken.isdisjoint(group.rewritten.group.locations):
                 conflict = "another staged rewrite replaces the same files"
             for output in group.rewritten.outputs:
-                if not conflict and output.location in erased:
-                    conflict = f"its output {output.location} is gone"
+                if not conflict and output.location in self._spent:
+                    conflict = f"its output {output.location} {self._spent[output.location]}"
             if conflict:
                 conflicts[group.index] = conflict
         if conflicts and record.record.rewrite.all_or_nothing:
@@ -176,16 +178,25 @@ class Commit:
         taken.update(location for group in groups for location in group.rewritten.group.locations)
         return [Accepted(group, head) for group in groups]
 
-    def _erased_outputs(self, record: Staged) -> set[str]:
-        """Expiry erases them if a commit of this record was rolled back, which leaves a gap."""
+    def _look_for_spent_outputs(self, record: Staged) -> None:
+        """Expiry erases the outputs of a commit that was rolled back, and may erase its witness."""
+        table, base = self._table, record.base
         if self._attempts:
             in_doubt = self._outputs_in_doubt
         else:
-            base = record.base
-            in_doubt = base.format_version == 1 or not history.is_unbroken(base, self._table)
-        locations = [output.location for output in record.record.outputs] if in_doubt else []
-        sizes = storage.concurrently(lambda path: storage.size_of(self._table.io, path), locations)
-        return {path for path, size in zip(locations, sizes, strict=True) if size is None}
+            in_doubt = base.format_version == 1 or not history.is_unbroken(base, table)
+        if not in_doubt:
+            return
+        locations = [output.location for output in record.record.outputs]
+        if history.has_side_lines(base, table) and not table.hides_snapshots:
+            held = history.held_locations(table, base, locations)
+            self._spent |= dict.fromkeys(held, "belongs to a commit that was rolled back")
+        sizes = storage.concurrently(
+            lambda location: storage.size_of(table.io, location), locations
+        )
+        for location, size in zip(locations, sizes, strict=True):
+            if size is None:
+                self._spent[location] = "is gone"
 
     def _note_changes(self, listed: Sequence[tuple[str, Manifest]], head_id: int) -> None:
         metadata = self._table.metadata

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from pyiceberg.table import Table
 from pyiceberg.table.metadata import TableMetadata
+from pyiceberg.table.snapshots import Snapshot
 
 from compaction_assets.iceberg import notes
 from compaction_assets.iceberg.entries import fetch_manifests
@@ -57,6 +58,12 @@ def only_gained_snapshots(before: Table, now: TableMetadata) -> bool:
     return gained >= len(log) - log.index(before.metadata_location)
 
 
+def has_side_lines(since: notes.SharedNotes, table: TableHandle) -> bool:
+    """Whether a snapshot that may be newer than `since` is no ancestor of the head."""
+    ancestors = _lineage(table.metadata, table.head.snapshot_id if table.head else None)
+    return any(s.snapshot_id not in ancestors for s in _maybe_newer(table.metadata, since))
+
+
 def held_locations(
     table: TableHandle, since: notes.SharedNotes, locations: Collection[str]
 ) -> set[str]:
@@ -64,13 +71,7 @@ def held_locations(
     metadata, wanted = table.metadata, set(locations)
     if table.hides_snapshots and not (metadata.format_version > 1 and is_unbroken(since, table)):
         return wanted
-    older = _lineage(metadata, since.base_snapshot_id)
-    lists = [
-        snapshot.manifest_list
-        for snapshot in metadata.snapshots
-        if snapshot.snapshot_id not in older
-        and not 0 < (snapshot.sequence_number or 0) <= since.last_sequence_number
-    ]
+    lists = [snapshot.manifest_list for snapshot in _maybe_newer(metadata, since)]
     manifests = {
         manifest.manifest_path: manifest
         for rows in concurrently(lambda location: read_manifest_list(table.io, location), lists, 8)
@@ -84,6 +85,16 @@ def held_locations(
         for stored in file.live_entries(specs[file.manifest.partition_spec_id])
         if stored.entry.location in wanted
     }
+
+
+def _maybe_newer(metadata: TableMetadata, since: notes.SharedNotes) -> list[Snapshot]:
+    older = _lineage(metadata, since.base_snapshot_id)
+    return [
+        snapshot
+        for snapshot in metadata.snapshots
+        if snapshot.snapshot_id not in older
+        and not 0 < (snapshot.sequence_number or 0) <= since.last_sequence_number
+    ]
 
 
 def _lineage(metadata: TableMetadata, snapshot_id: int | None) -> set[int]:

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from pyiceberg.io import FileIO
@@ -153,12 +154,10 @@ class ManifestWriter:
     ) -> None:
         kept_id = entry.snapshot_id if status == EXISTING else None
         snapshot_id = self._snapshot_id if kept_id is None else kept_id
-        if self._version == 1:
-            head = avro.long_bytes(snapshot_id)
-        else:
-            numbers = (snapshot_id, sequence_number, file_sequence_number)
-            head = b"".join(map(avro.optional_long_bytes, numbers))
-        self._file.append(avro.long_bytes(status) + head + data_file)
+        head = _entry_head(
+            self._version, status, snapshot_id, sequence_number, file_sequence_number
+        )
+        self._file.append(head + data_file)
         self._files[status] += 1
         self._rows[status] += entry.rows
         self._summarizer.add(entry.partition)
@@ -167,6 +166,15 @@ class ManifestWriter:
             self._lowest_sequence_number = (
                 sequence_number if lowest is None else min(lowest, sequence_number)
             )
+
+
+@lru_cache(maxsize=256)
+def _entry_head(version: int, status: int, snapshot_id: int, *numbers: int | None) -> bytes:
+    """What comes before `data_file`. Neighbouring entries mostly share it."""
+    if version == 1:
+        return avro.long_bytes(status) + avro.long_bytes(snapshot_id)
+    optional = map(avro.optional_long_bytes, (snapshot_id, *numbers))
+    return avro.long_bytes(status) + b"".join(optional)
 
 
 def _pairs(by_field_id: dict[int, Any]) -> list[dict[str, Any]] | None:

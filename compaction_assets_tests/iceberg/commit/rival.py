@@ -12,7 +12,12 @@ from itertools import count
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyiceberg.table.snapshots import Operation, Snapshot, Summary
-from pyiceberg.table.update import AddSnapshotUpdate, RemoveSnapshotsUpdate, SetSnapshotRefUpdate
+from pyiceberg.table.update import (
+    AddSnapshotUpdate,
+    AssertRefSnapshotId,
+    RemoveSnapshotsUpdate,
+    SetSnapshotRefUpdate,
+)
 
 from compaction_assets_tests.iceberg.commit import avro_files
 from compaction_assets_tests.iceberg.commit.avro_files import (
@@ -162,10 +167,13 @@ class Rival:
         self.update(
             *(AddSnapshotUpdate(snapshot=snapshot) for snapshot in snapshots),
             self._pointing_at(snapshots[-1].snapshot_id),
+            given=[
+                AssertRefSnapshotId(ref=self.branch, snapshot_id=snapshots[0].parent_snapshot_id)
+            ],
         )
 
-    def update(self, *updates):
-        self.table.metadata = self.catalog.commit_table(self.table, (), updates).metadata
+    def update(self, *updates, given=()):
+        self.table.metadata = self.catalog.commit_table(self.table, given, updates).metadata
 
     def add(self, *files, **options):
         """Commit one new manifest of data files, or of delete files."""
