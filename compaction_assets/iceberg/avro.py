@@ -152,11 +152,18 @@ class Compiler:
                 readers.append((wanted[field_id] or self.value)(field["type"]))
             else:
                 readers.append(self.skipper(field["type"]))
-        # The last slot is always None. Picking it twice more keeps the result a tuple.
-        pick = itemgetter(*(positions.get(field_id, -1) for field_id in wanted), -1, -1)
-        readers.append(_nothing)
-        size = len(wanted)
-        return lambda decoder: pick([read(decoder) for read in readers])[:size]
+        slots = [positions.get(field_id, -1) for field_id in wanted]
+        # With fewer than two slots, `itemgetter` gives no tuple.
+        pick = itemgetter(*slots) if len(slots) > 1 else lambda row: tuple([row[s] for s in slots])
+
+        def read_record(decoder: Any) -> tuple[Any, ...]:
+            row = []
+            for read in readers:
+                row.append(read(decoder))
+            row.append(None)
+            return pick(row)
+
+        return read_record
 
     def value(self, schema: Any, inner: Callable[[Any], Reader] | None = None) -> Reader:
         """Reads any type. `inner` makes the reader for the records within it."""
@@ -187,6 +194,8 @@ class Compiler:
         # Most of an entry is maps of counts and of bounds; each takes one call into C.
         if _pair_shape(schema) == ("int", "long"):
             return _skip_counts
+        if schema.get("items") in ("int", "long"):
+            return _skip_numbers
         return self.bytes_by_id(schema)
 
     def bytes_by_id(self, schema: Any) -> Reader:
@@ -238,6 +247,11 @@ def _skip_counts(decoder: Any) -> None:
     while count := decoder.read_int():
         # A negative count is followed by the block's size.
         decoder.read_ints(2 * abs(count) + (count < 0))
+
+
+def _skip_numbers(decoder: Any) -> None:
+    while count := decoder.read_int():
+        decoder.read_ints(abs(count) + (count < 0))
 
 
 def _bytes_by_id(decoder: Any) -> dict[int, bytes]:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 from pyiceberg.io import FileIO
@@ -13,6 +13,7 @@ from compaction_assets.errors import UnsupportedTableError
 from compaction_assets.iceberg import avro
 from compaction_assets.iceberg.manifest_list import Manifest, decoding
 from compaction_assets.iceberg.partitions import Partitioning, Values
+from compaction_assets.iceberg.values import is_float
 
 EXISTING, ADDED, DELETED = 0, 1, 2
 DATA, POSITION_DELETES, EQUALITY_DELETES = 0, 1, 2
@@ -67,7 +68,7 @@ class Entry(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc
         return msgspec.structs.replace(self, manifest="")
 
 
-class StoredEntry(NamedTuple):
+class StoredEntry(msgspec.Struct, frozen=True, gc=False):
     """An entry with what is needed to copy it. Spans are (start, value, end) within the block."""
 
     entry: Entry
@@ -96,6 +97,8 @@ class ManifestFile:
         digest, next_row_id = manifest.digest, manifest.first_row_id
         live = 0
         known: dict[Any, Values] = {}
+        # As keys, 0.0 and -0.0 would be one partition.
+        can_remember = not any(is_float(field.kind) for field in partitioning.fields)
         with decoding(manifest.manifest_path):
             read = _entry_reader(self.schema_json, tuple(f.id for f in partitioning.fields))
             for block, row in self._container.records(read):
@@ -122,14 +125,17 @@ class ManifestFile:
                         first_row_id, next_row_id = next_row_id, next_row_id + rows
                 if content == POSITION_DELETES and referenced is None:
                     referenced = _only_path(lower, upper)
-                partition = partitioning.values(stored_partition)
+                if (partition := known.get(stored_partition)) is None:
+                    partition = partitioning.values(stored_partition)
+                    if can_remember and len(known) < 1024:
+                        known[stored_partition] = partition
                 entry = Entry(
                     digest,
                     location,
                     size_bytes,
                     rows,
                     manifest.partition_spec_id,
-                    known.setdefault(partition, partition) if len(known) < 1024 else partition,
+                    partition,
                     sequence,
                     manifest.added_snapshot_id if snapshot_id is None else snapshot_id,
                     first_row_id,

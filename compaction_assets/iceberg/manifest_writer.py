@@ -109,11 +109,11 @@ class ManifestWriter:
         start, _, end = stored.file_span
         pieces = [self._content_prefix]
         block_size_span = stored.block_size_span if self._version > 1 else None
-        for cut_start, _, cut_end in sorted(
-            filter(None, (block_size_span, stored.first_row_id_span))
-        ):
-            pieces.append(stored.block[start:cut_start])
-            start = cut_end
+        if block_size_span or stored.first_row_id_span:
+            cuts = sorted(filter(None, (block_size_span, stored.first_row_id_span)))
+            for cut_start, _, cut_end in cuts:
+                pieces.append(stored.block[start:cut_start])
+                start = cut_end
         pieces.append(stored.block[start:end])
         entry = stored.entry
         if self._version > 2:

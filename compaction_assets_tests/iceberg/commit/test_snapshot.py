@@ -3,7 +3,9 @@
 import time
 
 import pytest
+from pyiceberg.schema import Schema
 from pyiceberg.table.update import SetSnapshotRefUpdate, UpgradeFormatVersionUpdate
+from pyiceberg.types import DoubleType, LongType, NestedField
 
 from compaction_assets import CommitConflictError, CompactionError, compact
 from compaction_assets_tests.iceberg.commit import avro_files, judge
@@ -250,3 +252,15 @@ def test_unreadable_new_manifest_is_named_and_nothing_is_committed(race, lake, d
 
     with lake.unchanged(race.table), pytest.raises(CompactionError, match=path.name):
         race.staged.commit()
+
+
+def test_partitions_of_zero_and_minus_zero_in_one_manifest_stay_apart(lake):
+    schema = Schema(NestedField(1, "id", LongType()), NestedField(2, "level", DoubleType()))
+    table = lake.create(schema, partition_by=["level"])
+    rows = [{"id": number, "level": level} for number, level in enumerate([0.0, -0.0] * 5)]
+    lake.commit(table, [lake.write(table, [row], (row["level"],)) for row in rows])
+
+    compact(table)
+
+    assert sorted(str(file.partition[0]) for file in lake.files(table)) == ["-0.0", "0.0"]
+    assert lake.ids(table) == list(range(10))

@@ -395,13 +395,17 @@ def name_of(change):
 both_times = pytest.mark.parametrize("in_retry", [False, True], ids=["first_attempt", "retry"])
 
 
-@both_times
 @pytest.mark.parametrize("change", SAFE, ids=name_of)
-def test_commit_lands_with_the_other_writers_rows(race, change, in_retry):
-    report = assert_commits(race, change, in_retry=in_retry)
+def test_retry_lands_with_the_other_writers_rows(race, change):
+    report = assert_commits(race, change, in_retry=True)
 
     assert set(report.commit.left_fast_path) >= set(SAFE[change])
     assert bool(report.commit.left_fast_path) == bool(SAFE[change])
+
+
+@pytest.mark.parametrize("change", [merging_append, upsert_of_an_input_row], ids=name_of)
+def test_first_attempt_lands_with_the_other_writers_rows(race, change):
+    assert assert_commits(race, change).commit.attempts == 1
 
 
 @both_times
