@@ -67,20 +67,28 @@ class Container:
                 self.header[key] = self._take(self._long())
         self._sync = self._take(_SYNC_BYTES)
         self.schema_json = self.header[b"avro.schema"]
+        self._blocks = self._decompressed()
+
+    def decompress_now(self) -> None:
+        self._blocks = iter(list(self._blocks))
 
     def records(self, read: Reader) -> Iterator[tuple[bytes, Any]]:
         """Each record, with the block that its spans point into."""
+        for count, block in self._blocks:
+            decoder = new_decoder(block)
+            for _ in range(count):
+                yield block, read(decoder)
+            if decoder.tell() != len(block):
+                raise ValueError("a block does not match its schema")
+
+    def _decompressed(self) -> Iterator[tuple[int, bytes]]:
         decompress = _DECOMPRESSORS[self.header.get(b"avro.codec", b"null")]
         while self._at < len(self._data):
             count = self._long()
             block = decompress(self._take(self._long()))
             if self._take(_SYNC_BYTES) != self._sync:
                 raise ValueError("a block does not end where it should")
-            decoder = new_decoder(block)
-            for _ in range(count):
-                yield block, read(decoder)
-            if decoder.tell() != len(block):
-                raise ValueError("a block does not match its schema")
+            yield count, block
 
     def _take(self, size: int) -> bytes:
         start, self._at = self._at, self._at + size

@@ -22,6 +22,7 @@ DELETED_PATH_FIELD_ID = 2147483546
 DELETED_POSITION_FIELD_ID = 2147483545
 
 _MAX_BYTES_IN_FLIGHT = 32 * 2**20
+_SMALL_BYTES = 64 * 2**10
 
 PartitionId = tuple[int, Values]
 FileId = tuple[str, int | None]
@@ -89,6 +90,9 @@ class ManifestFile:
             if manifest.lacks_counts and len(data) < manifest.manifest_length:
                 raise ValueError("it is cut off")
             self._container = avro.Container(data)
+            # The thread that fetched it can do this on another core, where memory allows.
+            if len(data) <= _SMALL_BYTES:
+                self._container.decompress_now()
         self.schema_json = self._container.schema_json
 
     def live_entries(self, partitioning: Partitioning) -> Iterator[StoredEntry]:
@@ -164,10 +168,9 @@ def fetch_manifests(io: FileIO, manifests: Sequence[Manifest]) -> Iterator[Manif
         raise UnsupportedTableError(
             "The table uses encryption, which cannot be carried over. Nothing was changed."
         )
-    files = storage.concurrently(
-        lambda m: storage.read_bytes(io, m.manifest_path), manifests, limit
+    return storage.concurrently(
+        lambda m: ManifestFile(m, storage.read_bytes(io, m.manifest_path)), manifests, limit
     )
-    return map(ManifestFile, manifests, files)
 
 
 _FORMATS = {"PARQUET": "PARQUET", "parquet": "PARQUET"}
