@@ -1,8 +1,9 @@
 """Whole-file access through a FileIO, with errors that name the file, and what FileIO lacks."""
 
 import sys
+import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from itertools import islice
 from typing import Any, TypeVar
 from urllib.parse import urlparse
 
+import pyarrow as pa
 from pyarrow import fs as arrow_fs
 from pyiceberg.io import FileIO
 from pyiceberg.io.pyarrow import PyArrowFileIO
@@ -17,9 +19,11 @@ from pyiceberg.io.pyarrow import PyArrowFileIO
 from compaction_assets.errors import CompactionError, describe
 
 MAX_CONCURRENT_REQUESTS = 32
+_SLOW_REQUEST_SECONDS = 0.008
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Results = Generator[Result, None, None]
 
 
 class StorageError(CompactionError):
@@ -60,6 +64,18 @@ def read_bytes(io: FileIO, location: str) -> bytes:
         return stream.read()
 
 
+def read_whole(io: FileIO, location: str, size_bytes: int) -> Any:
+    """A data file's bytes, as a buffer."""
+    with accessing(location, "read"), closing(io.new_input(location).open()) as stream:
+        return read_from(stream, None)
+
+
+def read_from(stream: Any, size_bytes: int | None) -> Any:
+    if isinstance(stream, pa.NativeFile):
+        return stream.read_buffer(size_bytes)
+    return stream.read() if size_bytes is None else stream.read(size_bytes)
+
+
 def write_bytes(io: FileIO, location: str, data: bytes) -> None:
     # Our names are unique, so the request that would check for an older file is saved.
     with accessing(location, "write"), closing(io.new_output(location).create(True)) as stream:
@@ -86,11 +102,11 @@ def delete_all(io: FileIO, locations: Iterable[str]) -> None:
 
 def concurrently(
     request: Callable[[Item], Result], items: Iterable[Item], limit: int = MAX_CONCURRENT_REQUESTS
-) -> Iterator[Result]:
+) -> Results[Result]:
     """Results in order, with at most `limit` of them under way or waiting to be taken."""
     items = iter(items)
-    first = list(islice(items, max(limit, 2)))
-    if len(first) < 2 or limit < 2:
+    first = list(islice(items, limit))
+    if len(first) < 2:
         yield from map(request, first)
         yield from map(request, items)
         return
@@ -100,6 +116,43 @@ def concurrently(
             while pending:
                 yield pending.popleft().result()
                 pending.extend(pool.submit(request, item) for item in islice(items, 1))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def read_ahead(
+    request: Callable[[Item], Result],
+    items: Iterable[Item],
+    size_of_item: Callable[[Item], int],
+    limit_bytes: int,
+) -> Results[Result]:
+    """Results in order. Once requests prove slow, later ones start early, up to these bytes."""
+    waiting = deque(items)
+    slow = 0
+    while waiting and slow < 1:
+        started, busy = time.perf_counter(), time.thread_time()
+        result = request(waiting.popleft())
+        slow += time.perf_counter() - started - (time.thread_time() - busy) > _SLOW_REQUEST_SECONDS
+        if slow < 1:
+            yield result
+    if slow < 1:
+        return
+    pending: deque[tuple[Future[Result], int]] = deque()
+    with ThreadPoolExecutor(MAX_CONCURRENT_REQUESTS, thread_name_prefix="compaction-io") as pool:
+        try:
+            while True:
+                while waiting and len(pending) < MAX_CONCURRENT_REQUESTS:
+                    size = size_of_item(waiting[0])
+                    if pending and size > limit_bytes:
+                        break
+                    pending.append((pool.submit(request, waiting.popleft()), size))
+                    limit_bytes -= size
+                yield result
+                if not pending:
+                    return
+                future, size = pending.popleft()
+                result = future.result()
+                limit_bytes += size
         finally:
             pool.shutdown(cancel_futures=True)
 

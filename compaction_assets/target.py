@@ -6,7 +6,7 @@ Every value is frozen and can be pickled or stored as JSON, so each step may run
 process. What only a target understands travels inside them as `notes`, which it alone decodes.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -152,7 +152,7 @@ class GroupAccess(Protocol):
     @property
     def output_format(self) -> OutputFormat: ...
 
-    def sources(self) -> Iterator[Source]: ...
+    def sources(self) -> Sequence[Source]: ...
 
     def describe(self, written: WrittenFile) -> Raw:
         """What publishing this output will need."""

@@ -1,7 +1,5 @@
 """One file group of a table, as sources to read and a format to write."""
 
-from collections.abc import Iterator
-
 from msgspec import Raw
 from pyiceberg.table.metadata import TableMetadata
 
@@ -45,14 +43,16 @@ class TableGroup:
         }
         self._projection = Projection(layout.fields, layout.name_mapping, identities)
 
-    def sources(self) -> Iterator[Source]:
-        for entry in self._group.inputs:
-            yield Source(
+    def sources(self) -> list[Source]:
+        return [
+            Source(
                 location=entry.location,
                 size_bytes=entry.size_bytes,
                 rows=entry.rows,
                 map_columns=self._projection.map_columns,
             )
+            for entry in self._group.inputs
+        ]
 
     def describe(self, written: WrittenFile) -> Raw:
         layout = self._layout

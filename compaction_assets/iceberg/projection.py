@@ -26,6 +26,12 @@ Names = Sequence[MappedField] | None
 _FIX_MAPPING = "Correct the table property schema.name-mapping.default, and run again"
 _AVOID = "Rewrite it with another engine, or leave its partition out with the `where` option"
 
+_LARGE = {
+    pa.string(): pa.large_string(),
+    pa.string_view(): pa.large_string(),
+    pa.binary(): pa.large_binary(),
+    pa.binary_view(): pa.large_binary(),
+}
 _FAMILIES = (
     (pa.types.is_integer,),
     (pa.types.is_floating,),
@@ -67,9 +73,11 @@ class Projection:
         self._recent: list[tuple[pa.Schema, list[ColumnMapping]]] = []
 
     def map_columns(self, file_schema: pa.Schema) -> list[ColumnMapping]:
-        file_schema = file_schema.remove_metadata()
         for known, mappings in self._recent:
-            if known.equals(file_schema, check_metadata=True) and _ids(known) == _ids(file_schema):
+            if known is file_schema:
+                return mappings
+        for known, mappings in self._recent:
+            if known.equals(file_schema) and _ids(known) == _ids(file_schema):
                 return mappings
         mappings = self._compile(file_schema)
         self._recent = [(file_schema, mappings), *self._recent[:7]]
@@ -86,8 +94,13 @@ class Projection:
         mappings = []
         for field, wanted in zip(self._fields, self.schema, strict=True):
             source = found.get(field.field_id)
-            convert = self._converter(field, wanted.type, source)
-            mappings.append(ColumnMapping(source.position if source else None, _top_level(convert)))
+            convert = _top_level(self._converter(field, wanted.type, source))
+            if source is None:
+                mappings.append(ColumnMapping(None, convert))
+            else:
+                replaced = source.names is not None and field.field_id in self._partition_values
+                verbatim = not replaced and _is_verbatim(source.field, wanted)
+                mappings.append(ColumnMapping(source.position, convert, verbatim))
         return mappings
 
     def _match(self, fields: Sequence[NestedField], stored: Any, names: Names) -> dict[int, _Found]:
@@ -214,6 +227,24 @@ class Projection:
 
 def _top_level(convert: Convert) -> Callable[[Any, range], Any]:
     return lambda array, rows: convert(array, len(rows), None)
+
+
+def _is_verbatim(stored: pa.Field, wanted: pa.Field) -> bool:
+    if stored.nullable and not wanted.nullable:
+        return False
+    have, want = _storage_type(stored.type), _storage_type(wanted.type)
+    if want.num_fields:
+        pairs = [
+            (have.field(n), want.field(n)) for n in range(min(have.num_fields, want.num_fields))
+        ]
+        return have.num_fields == want.num_fields and all(
+            _field_id(ours) == _field_id(theirs) and _is_verbatim(theirs, ours)
+            for theirs, ours in pairs
+        )
+    have = have.value_type if pa.types.is_dictionary(have) else have
+    if pa.types.is_timestamp(have) and pa.types.is_timestamp(want):
+        return bool(have.unit == want.unit)
+    return bool(_LARGE.get(have, have) == want)
 
 
 def _ids(fields: Any) -> list[Any]:

@@ -1,18 +1,16 @@
-"""Write batches as full-size row groups into files of the target size."""
+"""Place segments in full-size row groups, and those in files of the target size."""
 
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from typing import Any
+import math
+from collections.abc import Callable
 
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 from pyiceberg.io import FileIO
 
-from compaction_assets import storage
-from compaction_assets.parquet.output import ColumnSummary, OutputFormat, WrittenFile, leaf_count
+from compaction_assets.parquet.encoder import MAX_ROWS, Encoder
+from compaction_assets.parquet.limits import Limits
+from compaction_assets.parquet.output import WrittenFile
+from compaction_assets.parquet.output_file import OutputFile
+from compaction_assets.parquet.row_group import ColumnHabits, RowGroupBuilder, Segment, sample_of
 
-_MAX_DECODED_ROW_GROUP_BYTES = 192 * 2**20
 _SAMPLE_BYTES = 2**20
 
 
@@ -20,184 +18,112 @@ class Assembler:
     def __init__(
         self,
         io: FileIO,
-        format: OutputFormat,
+        encoder: Encoder,
+        limits: Limits,
         next_location: Callable[[], str],
         *,
         target_file_bytes: int,
         expected_rows: int,
     ) -> None:
         self.files: list[WrittenFile] = []
-        self._io, self._format, self._next_location = io, format, next_location
+        self._io, self._encoder, self._limits = io, encoder, limits
+        self._next_location = next_location
         self._target_bytes, self._rows_to_come = target_file_bytes, expected_rows
-        self._pending: list[pa.RecordBatch] = []
-        self._pending_rows = self._pending_bytes = 0
-        self._options: dict[str, Any] | None = None
-        self._bytes_per_row = 1.0
-        self._file: _File | None = None
+        self._max_rows = min(encoder.format.row_group_rows or MAX_ROWS, MAX_ROWS)
+        self._rows_written = self._bytes_written = self._first_bytes = 0
+        self._first: list[Segment] | None = []
+        self._file: OutputFile | None = None
 
-    def add(self, batch: pa.RecordBatch) -> None:
-        self._pending.append(batch)
-        self._pending_rows += batch.num_rows
-        self._pending_bytes += batch.get_total_buffer_size()
-        if self._options is None and self._pending_bytes < _SAMPLE_BYTES:
+    def add(self, segment: Segment) -> None:
+        if not segment.rows:
             return
-        self._drain(last=False)
+        if self._first is None:
+            self._place(segment)
+            return
+        self._first.append(segment)
+        self._first_bytes += segment.decoded_bytes + segment.encoded_bytes
+        if self._first_bytes >= _SAMPLE_BYTES:
+            self._begin(self._first)
 
     def finish(self) -> None:
-        self._drain(last=True)
-        self._close_file()
+        if self._first:
+            self._begin(self._first)
+        if self._first is None:
+            self._end_file()
 
     def abort(self) -> None:
         if self._file:
             self._file.abort()
 
-    def _drain(self, *, last: bool) -> None:
-        while self._pending_rows:
-            if self._options is None:
-                self._learn_from_sample()
-            rows = self._rows_in_next_group()
-            overfull = self._pending_bytes >= _MAX_DECODED_ROW_GROUP_BYTES
-            if self._pending_rows < rows and not (last or overfull):
+    def _begin(self, first: list[Segment]) -> None:
+        self._first = None
+        self._habits = ColumnHabits(self._encoder, sample_of(first, _SAMPLE_BYTES))
+        self._group = RowGroupBuilder(self._encoder, self._habits, self._limits)
+        while first:
+            self._place(first.pop(0))
+
+    def _place(self, segment: Segment) -> None:
+        if not self._group.make_room(segment.encoded_bytes + segment.decoded_bytes):
+            self._end_row_group()
+        if segment.encoded:
+            self._place_whole(segment)
+        else:
+            self._place_by_rows(segment)
+
+    def _place_whole(self, segment: Segment) -> None:
+        size, group = self._habits.expected_bytes(segment), self._group
+        if self._room_in_file(segment) < size / 2:
+            self._end_file()
+        elif (
+            group.size_bytes + size > 1.05 * self._encoder.format.row_group_bytes
+            or group.rows + segment.rows > self._max_rows
+        ):
+            self._end_row_group()
+        self._append(segment)
+
+    def _place_by_rows(self, segment: Segment) -> None:
+        while True:
+            group = self._group
+            room = self._room_in_file(segment)
+            if not group.rows and self._file and room < 0.05 * self._target_bytes:
+                self._end_file()
+                continue
+            room = min(room, self._encoder.format.row_group_bytes - group.size_bytes)
+            fitting = int(room * segment.rows / max(self._habits.expected_bytes(segment), 1e-3))
+            rows = min(max(fitting, 0 if group.rows else 1), self._max_rows - group.rows)
+            if rows >= segment.rows:
+                self._append(segment)
                 return
-            self._write_row_group(min(rows, self._pending_rows))
+            if rows:
+                self._append(segment.slice(0, rows))
+                segment = segment.slice(rows, segment.rows - rows)
+            self._end_row_group()
 
-    def _room(self) -> float:
-        room = self._target_bytes - (self._file.size_bytes if self._file else 0)
-        rest = self._rows_to_come * self._bytes_per_row
+    def _append(self, segment: Segment) -> None:
+        self._group.add(segment)
+        self._rows_to_come -= segment.rows
+
+    def _room_in_file(self, segment: Segment) -> float:
+        group = self._group
+        room = self._target_bytes - (self._file.size_bytes if self._file else 0) - group.size_bytes
+        size_so_far = self._bytes_written + group.size_bytes + self._habits.expected_bytes(segment)
+        rest = self._rows_to_come * size_so_far / (self._rows_written + group.rows + segment.rows)
         # A small remainder joins this file instead of becoming a tiny one.
-        small = rest <= max(room + 0.1 * self._target_bytes, 0.05 * self._target_bytes)
-        return rest + self._bytes_per_row if small else room
+        is_small = rest <= max(room + 0.1 * self._target_bytes, 0.05 * self._target_bytes)
+        return math.inf if is_small and room > -0.5 * self._target_bytes else room
 
-    def _rows_in_next_group(self) -> int:
-        rows = max(1, int(min(self._room(), self._format.row_group_bytes) / self._bytes_per_row))
-        return min(rows, self._format.row_group_rows or rows)
+    def _end_row_group(self) -> None:
+        if not self._group.rows:
+            return
+        chunks = self._group.finish()
+        self._file = self._file or OutputFile(self._io, self._next_location(), self._encoder)
+        self._file.write_row_group(self._group.rows, chunks)
+        self._rows_written += self._group.rows
+        self._bytes_written += int(self._group.size_bytes)
+        self._group = RowGroupBuilder(self._encoder, self._habits, self._limits)
 
-    def _write_row_group(self, rows: int) -> None:
-        table = pa.Table.from_batches(self._pending)
-        rest = table.slice(rows)
-        self._pending = rest.to_batches() if rest.num_rows else []
-        self._pending_bytes = self._pending_bytes * rest.num_rows // self._pending_rows
-        self._pending_rows = rest.num_rows
-        if self._file is None:
-            assert self._options is not None
-            self._file = _File(self._io, self._next_location(), self._format.schema, self._options)
-        before = self._file.size_bytes
-        self._file.write(table.slice(0, rows))
-        self._bytes_per_row = (self._file.size_bytes - before) / rows
-        self._rows_to_come -= rows
-        if self._room() < 0.05 * self._target_bytes < self._rows_to_come * self._bytes_per_row:
-            self._close_file()
-
-    def _close_file(self) -> None:
+    def _end_file(self) -> None:
+        self._end_row_group()
         if self._file:
             self.files.append(self._file.close())
             self._file = None
-
-    def _learn_from_sample(self) -> None:
-        """Find which columns repeat enough for a dictionary, and how large a row comes out."""
-        format = self._format
-        rows = max(1, self._pending_rows * _SAMPLE_BYTES // max(self._pending_bytes, 1))
-        sample = pa.Table.from_batches(self._pending).slice(0, rows)
-        options: dict[str, Any] = {
-            "compression": format.codec,
-            "compression_level": format.codec_level,
-            "data_page_size": format.page_bytes,
-            "max_rows_per_page": format.page_rows,
-            "dictionary_pagesize_limit": format.dictionary_bytes,
-            # Version 2 gives booleans an encoding that Spark's vectorized reader lacks.
-            "data_page_version": "1.0",
-            "store_decimal_as_integer": True,
-            "store_schema": False,
-        }
-        plain, coded = (_trial(sample, **options, use_dictionary=use) for use in (False, True))
-        self._bytes_per_row = max(sum(map(min, plain.values(), coded.values())) / len(sample), 0.01)
-        paths = [path for _, path in plain]
-        options["use_dictionary"] = [key[1] for key in plain if coded[key] < plain[key]]
-        options["bloom_filter_options"] = {
-            paths[leaf]: {
-                "fpp": bloom.false_positive_rate,
-                "ndv": bloom.distinct_values or min(self._rows_to_come, bloom.max_bytes * 4 // 5),
-            }
-            for leaf, bloom in format.bloom_filters.items()
-        } or None
-        self._options = options
-
-
-def _trial(sample: pa.Table, **options: Any) -> dict[tuple[int, str], int]:
-    footers: list[pq.FileMetaData] = []
-    pq.write_table(
-        sample, pa.MockOutputStream(), len(sample), metadata_collector=footers, **options
-    )
-    chunks = map(footers[0].row_group(0).column, range(footers[0].num_columns))
-    return {(n, c.path_in_schema): c.total_compressed_size for n, c in enumerate(chunks)}
-
-
-class _File:
-    def __init__(self, io: FileIO, location: str, schema: pa.Schema, options: Any) -> None:
-        self._location = location
-        self._footers: list[pq.FileMetaData] = []
-        self._nans: dict[int, int] = {}
-        with storage.accessing(location, "write"):
-            self._stream: Any = io.new_output(location).create(overwrite=True)
-            self._writer = pq.ParquetWriter(
-                self._stream, schema, metadata_collector=self._footers, **options
-            )
-
-    @property
-    def size_bytes(self) -> int:
-        return int(self._stream.tell())
-
-    def write(self, table: pa.Table) -> None:
-        for leaf, values in _float_leaves(table.columns, 0):
-            self._nans[leaf] = self._nans.get(leaf, 0) + (pc.sum(pc.is_nan(values)).as_py() or 0)
-        with storage.accessing(self._location, "write"):
-            self._writer.write_table(table, row_group_size=len(table))
-
-    def close(self) -> WrittenFile:
-        with storage.accessing(self._location, "write"):
-            self._writer.close()
-            size_bytes = self.size_bytes
-            self._stream.close()
-        footer = self._footers[0]
-        groups = [footer.row_group(n) for n in range(footer.num_row_groups)]
-        firsts = [group.column(0) for group in groups]
-        return WrittenFile(
-            location=self._location,
-            size_bytes=size_bytes,
-            rows=footer.num_rows,
-            row_group_offsets=tuple(c.dictionary_page_offset or c.data_page_offset for c in firsts),
-            columns=tuple(
-                _summarize([group.column(leaf) for group in groups], self._nans.get(leaf))
-                for leaf in range(footer.num_columns)
-            ),
-        )
-
-    def abort(self) -> None:
-        for close in (self._writer.close, self._stream.close):
-            with suppress(Exception):
-                close()
-
-
-def _float_leaves(columns: Any, leaf: int) -> Iterator[tuple[int, Any]]:
-    for column in columns:
-        if pa.types.is_floating(column.type):
-            yield leaf, column
-        elif pa.types.is_struct(column.type):
-            yield from _float_leaves(column.flatten(), leaf)
-        leaf += leaf_count(column.type)
-
-
-def _summarize(chunks: list[Any], nans: int | None) -> ColumnSummary:
-    statistics = [chunk.statistics for chunk in chunks]
-    counted = all(s is not None and s.has_null_count for s in statistics)
-    # pyarrow leaves out bounds that are very long. The other row groups' would then be wrong.
-    bounded = counted and all(s.has_min_max or s.num_values == 0 for s in statistics)
-    return ColumnSummary(
-        size_bytes=sum(chunk.total_compressed_size for chunk in chunks),
-        values=sum(chunk.num_values for chunk in chunks),
-        nulls=sum(s.null_count for s in statistics) if counted else None,
-        nans=nans,
-        bounds=tuple(b for s in statistics if s.has_min_max for b in (s.min_raw, s.max_raw))
-        if bounded
-        else None,
-    )

@@ -1,59 +1,108 @@
 """Concatenate sources into files of the target size, keeping the order of their rows."""
 
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from pyiceberg.io import FileIO
 
+from compaction_assets import storage
 from compaction_assets.parquet.assembler import Assembler
+from compaction_assets.parquet.encoder import Encoder
+from compaction_assets.parquet.input_file import InputFile, fetch
+from compaction_assets.parquet.limits import Limits
 from compaction_assets.parquet.output import OutputFormat, WrittenFile
-from compaction_assets.parquet.source import Source, SourceReader, open_source
+from compaction_assets.parquet.reader import SchemaCache, SourceReader
+from compaction_assets.parquet.row_group import Segment
+from compaction_assets.parquet.segments import Segmenter
+from compaction_assets.parquet.source import Source, reading
+
+_WORTH_A_THREAD_BYTES = 2**18
 
 
 @dataclass(frozen=True, slots=True)
 class Merged:
     files: tuple[WrittenFile, ...]
-    rows_dropped: int
 
 
 def merge(
     io: FileIO,
-    sources: Iterable[Source],
+    sources: Sequence[Source],
     format: OutputFormat,
     next_location: Callable[[], str],
+    limits: Limits,
     *,
     target_file_bytes: int,
-    input_rows: int,
     heartbeat: Callable[[int], None],
 ) -> Merged:
     """On an error every stream is closed, and the caller removes the locations it gave out."""
-    assembler = None
-    try:
-        for source in sources:
-            with open_source(io, source) as reader:
-                if assembler is None and source.rows:
-                    assembler = Assembler(
-                        io,
-                        replace(format, codec=format.codec or _codec_of(reader)),
-                        next_location,
-                        target_file_bytes=target_file_bytes,
-                        expected_rows=input_rows,
-                    )
-                for batch in reader.batches(format.schema):
-                    assert assembler is not None
-                    assembler.add(batch)
-                    heartbeat(0)
-            heartbeat(source.size_bytes)
-        if assembler is None:
-            return Merged((), 0)
-        assembler.finish()
-        return Merged(tuple(assembler.files), 0)
-    except BaseException:
-        if assembler:
+    rows = sum(source.rows for source in sources)
+    size_bytes = sum(source.size_bytes for source in sources)
+    schemas = SchemaCache()
+    with closing(fetch(io, sources, limits)) as files:
+        source, file = next(files)
+        with reading(source.location):
+            first = SourceReader(source, file, limits, schemas)
+            encoder = encoder_like(first, format, rows)
+        fits_one_file = size_bytes <= target_file_bytes
+        segmenter = Segmenter(
+            encoder, limits, math.inf if fits_one_file else 0.4 * target_file_bytes
+        )
+        opened = {source.location: first}
+        del first
+
+        def segments_of(source: Source, file: InputFile) -> Iterator[Segment]:
+            with closing(file):
+                with reading(source.location):
+                    reader = opened.pop(source.location, None)
+                    reader = reader or SourceReader(source, file, limits, schemas)
+                yield from segmenter.segments(reader)
+
+        # Tiny files cost interpreter time, which threads would only fight over.
+        threads = limits.threads if size_bytes >= _WORTH_A_THREAD_BYTES * len(sources) else 1
+        streams = (segments_of(*item) for item in chain([(source, file)], files))
+        assembler = Assembler(
+            io,
+            encoder,
+            limits,
+            next_location,
+            target_file_bytes=target_file_bytes,
+            expected_rows=rows,
+        )
+        try:
+            with closing(_started(streams, threads)) as started:
+                for planned, segments in zip(sources, started, strict=True):
+                    for segment in segments:
+                        assembler.add(segment)
+                        heartbeat(0)
+                    heartbeat(planned.size_bytes)
+            assembler.finish()
+        except BaseException:
             assembler.abort()
-        raise
+            raise
+    return Merged(tuple(assembler.files))
 
 
-def _codec_of(reader: SourceReader) -> str:
-    codec = reader.metadata.row_group(0).column(0).compression.lower()
-    return codec if codec in ("gzip", "snappy", "brotli") else "zstd"
+def encoder_like(first: SourceReader, format: OutputFormat, expected_rows: int) -> Encoder:
+    """Where the table does not say, follow the first input, so that its readers can read ours."""
+    metadata = first.metadata
+    leaves = range(min(metadata.num_columns, 100) if metadata.num_row_groups else 0)
+    chunks = [metadata.row_group(0).column(leaf) for leaf in leaves]
+    codec = chunks[0].compression.lower() if chunks else None
+    codec = format.codec or (codec if codec in ("gzip", "snappy", "brotli") else "zstd")
+    old_names = not any("RLE_DICTIONARY" in chunk.encodings for chunk in chunks)
+    return Encoder(replace(format, codec=codec), expected_rows, old_names=old_names)
+
+
+def _started(
+    streams: Iterator[Iterator[Segment]], threads: int
+) -> storage.Results[Iterator[Segment]]:
+    """The streams in order, each with its first segment made ahead of time on another thread."""
+
+    def start(stream: Iterator[Segment]) -> Iterator[Segment]:
+        made = [segment] if (segment := next(stream, None)) else []
+        return chain((made.pop() for _ in range(len(made))), stream)
+
+    return storage.concurrently(start, streams, threads + 1 if threads > 1 else 1)

@@ -42,6 +42,11 @@ class ColumnSummary:
     bounds: tuple[Bound, ...] | None
     """Physical values that enclose all others, NaN aside. Their order is the reader's to know."""
 
+    def __add__(self, other: "ColumnSummary") -> "ColumnSummary":
+        both = ((getattr(self, name), getattr(other, name)) for name in ColumnSummary.__slots__)
+        sums: list[Any] = [None if a is None or b is None else a + b for a, b in both]
+        return ColumnSummary(**dict(zip(ColumnSummary.__slots__, sums, strict=True)))
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class WrittenFile:

@@ -10,6 +10,7 @@ from itertools import count
 
 from compaction_assets import storage
 from compaction_assets.errors import CompactionError
+from compaction_assets.parquet.limits import Limits
 from compaction_assets.parquet.merge import merge
 from compaction_assets.pipeline import marks
 from compaction_assets.pipeline.records import STAGED, STARTED, TOMBSTONE, RecordStore
@@ -116,8 +117,8 @@ def rewrite_group(
                 access.sources(),
                 access.output_format,
                 next_location,
+                Limits(threads=max(1, cores() // groups_at_once)),
                 target_file_bytes=group.target_file_bytes,
-                input_rows=group.rows,
                 heartbeat=heartbeat,
             )
             outputs = tuple(
@@ -130,10 +131,10 @@ def rewrite_group(
                 for file in merged.files
             )
         rows_written = sum(output.rows for output in outputs)
-        if rows_written != group.rows - merged.rows_dropped:
+        if rows_written != group.rows:
             raise CompactionError(
                 f"Partition {group.partition} of {target.name} should give "
-                f"{group.rows - merged.rows_dropped:,} rows, but {rows_written:,} were written. "
+                f"{group.rows:,} rows, but {rows_written:,} were written. "
                 "The rewrite was dropped and the table is unchanged. Please report this."
             )
     except BaseException:
@@ -147,7 +148,6 @@ def rewrite_group(
         bytes_removed=group.size_bytes,
         bytes_added=sum(output.size_bytes for output in outputs),
         rows_read=group.rows,
-        rows_deleted=merged.rows_dropped,
         rows_written=rows_written,
         rewrite_seconds=time.monotonic() - started,
     )

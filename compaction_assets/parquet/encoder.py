@@ -1,0 +1,107 @@
+"""Encode any of the output's columns into chunks, with pyarrow's writer. Safe on any thread."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from compaction_assets.parquet import structs
+from compaction_assets.parquet.chunks import Chunk, chunk_of
+from compaction_assets.parquet.footer import parse_footer
+from compaction_assets.parquet.leaves import count_nans, leaves_by_column
+from compaction_assets.parquet.output import OutputFormat
+
+MAX_ROWS = 2**26
+"""The most that pyarrow puts in one row group."""
+
+Encoded = dict[int, list[Chunk]]
+"""A chunk for each leaf, by top-level column."""
+
+
+class Encoder:
+    def __init__(self, format: OutputFormat, expected_rows: int, *, old_names: bool) -> None:
+        """With `old_names`, dictionary pages are labelled as the format's version 1 did."""
+        self.format = format
+        self.fields = list(format.schema)
+        self.codec = next(code for code, name in structs.CODECS.items() if name == format.codec)
+        self._options: dict[str, Any] = {
+            "compression": format.codec,
+            "compression_level": format.codec_level,
+            "data_page_size": format.page_bytes,
+            "max_rows_per_page": format.page_rows,
+            # Version 2 gives booleans an encoding that Spark's vectorized reader lacks.
+            "data_page_version": "1.0",
+            "store_decimal_as_integer": True,
+            "store_schema": False,
+        }
+        self.empty_footer = self._footer_of_empty_file()
+        self.leaves = leaves_by_column(self.empty_footer.schema)
+        if old_names and not any(map(_needs_version_2, self.empty_footer.schema)):
+            self._options["version"] = "1.0"
+        self.sort_keys = [[leaf.sort_key() for leaf in leaves] for leaves in self.leaves]
+        self._bloom_filters: dict[int, dict[str, Any]] = {}
+        placed = [(column, leaf) for column, leaves in enumerate(self.leaves) for leaf in leaves]
+        for position, bloom in format.bloom_filters.items():
+            column, leaf = placed[position]
+            self._bloom_filters.setdefault(column, {})[b".".join(leaf.path).decode()] = {
+                "fpp": bloom.false_positive_rate,
+                "ndv": bloom.distinct_values or min(expected_rows, bloom.max_bytes * 4 // 5),
+            }
+
+    def has_bloom_filter(self, column: int) -> bool:
+        """Such a column must be encoded in one piece per row group."""
+        return column in self._bloom_filters
+
+    def encode(
+        self, arrays: Mapping[int, Any], *, dictionaries: Collection[tuple[int, int]] = ()
+    ) -> Encoded:
+        """Arrays of one length, by column. Only the (column, leaf) pairs named get a dictionary."""
+        fields = [self.fields[column].with_type(array.type) for column, array in arrays.items()]
+        table = pa.Table.from_arrays(list(arrays.values()), schema=pa.schema(fields))
+        widest = max(array.get_total_buffer_size() for array in arrays.values())
+        given_dictionary = any(pa.types.is_dictionary(field.type) for field in fields)
+        filters = {k: v for c in arrays for k, v in self._bloom_filters.get(c, {}).items()}
+        sink = pa.BufferOutputStream()
+        with pq.ParquetWriter(
+            sink,
+            table.schema,
+            use_dictionary=[
+                b".".join(self.leaves[c][leaf].path).decode() for c, leaf in dictionaries
+            ],
+            # Past the limit pyarrow would decode a given dictionary, however large that comes out.
+            dictionary_pagesize_limit=2**30 if given_dictionary else self.format.dictionary_bytes,
+            # A page can only end between two of these.
+            write_batch_size=max(
+                1, min(self.format.page_bytes * len(table) // (4 * widest + 1), 2**15)
+            ),
+            bloom_filter_options=filters or None,
+            **self._options,
+        ) as writer:
+            writer.write_table(table, row_group_size=MAX_ROWS)
+        file = memoryview(sink.getvalue()).cast("B")
+        (row_group,) = parse_footer(file).row_groups
+        stored = iter(row_group.columns)
+        encoded = {}
+        for column, array in arrays.items():
+            encoded[column] = [chunk_of(file, next(stored).meta_data) for _ in self.leaves[column]]
+            for leaf, nans in count_nans(array):
+                encoded[column][leaf].nans = nans
+        return encoded
+
+    def append(self, encoded: Encoded, more: Encoded) -> None:
+        for column, chunks in more.items():
+            if (earlier := encoded.setdefault(column, chunks)) is not chunks:
+                for chunk, rest, key in zip(earlier, chunks, self.sort_keys[column], strict=True):
+                    chunk.extend(rest, key)
+
+    def _footer_of_empty_file(self) -> structs.FileMetaData:
+        sink = pa.BufferOutputStream()
+        pq.ParquetWriter(sink, self.format.schema, **self._options).close()
+        return parse_footer(memoryview(sink.getvalue()).cast("B"))
+
+
+def _needs_version_2(element: structs.SchemaElement) -> bool:
+    logical = element.logical_type or structs.LogicalType()
+    moment = logical.timestamp or logical.time
+    return bool(moment and moment.unit.nanos) or bool(logical.integer)

@@ -1,0 +1,113 @@
+"""The bytes of one input, fetched with as few requests as its size allows."""
+
+import io as python_io
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import pyarrow as pa
+from pyiceberg.io import FileIO
+
+from compaction_assets import storage
+from compaction_assets.parquet.footer import footer_length
+from compaction_assets.parquet.limits import Limits
+from compaction_assets.parquet.source import Source
+
+_TAIL_BYTES = 2**18
+
+
+class InputFile:
+    """A small file is held whole. Of a large one, only the range last asked to be held."""
+
+    def __init__(self, io: FileIO, location: str, size_bytes: int, data: Any = None) -> None:
+        self.is_whole = data is not None
+        self.size_bytes = len(data) if self.is_whole else size_bytes
+        self._io, self._location = io, location
+        self._held = _Range(0, memoryview(data if self.is_whole else b"").cast("B"))
+        self._stream: Any = None
+
+    def close(self) -> None:
+        if self._stream is not None:
+            self._stream.close()
+
+    def tail(self) -> memoryview:
+        """The footer and its trailer, perhaps with more before them."""
+        tail = self.read(max(0, self.size_bytes - _TAIL_BYTES), self.size_bytes)
+        length = footer_length(tail)
+        return tail if length <= len(tail) else self.read(self.size_bytes - length, self.size_bytes)
+
+    def read(self, start: int, end: int) -> memoryview:
+        if not 0 <= start <= end <= self.size_bytes:
+            raise ValueError("its footer points outside it")
+        if self._held.covers(start, end):
+            return self._held.data[start - self._held.start : end - self._held.start]
+        with storage.accessing(self._location, "read"):
+            self._open().seek(start)
+            data = memoryview(storage.read_from(self._stream, end - start)).cast("B")
+        if len(data) < end - start:
+            raise ValueError(f"it is cut off: it should have {self.size_bytes:,} bytes")
+        return data
+
+    def hold(self, start: int, end: int) -> None:
+        if not self.is_whole:
+            self._held = _Range(0, memoryview(b""))
+            self._held = _Range(start, self.read(start, end))
+
+    def holds(self, start: int, end: int) -> bool:
+        return self._held.covers(start, end)
+
+    def for_pyarrow(self, start: int, end: int) -> Any:
+        """A file from which this range can be read."""
+        if self.is_whole:
+            return pa.BufferReader(self._held.data)
+        if self.holds(start, end):
+            return pa.PythonFile(_RangeFile(self._held, self.size_bytes), mode="r")
+        with storage.accessing(self._location, "read"):
+            return self._open()
+
+    def _open(self) -> Any:
+        if self._stream is None:
+            self._stream = self._io.new_input(self._location).open()
+        return self._stream
+
+
+def fetch(
+    io: FileIO, sources: Iterable[Source], limits: Limits
+) -> Iterator[tuple[Source, InputFile]]:
+    """In order, with small files read ahead."""
+
+    def weight(source: Source) -> int:
+        return source.size_bytes if source.size_bytes <= limits.whole_file_bytes else 0
+
+    def request(source: Source) -> tuple[Source, InputFile]:
+        is_small = source.size_bytes <= limits.whole_file_bytes
+        data = storage.read_whole(io, source.location, source.size_bytes) if is_small else None
+        return source, InputFile(io, source.location, source.size_bytes, data)
+
+    return storage.read_ahead(request, sources, weight, limits.read_ahead_bytes)
+
+
+class _Range:
+    def __init__(self, start: int, data: memoryview) -> None:
+        self.start, self.data = start, data
+
+    def covers(self, start: int, end: int) -> bool:
+        return self.start <= start and end <= self.start + len(self.data)
+
+
+class _RangeFile(python_io.IOBase):
+    """Shows a held range at its offsets in the file."""
+
+    def __init__(self, held: _Range, size_bytes: int) -> None:
+        self._held, self._size_bytes, self._position = held, size_bytes, 0
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._position = offset + (0, self._position, self._size_bytes)[whence]
+        return self._position
+
+    def tell(self) -> int:
+        return self._position
+
+    def read(self, size: int) -> memoryview:
+        start = self._position - self._held.start
+        self._position += size
+        return self._held.data[start : start + size] if start >= 0 else memoryview(b"")

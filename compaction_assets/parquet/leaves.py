@@ -1,0 +1,83 @@
+"""The leaf columns of a Parquet schema, and how their bounds compare."""
+
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from compaction_assets.parquet import structs
+from compaction_assets.parquet.output import Bound, leaf_count
+from compaction_assets.parquet.structs import SchemaElement
+
+_NUMBERS = {
+    structs.BOOLEAN: struct.Struct("<?"),
+    structs.INT32: struct.Struct("<i"),
+    structs.INT64: struct.Struct("<q"),
+    structs.FLOAT: struct.Struct("<f"),
+    structs.DOUBLE: struct.Struct("<d"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class LeafColumn:
+    element: SchemaElement
+    path: list[bytes]
+    repetitions: tuple[int | None, ...]
+    """Of each step of the path. They decide what the levels in a page mean."""
+
+    @property
+    def is_repeated(self) -> bool:
+        return structs.REPEATED in self.repetitions
+
+    @property
+    def is_float(self) -> bool:
+        return self.element.type in (structs.FLOAT, structs.DOUBLE)
+
+    @property
+    def width(self) -> int | None:
+        """Bytes per value, if all take the same."""
+        number = _NUMBERS.get(self.element.type or 0)
+        if self.element.type == structs.BYTE_ARRAY:
+            return None
+        return number.size if number else self.element.type_length or 12
+
+    def physical_value(self, bound: bytes) -> Bound:
+        number = _NUMBERS.get(self.element.type or 0)
+        return number.unpack(bound)[0] if number else bound
+
+    def sort_key(self) -> Callable[[bytes], Any]:
+        logical = self.element.logical_type or structs.LogicalType()
+        if logical.integer and not logical.integer.is_signed:
+            return lambda bound: int.from_bytes(bound, "little")
+        if logical.float16:
+            return lambda bound: struct.unpack("<e", bound)[0]
+        if logical.decimal and self.element.type not in _NUMBERS:
+            return lambda bound: int.from_bytes(bound, signed=True)
+        return self.physical_value
+
+
+def leaves_by_column(schema: Sequence[SchemaElement]) -> list[list[LeafColumn]]:
+    """The leaves under each top-level column, in the order that row groups list them."""
+    elements = iter(schema)
+
+    def below(path: list[bytes], repetitions: tuple[int | None, ...]) -> list[LeafColumn]:
+        element = next(elements)
+        path, repetitions = [*path, element.name], (*repetitions, element.repetition_type)
+        if element.type is not None and not element.num_children:
+            return [LeafColumn(element, path, repetitions)]
+        return [leaf for _ in range(element.num_children or 0) for leaf in below(path, repetitions)]
+
+    return [below([], ()) for _ in range(next(elements).num_children or 0)]
+
+
+def count_nans(values: Any, leaf: int = 0) -> Iterator[tuple[int, int]]:
+    """(leaf, NaNs) for each float leaf of a column that is not inside a list or a map."""
+    if pa.types.is_floating(values.type):
+        yield leaf, pc.sum(pc.is_nan(values)).as_py() or 0
+    elif pa.types.is_struct(values.type):
+        for child in values.flatten():
+            yield from count_nans(child, leaf)
+            leaf += leaf_count(child.type)

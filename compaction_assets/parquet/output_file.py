@@ -1,0 +1,129 @@
+"""Write row groups of ready chunks to one file, and its footer."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cache
+from importlib.metadata import version
+from itertools import chain
+from typing import Any
+
+from msgspec.structs import replace
+from pyiceberg.io import FileIO
+
+from compaction_assets import storage
+from compaction_assets.parquet.chunks import Bytes, Chunk
+from compaction_assets.parquet.encoder import Encoder
+from compaction_assets.parquet.footer import footer_bytes
+from compaction_assets.parquet.leaves import LeafColumn
+from compaction_assets.parquet.output import Bound, ColumnSummary, WrittenFile
+from compaction_assets.parquet.structs import MAGIC, ColumnChunk, RowGroup
+
+_LEAST_WRITE_BYTES = 2**16
+
+
+class OutputFile:
+    def __init__(self, io: FileIO, location: str, encoder: Encoder) -> None:
+        self.size_bytes = 0
+        self._location, self._encoder = location, encoder
+        self._leaves = list(chain.from_iterable(encoder.leaves))
+        self._row_groups: list[RowGroup] = []
+        self._summaries: list[ColumnSummary | None] = [None] * len(self._leaves)
+        with storage.accessing(location, "write"):
+            self._stream: Any = io.new_output(location).create(overwrite=True)
+
+    def write_row_group(self, rows: int, chunks: list[Chunk]) -> None:
+        """A chunk for each leaf, in the schema's order."""
+        parts: list[Bytes] = [] if self.size_bytes else [MAGIC]
+        start = offset = self.size_bytes or len(MAGIC)
+        columns = []
+        for position, (leaf, chunk) in enumerate(zip(self._leaves, chunks, strict=True)):
+            if chunk.values < rows or (chunk.values > rows and not leaf.is_repeated):
+                raise AssertionError(f"{leaf.path} has {chunk.values} values for {rows} rows")
+            meta = chunk.described_at(offset, leaf, self._encoder.codec)
+            columns.append(ColumnChunk(file_offset=0, meta_data=meta))
+            self._summaries[position] = _summary(leaf, chunk, self._summaries[position])
+            parts += chunk.parts
+            offset += chunk.size_bytes
+        self._row_groups.append(
+            RowGroup(
+                columns=columns,
+                total_byte_size=sum(chunk.uncompressed_bytes for chunk in chunks),
+                num_rows=rows,
+                file_offset=start,
+                total_compressed_size=offset - start,
+            )
+        )
+        for column, chunk in zip(columns, chunks, strict=True):
+            if chunk.bloom_filter:
+                column.meta_data.bloom_filter_offset = offset
+                column.meta_data.bloom_filter_length = len(chunk.bloom_filter)
+                parts.append(chunk.bloom_filter)
+                offset += len(chunk.bloom_filter)
+        self._write(parts)
+
+    def close(self) -> WrittenFile:
+        rows = sum(row_group.num_rows for row_group in self._row_groups)
+        footer = replace(
+            self._encoder.empty_footer,
+            num_rows=rows,
+            row_groups=self._row_groups,
+            created_by=_created_by(),
+        )
+        self._write([footer_bytes(footer)])
+        with storage.accessing(self._location, "write"):
+            self._stream.close()
+        return WrittenFile(
+            location=self._location,
+            size_bytes=self.size_bytes,
+            rows=rows,
+            row_group_offsets=tuple(row_group.file_offset or 0 for row_group in self._row_groups),
+            columns=tuple(filter(None, self._summaries)),
+        )
+
+    def abort(self) -> None:
+        with suppress(Exception):
+            self._stream.close()
+
+    def _write(self, parts: Iterable[Bytes]) -> None:
+        with storage.accessing(self._location, "write"):
+            for part in _coalesced(parts):
+                self._stream.write(part)
+                self.size_bytes += len(part)
+
+
+def _coalesced(parts: Iterable[Bytes]) -> Iterator[Bytes]:
+    small = bytearray()
+    for part in parts:
+        is_small = len(part) < _LEAST_WRITE_BYTES
+        if is_small:
+            small += part
+        if small and (not is_small or len(small) >= _LEAST_WRITE_BYTES):
+            yield bytes(small)
+            small.clear()
+        if not is_small:
+            yield part
+    if small:
+        yield bytes(small)
+
+
+def _summary(leaf: LeafColumn, chunk: Chunk, earlier: ColumnSummary | None) -> ColumnSummary:
+    statistics = chunk.statistics
+    bounds: tuple[Bound, ...] | None = None if chunk.has_values_to_bound else ()
+    if statistics.min_value is not None and statistics.max_value is not None:
+        bounds = (
+            leaf.physical_value(statistics.min_value),
+            leaf.physical_value(statistics.max_value),
+        )
+    summary = ColumnSummary(
+        size_bytes=chunk.size_bytes,
+        values=chunk.values,
+        nulls=statistics.null_count,
+        nans=chunk.nans,
+        bounds=bounds,
+    )
+    return earlier + summary if earlier else summary
+
+
+@cache
+def _created_by() -> bytes:
+    return f"compaction-assets version {version('compaction-assets')}".encode()

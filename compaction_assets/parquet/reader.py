@@ -1,0 +1,231 @@
+"""Decode a source's rows into the output's columns, in batches of a bounded size."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from msgspec.structs import replace
+
+from compaction_assets.parquet.footer import footer_bytes, parse_footer
+from compaction_assets.parquet.input_file import InputFile
+from compaction_assets.parquet.leaves import LeafColumn, leaves_by_column
+from compaction_assets.parquet.limits import Limits
+from compaction_assets.parquet.output import leaf_count
+from compaction_assets.parquet.sizes import DecodedSize, decoded_size
+from compaction_assets.parquet.source import BadFileError, Source
+from compaction_assets.parquet.structs import ColumnMetaData, FileMetaData
+
+_MAX_BATCH_ROWS = 65_536
+_MAX_REMEMBERED_LEAVES = 2_000
+
+Batch = tuple[int, dict[int, Any]]
+"""A number of rows, and their arrays by output column."""
+
+
+@dataclass(frozen=True, slots=True)
+class _FileSchema:
+    stored: Any
+    key_values: Any
+    arrow: pa.Schema
+    first_leaves: list[int]
+    is_flat: bool
+
+
+class SchemaCache:
+    """Most inputs share a schema, and working it out costs as much as decoding a tiny file."""
+
+    def __init__(self) -> None:
+        self._recent: list[_FileSchema] = []
+
+    def schema_of(self, reader: Any) -> _FileSchema:
+        stored = reader.metadata.schema
+        key_values = (reader.metadata.metadata or {}).get(b"ARROW:schema")
+        for known in self._recent:
+            if known.key_values == key_values and known.stored.equals(stored):
+                return known
+        arrow = reader.schema_arrow
+        counts = [leaf_count(field.type) for field in arrow]
+        is_flat = not any(field.type.num_fields for field in arrow)
+        schema = _FileSchema(stored, key_values, arrow, [0, *accumulate(counts)], is_flat)
+        # It keeps its file's whole footer alive.
+        if len(stored) * reader.num_row_groups <= _MAX_REMEMBERED_LEAVES:
+            self._recent = [schema, *self._recent[:7]]
+        return schema
+
+
+class SourceReader:
+    """Use it inside `reading`, which turns its errors into ones that name the file."""
+
+    def __init__(self, source: Source, file: InputFile, limits: Limits, cache: SchemaCache) -> None:
+        self.source, self.file, self._limits = source, file, limits
+        self._tail = file.tail()
+        self._reader = _open(
+            file.for_pyarrow(0, 0) if file.is_whole else pa.BufferReader(self._tail)
+        )
+        self.metadata = self._reader.metadata
+        if self.metadata.num_rows != source.rows:
+            raise BadFileError(
+                source.location,
+                f"it holds {self.metadata.num_rows:,} rows where {source.rows:,} are recorded",
+            )
+        self._schema = cache.schema_of(self._reader)
+        self.mappings = source.map_columns(self._schema.arrow)
+
+    @cached_property
+    def footer(self) -> FileMetaData:
+        return parse_footer(self._tail)
+
+    @cached_property
+    def _leaves(self) -> list[list[LeafColumn]]:
+        return leaves_by_column(self.footer.schema)
+
+    @cached_property
+    def row_ranges(self) -> list[range]:
+        """The positions of each row group's rows."""
+        counts = [row_group.num_rows for row_group in self.footer.row_groups]
+        if sum(counts) != self.source.rows or min(counts, default=0) < 0:
+            raise ValueError("its row groups do not add up to its row count")
+        ends = accumulate(counts)
+        return [range(end - count, end) for count, end in zip(counts, ends, strict=True)]
+
+    def stored(self, row_group: int, column: int) -> list[tuple[LeafColumn, ColumnMetaData]]:
+        """The chunks that an output column is made from."""
+        position = self.mappings[column].position
+        if position is None:
+            return []
+        first, end = self._schema.first_leaves[position : position + 2]
+        chunks = self.footer.row_groups[row_group].columns[first:end]
+        if not all(chunk.meta_data for chunk in chunks):
+            raise ValueError("a column is encrypted, or has no metadata")
+        return list(zip(self._leaves[position], (c.meta_data for c in chunks), strict=True))
+
+    def decoded_size(self, row_group: int, column: int) -> DecodedSize:
+        rows = len(self.row_ranges[row_group])
+        stored = self.stored(row_group, column)
+        size = DecodedSize(0 if stored else 8 * rows)
+        negligible = 4 * self._limits.batch_bytes // min(len(self.mappings), 8)
+        for leaf, meta in stored:
+            size += decoded_size(self.file, leaf, meta, rows, negligible)
+        return size
+
+    def is_tiny(self) -> bool:
+        """Whether it is sure to decode to about one batch at most, whatever its dictionaries."""
+        if not (self.file.is_whole and self._schema.is_flat and self.metadata.num_row_groups == 1):
+            return False
+        widest_row = self.metadata.row_group(0).total_byte_size + 16 * len(self.mappings)
+        return bool(self.source.rows * widest_row <= 4 * self._limits.batch_bytes)
+
+    def batches(self) -> Iterator[Batch]:
+        """Every live row, in every column."""
+        if self.is_tiny():
+            yield from self.read_tiny()
+            return
+        for row_group, rows in enumerate(self.row_ranges):
+            if rows:
+                yield from self.read(row_group, range(len(self.mappings)))
+
+    def read_tiny(self) -> Iterator[Batch]:
+        columns, rows = range(len(self.mappings)), self.source.rows
+        return self._decode(self._reader, 0, range(rows), columns, max(rows, 1), max(rows, 1))
+
+    def read(
+        self, row_group: int, columns: Sequence[int], size: DecodedSize | None = None
+    ) -> Iterator[Batch]:
+        """One row group's live rows in some columns, whose `size` is worked out if not given."""
+        rows, batch_bytes = self.row_ranges[row_group], self._limits.batch_bytes
+        if size is None:
+            size = DecodedSize()
+            for column in columns:
+                size += self.decoded_size(row_group, column)
+        most = max(1, min(int(4 * batch_bytes / max(size.peak_row_bytes, 1)), _MAX_BATCH_ROWS))
+        first = 1 if size.is_guess else batch_bytes * len(rows) // max(size.total_bytes, 1)
+        reader = self._reader if self.file.is_whole else self._reader_for(row_group, columns)
+        return self._decode(reader, row_group, rows, columns, max(first, 1), most)
+
+    def read_dictionaries(self, row_group: int, columns: Sequence[int]) -> dict[int, Any]:
+        """All rows of some verbatim text or binary columns, as dictionary arrays."""
+        firsts = self._schema.first_leaves
+        leaves = [firsts[self.mappings[column].position or 0] for column in columns]
+        reader = self._reader_for(
+            row_group, columns, metadata=self._plain_metadata, read_dictionary=leaves
+        )
+        table = reader.read_row_group(row_group, leaves, use_threads=False)
+        if len(table) != len(self.row_ranges[row_group]):
+            raise ValueError(f"a row group ends after {len(table):,} rows")
+        return {
+            column: values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+            for column, values in zip(columns, table.columns, strict=True)
+        }
+
+    @cached_property
+    def _plain_metadata(self) -> Any:
+        # A stored Arrow schema would override our wish for dictionaries.
+        if self._schema.key_values is None:
+            return self.metadata
+        footer = footer_bytes(replace(self.footer, key_value_metadata=None))
+        return _open(pa.BufferReader(footer)).metadata
+
+    def _reader_for(self, row_group: int, columns: Sequence[int], **options: Any) -> Any:
+        chunks = [meta for column in columns for _, meta in self.stored(row_group, column)]
+        start, end = span_of(chunks)
+        if not self.file.holds(start, end) and end - start <= self._limits.read_ahead_bytes:
+            self.file.hold(start, end)
+        share = self._limits.read_ahead_bytes // max(len(chunks), 1)
+        buffer_size = 0 if self.file.holds(start, end) else max(share, 1024)
+        options = {"metadata": self.metadata, "buffer_size": buffer_size, **options}
+        return _open(self.file.for_pyarrow(start, end), **options)
+
+    def _decode(
+        self,
+        reader: Any,
+        row_group: int,
+        rows: range,
+        columns: Sequence[int],
+        batch_rows: int,
+        most_rows: int,
+    ) -> Iterator[Batch]:
+        mappings, firsts = self.mappings, self._schema.first_leaves
+        wanted = sorted({at for c in columns if (at := mappings[c].position) is not None})
+        leaves = [leaf for at in wanted for leaf in range(firsts[at], firsts[at + 1])]
+        batch_rows, start = min(batch_rows, most_rows), rows.start
+        for batch in reader.iter_batches(batch_rows, [row_group], leaves, use_threads=False):
+            span = range(start, start + batch.num_rows)
+            stored: dict[int | None, Any] = dict(zip(wanted, batch.columns, strict=True))
+            arrays = {
+                column: mappings[column].convert(stored.get(mappings[column].position), span)
+                for column in columns
+            }
+            start = span.stop
+            if start < rows.stop:
+                row_bytes = (batch.get_total_buffer_size() + 1) / len(span)
+                fitting = int(self._limits.batch_bytes / row_bytes)
+                batch_rows = max(1, min(fitting, 4 * batch_rows, most_rows))
+                reader.set_batch_size(batch_rows)
+            yield len(span), arrays
+        if start != rows.stop:
+            raise ValueError(f"it ends after {start:,} rows")
+
+
+def span_of(chunks: Sequence[ColumnMetaData]) -> tuple[int, int]:
+    """The range of the file that holds these chunks."""
+    return min((c.start for c in chunks), default=0), max((c.end for c in chunks), default=0)
+
+
+def _open(file: Any, **options: Any) -> Any:
+    reader = pq.ParquetReader()
+    reader.open(
+        file,
+        pre_buffer=False,
+        # Dictionaries are only read with the small types.
+        binary_type=pa.binary() if "read_dictionary" in options else pa.large_binary(),
+        list_type=pa.LargeListType,
+        # As nanoseconds, dates past the year 2262 overflow without an error.
+        coerce_int96_timestamp_unit="us",
+        page_checksum_verification=True,
+        **options,
+    )
+    return reader

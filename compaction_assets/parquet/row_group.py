@@ -1,0 +1,188 @@
+"""Build one row group from segments, holding as little as possible decoded.
+
+A chunk may have one dictionary, and only at its start. So a column that repeats waits decoded
+until the row group ends, while the others are encoded plain, a piece at a time.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from compaction_assets.parquet.chunks import Chunk
+from compaction_assets.parquet.encoder import Encoded, Encoder
+from compaction_assets.parquet.limits import Limits
+
+_PIECE_BYTES = 2 * 2**20
+_ARRAY_OVERHEAD_BYTES = 700
+_RESPECTABLE_ROWS = 100_000
+
+
+@dataclass(slots=True)
+class Segment:
+    """Consecutive output rows. Each column is either decoded or already encoded plain."""
+
+    rows: int
+    arrays: dict[int, Any]
+    encoded: Encoded = field(default_factory=dict)
+    encoded_bytes: int = 0
+    copied_bytes: int = 0
+
+    @property
+    def decoded_bytes(self) -> int:
+        return sum(map(_memory_of, self.arrays.values()))
+
+    def slice(self, start: int, rows: int) -> "Segment":
+        return Segment(rows, {n: array.slice(start, rows) for n, array in self.arrays.items()})
+
+
+class ColumnHabits:
+    """What a trial showed: which leaves gain from a dictionary, and how large a row comes out."""
+
+    def __init__(self, encoder: Encoder, sample: Segment) -> None:
+        self.bytes_per_row = [0.0] * len(encoder.fields)
+        self.dictionaries: dict[int, list[int]] = {}
+        every = [(c, leaf) for c in sample.arrays for leaf in range(len(encoder.leaves[c]))]
+        dense = {c: array for c, array in sample.arrays.items() if not _is_dictionary(array)}
+        plain = encoder.encode(dense) if dense else {}
+        coded = encoder.encode(sample.arrays, dictionaries=every) if every else {}
+        for column, leaf in every:
+            size = coded[column][leaf].size_bytes
+            if column in plain and plain[column][leaf].size_bytes <= size:
+                size = plain[column][leaf].size_bytes
+            else:
+                self.dictionaries.setdefault(column, []).append(leaf)
+            self.bytes_per_row[column] += size / sample.rows
+
+    def note(self, encoded: Encoded, rows: int) -> None:
+        for column, chunks in encoded.items():
+            self.bytes_per_row[column] = sum(chunk.size_bytes for chunk in chunks) / rows
+
+    def expected_bytes(self, segment: Segment) -> float:
+        per_row = sum(map(self.bytes_per_row.__getitem__, segment.arrays))
+        return segment.encoded_bytes + per_row * segment.rows
+
+
+@dataclass(slots=True)
+class _Waiting:
+    arrays: list[Any] = field(default_factory=list)
+    rows: int = 0
+    memory_bytes: int = 0
+    expected_bytes: float = 0.0
+
+
+class RowGroupBuilder:
+    def __init__(self, encoder: Encoder, habits: ColumnHabits, limits: Limits) -> None:
+        self.rows = self.memory_bytes = 0
+        self.size_bytes = 0.0
+        """On disk. It is an estimate for the columns that wait."""
+        self._encoder, self._habits, self._limits = encoder, habits, limits
+        self._encoded: Encoded = {}
+        self._waiting: dict[int, _Waiting] = defaultdict(_Waiting)
+
+    def add(self, segment: Segment) -> None:
+        if segment.encoded:
+            self._encode([column for column in self._waiting if column in segment.encoded])
+            self._take(segment.encoded, segment.rows)
+        ripe = []
+        for column, array in segment.arrays.items():
+            waiting, memory = self._waiting[column], _memory_of(array)
+            expected = self._habits.bytes_per_row[column] * segment.rows
+            waiting.arrays.append(array)
+            waiting.rows += segment.rows
+            waiting.memory_bytes += memory
+            waiting.expected_bytes += expected
+            self.memory_bytes += memory
+            self.size_bytes += expected
+            if waiting.memory_bytes >= _PIECE_BYTES and not self._must_wait(column):
+                ripe.append(column)
+        self.rows += segment.rows
+        self._encode(ripe)
+
+    def make_room(self, needed_bytes: int) -> bool:
+        """Try to fit this much more in memory. If that fails, the row group has to end."""
+        limit = self._limits.row_group_bytes - needed_bytes
+        if self.memory_bytes > limit:
+            self._encode([column for column in self._waiting if not self._must_wait(column)])
+            if self.memory_bytes > 0.9 * limit and self.rows < _RESPECTABLE_ROWS:
+                # Dictionaries that fall back to plain pages are better than tiny row groups.
+                self._encode([c for c in self._waiting if not self._encoder.has_bloom_filter(c)])
+            return self.memory_bytes <= 0.9 * limit
+        return True
+
+    def finish(self) -> list[Chunk]:
+        self._encode(list(self._waiting))
+        return [chunk for column in sorted(self._encoded) for chunk in self._encoded[column]]
+
+    def _must_wait(self, column: int) -> bool:
+        repeats = column in self._habits.dictionaries and column not in self._encoded
+        return repeats or self._encoder.has_bloom_filter(column)
+
+    def _encode(self, columns: Iterable[int]) -> None:
+        by_length: dict[int, dict[int, Any]] = defaultdict(dict)
+        for column in columns:
+            waiting = self._waiting.pop(column)
+            self.memory_bytes -= waiting.memory_bytes
+            self.size_bytes -= waiting.expected_bytes
+            if any(map(_is_dictionary, waiting.arrays)):
+                self._encode_dictionary(column, _one_dictionary(waiting.arrays))
+            else:
+                by_length[waiting.rows][column] = pa.chunked_array(waiting.arrays)
+        for rows, arrays in by_length.items():
+            dictionaries = [
+                (column, leaf)
+                for column in arrays
+                if column not in self._encoded
+                for leaf in self._habits.dictionaries.get(column, ())
+            ]
+            self._take(self._encoder.encode(arrays, dictionaries=dictionaries), rows)
+
+    def _encode_dictionary(self, column: int, array: Any) -> None:
+        values = array.dictionary
+        longest = (pc.max(pc.binary_length(values)).as_py() or 0) + 8
+        worthwhile = values.nbytes <= self._encoder.format.dictionary_bytes
+        worthwhile = worthwhile or len(array) >= 8 * len(values)
+        if self._encoder.has_bloom_filter(column) or (worthwhile and column not in self._encoded):
+            self._take(
+                self._encoder.encode({column: array}, dictionaries=[(column, 0)]), len(array)
+            )
+            return
+        step = max(1, self._limits.batch_bytes // longest)
+        for start in range(0, len(array), step):
+            dense = array.slice(start, step).dictionary_decode()
+            self._take(self._encoder.encode({column: dense}), len(dense))
+
+    def _take(self, encoded: Encoded, rows: int) -> None:
+        size = sum(chunk.size_bytes for chunks in encoded.values() for chunk in chunks)
+        self._habits.note(encoded, rows)
+        self._encoder.append(self._encoded, encoded)
+        self.size_bytes += size
+        self.memory_bytes += size
+
+
+def sample_of(segments: Sequence[Segment], size_bytes: int) -> Segment:
+    """About this many decoded bytes from the start, in the columns that the first has decoded."""
+    first = segments[0]
+    alike = [segment for segment in segments if segment.arrays.keys() == first.arrays.keys()]
+    if len(alike) > 1 and not any(_is_dictionary(a) for s in alike for a in s.arrays.values()):
+        arrays = {c: pa.chunked_array([s.arrays[c] for s in alike]) for c in first.arrays}
+        first = Segment(sum(segment.rows for segment in alike), arrays)
+    rows = first.rows * size_bytes // max(first.decoded_bytes, size_bytes)
+    return first.slice(0, max(rows, 1))
+
+
+def _memory_of(array: Any) -> int:
+    return int(array.get_total_buffer_size()) + _ARRAY_OVERHEAD_BYTES
+
+
+def _is_dictionary(array: Any) -> bool:
+    return isinstance(array, pa.DictionaryArray)
+
+
+def _one_dictionary(arrays: list[Any]) -> Any:
+    # Given a second dictionary, pyarrow's writer would fall back to plain pages.
+    coded = [array if _is_dictionary(array) else array.dictionary_encode() for array in arrays]
+    return pa.concat_arrays(pa.chunked_array(coded).unify_dictionaries().chunks)

@@ -1,0 +1,73 @@
+"""Estimate what an input's column chunks decode to, which can be 1,000 times their size on disk."""
+
+import struct
+from dataclasses import dataclass
+
+from compaction_assets.parquet import pages, structs
+from compaction_assets.parquet.chunks import text_bytes_of
+from compaction_assets.parquet.input_file import InputFile
+from compaction_assets.parquet.leaves import LeafColumn
+from compaction_assets.parquet.structs import ColumnMetaData
+
+_OFFSET_BYTES = 8
+_DELTA_BYTE_ARRAY = 7
+_LENGTH = struct.Struct("<I")
+_MAX_DICTIONARY_BYTES = 2**26
+
+
+@dataclass(slots=True)
+class DecodedSize:
+    total_bytes: int = 0
+    peak_row_bytes: float = 0.0
+    """What a run of the longest dictionary entries would take, per row."""
+    is_guess: bool = False
+
+    def __iadd__(self, other: "DecodedSize") -> "DecodedSize":
+        self.total_bytes += other.total_bytes
+        self.peak_row_bytes += other.peak_row_bytes
+        self.is_guess |= other.is_guess
+        return self
+
+
+def has_dictionary(meta: ColumnMetaData) -> bool:
+    return any(encoding in structs.DICTIONARY_ENCODINGS for encoding in meta.encodings)
+
+
+def decoded_size(
+    file: InputFile, leaf: LeafColumn, meta: ColumnMetaData, rows: int, negligible_bytes: int
+) -> DecodedSize:
+    width, values = leaf.width, meta.num_values
+    structure = values * _OFFSET_BYTES * leaf.repetitions.count(structs.REPEATED)
+    if width is not None:
+        is_decimal = leaf.element.precision is not None
+        return DecodedSize(structure + values * max(width, 16 * is_decimal))
+    structure += values * _OFFSET_BYTES
+    text, encoded = text_bytes_of(meta), meta.total_uncompressed_size
+    if not has_dictionary(meta):
+        shares_prefixes = text is None and _DELTA_BYTE_ARRAY in meta.encodings
+        return DecodedSize(structure + (text or encoded), is_guess=shares_prefixes)
+    present = values - ((meta.statistics and meta.statistics.null_count) or 0)
+    at_most = present * encoded if text is None else text
+    if at_most <= negligible_bytes:
+        return DecodedSize(structure + max(at_most, 0))
+    longest = _longest_entry(file, meta)
+    text = encoded + present * longest if text is None else text
+    return DecodedSize(structure + text, longest * max(present / rows, 1))
+
+
+def _longest_entry(file: InputFile, meta: ColumnMetaData) -> int:
+    header, length = pages.read_header(file.read(meta.start, min(meta.end, meta.start + 256)))
+    size = header.uncompressed_page_size
+    if not header.dictionary_page_header or meta.codec not in structs.CODECS:
+        return size
+    entries = header.dictionary_page_header.num_values or 0
+    if entries <= 1 or size > _MAX_DICTIONARY_BYTES:
+        return size // max(entries, 1)
+    start = meta.start + length
+    body = pages.decompress(file.read(start, start + header.compressed_page_size), size, meta.codec)
+    longest = position = 0
+    while position + _LENGTH.size <= len(body):
+        (entry,) = _LENGTH.unpack_from(body, position)
+        longest = max(longest, entry)
+        position += _LENGTH.size + entry
+    return min(longest, size)
