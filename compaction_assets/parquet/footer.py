@@ -9,7 +9,7 @@ TRAILER_BYTES = 8
 def footer_length(tail: memoryview) -> int:
     """With the trailer that follows it."""
     if len(tail) < TRAILER_BYTES or tail[-4:] != MAGIC:
-        if tail[-4:] == b"PARE":
+        if bytes(tail[-4:]) == b"PARE":
             raise ValueError("it is encrypted")
         raise ValueError("it does not end as a Parquet file does, so it may be cut off")
     return int.from_bytes(tail[-8:-4], "little") + TRAILER_BYTES

@@ -1,7 +1,6 @@
 """The bytes of one input, fetched with as few requests as its size allows."""
 
-import io as python_io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import pyarrow as pa
@@ -72,7 +71,7 @@ class InputFile:
 
 def fetch(
     io: FileIO, sources: Iterable[Source], limits: Limits
-) -> Iterator[tuple[Source, InputFile]]:
+) -> storage.Results[tuple[Source, InputFile]]:
     """In order, with small files read ahead."""
 
     def weight(source: Source) -> int:
@@ -94,8 +93,10 @@ class _Range:
         return self.start <= start and end <= self.start + len(self.data)
 
 
-class _RangeFile(python_io.IOBase):
+class _RangeFile:
     """Shows a held range at its offsets in the file."""
+
+    closed = False
 
     def __init__(self, held: _Range, size_bytes: int) -> None:
         self._held, self._size_bytes, self._position = held, size_bytes, 0
@@ -103,6 +104,9 @@ class _RangeFile(python_io.IOBase):
     def seek(self, offset: int, whence: int = 0) -> int:
         self._position = offset + (0, self._position, self._size_bytes)[whence]
         return self._position
+
+    def close(self) -> None:
+        pass
 
     def tell(self) -> int:
         return self._position
