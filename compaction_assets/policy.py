@@ -77,6 +77,9 @@ class Policy(BaseModel):
     min_input_files: Count = Field(
         default=5, ge=1, description="Small files that make a group worth rewriting."
     )
+    delete_file_threshold: Count = Field(
+        default=20, ge=1, description="Delete files that make a data file worth rewriting."
+    )
     rewrite_all: bool = Field(default=False, description="Rewrite every file, whatever its size.")
     where: Text | None = Field(
         default=None, description="Take only partitions that may hold rows matching this filter."

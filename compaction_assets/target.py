@@ -14,6 +14,7 @@ from typing import Protocol
 from msgspec import Raw
 from pyiceberg.io import FileIO
 
+from compaction_assets.parquet.limits import Limits
 from compaction_assets.parquet.output import OutputFormat, WrittenFile
 from compaction_assets.parquet.source import Source
 from compaction_assets.report import CommitCost, Work
@@ -29,6 +30,9 @@ class InputFile:
     written_at: float = 0.0
     refusal: str | None = None
     """Why it must not be rewritten."""
+    deleted_rows: int = 0
+    """An estimate."""
+    delete_files: int = 0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -67,6 +71,7 @@ class RewrittenGroup:
     group: FileGroup
     outputs: tuple[OutputFile, ...]
     work: Work
+    notes: Raw = field(default_factory=lambda: Raw(b"{}"), repr=False)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -152,10 +157,14 @@ class GroupAccess(Protocol):
     @property
     def output_format(self) -> OutputFormat: ...
 
-    def sources(self) -> Sequence[Source]: ...
+    def sources(self, limits: Limits, heartbeat: Callable[[int], None]) -> Sequence[Source]:
+        """With their deleted rows masked."""
 
     def describe(self, written: WrittenFile) -> Raw:
         """What publishing this output will need."""
+
+    def describe_rows(self, *, in_order: bool) -> Raw:
+        """What publishing will need to know of the rows that were dropped."""
 
 
 class Target(Protocol):

@@ -1,5 +1,6 @@
 """Find a catalog as pyiceberg does, and a table in it, with errors that say what to fix."""
 
+import re
 from collections.abc import Mapping
 
 from pyiceberg.catalog import Catalog, load_catalog
@@ -8,7 +9,7 @@ from pyiceberg.table import Table
 from pyiceberg.typedef import Identifier
 from pyiceberg.utils.config import Config
 
-from compaction_assets.errors import CompactionError, describe
+from compaction_assets.errors import CompactionError, UnsupportedTableError, describe
 
 
 class UnknownTableError(CompactionError):
@@ -38,6 +39,11 @@ def load_table(catalog: Catalog, identifier: str | Identifier) -> Table:
             "Check the spelling, and give it as namespace.table."
         ) from error
     except Exception as error:
+        if unknown := re.search(r"Unsupported field type: '?(\w+)", str(error)):
+            raise UnsupportedTableError(
+                f"{name} has a column of the type {unknown[1]}, which cannot be carried over. "
+                "Nothing was written; compact this table with another engine."
+            ) from error
         if len(Catalog.identifier_to_tuple(identifier)) < 2:
             raise UnknownTableError(
                 f"The table name {name!r} has no namespace. Give it as namespace.table."

@@ -160,9 +160,10 @@ class Commit:
             return []
 
         self._look_for_spent_outputs(record)
-        conflicts = {}
+        conflicts, late_rows = {}, {}
         for group in record.groups:
-            conflict = validation.find_conflict(group, head, self._table.metadata)
+            judgement = validation.judge(group, head, self._table.metadata)
+            conflict, late_rows[group] = judgement.conflict, judgement.late_rows
             if not conflict and not taken.isdisjoint(group.rewritten.group.locations):
                 conflict = "another staged rewrite replaces the same files"
             for output in group.rewritten.outputs:
@@ -176,7 +177,7 @@ class Commit:
         snapshot_id = self._snapshot_id if groups else None
         self._verdicts[record.id] = Verdict(snapshot_id=snapshot_id, conflicts=conflicts)
         taken.update(location for group in groups for location in group.rewritten.group.locations)
-        return [Accepted(group, head) for group in groups]
+        return [Accepted(group, head, late_rows[group]) for group in groups]
 
     def _look_for_spent_outputs(self, record: Staged) -> None:
         """Expiry erases the outputs of a commit that was rolled back, and may erase its witness."""

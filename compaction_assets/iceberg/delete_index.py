@@ -1,6 +1,6 @@
 """Which delete files apply to which data files, judged by metadata alone."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 
@@ -17,6 +17,12 @@ def is_older(file_sequence_number: int, delete: Entry) -> bool:
     if delete.content == EQUALITY_DELETES:
         return file_sequence_number < delete.sequence_number
     return file_sequence_number <= delete.sequence_number
+
+
+def with_two_vectors(deletes: Iterable[Entry]) -> str | None:
+    """A data file that has more than one vector, which means that the table is corrupt."""
+    counts = Counter(delete.referenced_location for delete in deletes if delete.is_vector)
+    return next((location for location, count in counts.items() if count > 1), None)
 
 
 class DeleteIndex:

@@ -9,9 +9,10 @@ from itertools import count
 from pyiceberg.io import FileIO
 from pyiceberg.table.locations import load_location_provider
 from pyiceberg.table.metadata import TableMetadata
+from pyroaring import BitMap64
 
 from compaction_assets import storage
-from compaction_assets.iceberg import properties
+from compaction_assets.iceberg import carry_over, properties
 from compaction_assets.iceberg.entries import DATA, Entry, FileId, ManifestFile, fetch_manifests
 from compaction_assets.iceberg.manifest_list import Manifest
 from compaction_assets.iceberg.manifest_writer import ManifestWriter, NewFile, WrittenManifest
@@ -38,6 +39,7 @@ class Drafts:
         self._unused: set[str] = set()
         self._successors: dict[bool, list[_Successor]] = {False: [], True: []}
         self._additions: dict[Hashable, WrittenManifest] = {}
+        self._carried: dict[tuple[str, bytes], NewFile] = {}
         self._completed: dict[Manifest, Manifest] = {}
         self._format_version = 0
 
@@ -52,9 +54,21 @@ class Drafts:
         """Write every manifest anew from here on."""
         self._successors = {False: [], True: []}
         self._additions = {}
+        self._carried = {}
 
     def list_location(self, attempt: int) -> str:
         return self._new_location(f"snap-{self._snapshot_id}-{attempt}-{uuid.uuid4()}.avro")
+
+    def deleting(self, output: Entry, positions: BitMap64) -> NewFile:
+        """A delete file for rows of one of our outputs."""
+        key = output.location, positions.serialize()
+        if key not in self._carried:
+            version = self._format_version
+            self.track(location := carry_over.delete_location(output, version))
+            self._carried[key] = carry_over.write_deletes(
+                self._io, location, output, positions, version
+            )
+        return self._carried[key]
 
     def adding(self, files: Sequence[NewFile]) -> list[WrittenManifest]:
         by_kind: dict[tuple[int, bool], list[NewFile]] = defaultdict(list)

@@ -1,11 +1,20 @@
 """One file group of a table, as sources to read and a format to write."""
 
-from msgspec import Raw
-from pyiceberg.table.metadata import TableMetadata
+from collections.abc import Callable
 
-from compaction_assets.iceberg import columns, metrics, notes, properties
+from msgspec import Raw
+from pyiceberg.io import FileIO
+from pyiceberg.table.metadata import TableMetadata
+from pyroaring import BitMap64
+
+from compaction_assets.iceberg import columns, lineage, metrics, notes, properties
+from compaction_assets.iceberg.entries import EQUALITY_DELETES
+from compaction_assets.iceberg.equality_deletes import EqualityMatcher
 from compaction_assets.iceberg.partitions import Partitioning
+from compaction_assets.iceberg.position_deletes import first_rows, rows_deleted_by_position
 from compaction_assets.iceberg.projection import Projection
+from compaction_assets.parquet.limits import Limits
+from compaction_assets.parquet.mask import RowMask
 from compaction_assets.parquet.output import WrittenFile
 from compaction_assets.parquet.source import Source
 
@@ -16,10 +25,16 @@ class TableLayout:
     def __init__(self, metadata: TableMetadata) -> None:
         schema = metadata.schema()
         self.schema_id = schema.schema_id
+        self.schemas = [schema, *sorted(metadata.schemas, key=lambda old: -old.schema_id)]
         self.fields = columns.stored(schema.fields)
         self.leaves = list(columns.leaves(self.fields))
         sorted_ids = {field.source_id for field in metadata.sort_order().fields}
         self.modes = metrics.modes_for(self.leaves, metadata.properties, sorted_ids)
+        self.has_lineage = metadata.format_version > 2
+        if self.has_lineage:
+            self.fields += lineage.FIELDS
+            self.leaves += columns.leaves(lineage.FIELDS)
+            self.modes += [metrics.NONE] * len(lineage.FIELDS)
         self.format = properties.output_format(
             metadata.properties, columns.arrow_schema(self.fields), self.leaves
         )
@@ -33,28 +48,56 @@ class TableLayout:
 
 
 class TableGroup:
-    def __init__(self, layout: TableLayout, spec: Partitioning, group: notes.GroupNotes) -> None:
-        self._layout, self._group = layout, group
+    def __init__(
+        self, io: FileIO, layout: TableLayout, spec: Partitioning, group: notes.GroupNotes
+    ) -> None:
+        self._io, self._layout, self._group = io, layout, group
         self.output_format = layout.format
-        identities = {
+        self._identities = {
             field.source_id: field.native(value)
             for field, value in zip(spec.fields, group.inputs[0].partition, strict=True)
             if field.transform == "identity"
         }
-        self._projection = Projection(layout.fields, layout.name_mapping, identities)
+        self._dropped = self._by_position = BitMap64()
 
-    def sources(self) -> list[Source]:
+    def sources(self, limits: Limits, heartbeat: Callable[[int], None]) -> list[Source]:
+        layout, inputs = self._layout, self._group.inputs
+        self._read_deletes(limits, heartbeat)
+        projection = Projection(layout.fields, layout.name_mapping, self._identities)
         return [
             Source(
                 location=entry.location,
                 size_bytes=entry.size_bytes,
                 rows=entry.rows,
-                map_columns=self._projection.map_columns,
+                map_columns=lineage.mapping_for(entry, projection)
+                if layout.has_lineage
+                else projection.map_columns,
+                mask=RowMask(self._dropped, first) if self._dropped else None,
             )
-            for entry in self._group.inputs
+            for entry, first in zip(inputs, first_rows(inputs), strict=True)
         ]
 
     def describe(self, written: WrittenFile) -> Raw:
         layout = self._layout
         measured = metrics.measure(written, layout.leaves, layout.modes)
         return notes.encode(notes.OutputNotes(layout.schema_id, measured))
+
+    def describe_rows(self, *, in_order: bool) -> Raw:
+        return notes.encode(notes.RowNotes.of(self._dropped, self._by_position, in_order))
+
+    def _read_deletes(self, limits: Limits, heartbeat: Callable[[int], None]) -> None:
+        inputs, deletes = self._group.inputs, self._group.deletes
+        if positions := [delete for delete in deletes if delete.content != EQUALITY_DELETES]:
+            self._by_position = rows_deleted_by_position(
+                self._io, inputs, positions, limits, heartbeat
+            )
+        matcher = EqualityMatcher(
+            io=self._io,
+            schemas=self._layout.schemas,
+            name_mapping=self._layout.name_mapping,
+            partition_values=self._identities,
+            limits=limits,
+            heartbeat=heartbeat,
+        )
+        equalities = (delete for delete in deletes if delete.content == EQUALITY_DELETES)
+        self._dropped = self._by_position | matcher.deleted_rows(inputs, equalities)

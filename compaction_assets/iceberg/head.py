@@ -7,17 +7,20 @@ entries that matter are kept: memory does not grow with the size of the table.
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import chain
 
 from pyiceberg.io import FileIO
+from pyroaring import BitMap64
 
 from compaction_assets.iceberg import notes
 from compaction_assets.iceberg.delete_index import DeleteIndex, is_global
-from compaction_assets.iceberg.entries import DATA, Entry, PartitionId, fetch_manifests
+from compaction_assets.iceberg.entries import DATA, Entry, fetch_manifests
 from compaction_assets.iceberg.manifest_list import Manifest
+from compaction_assets.iceberg.notes import RowNotes
 from compaction_assets.iceberg.partitions import Partitioning
-from compaction_assets.iceberg.position_deletes import NamedFiles
+from compaction_assets.iceberg.position_deletes import NamedFiles, rows_deleted_by_position
+from compaction_assets.parquet.limits import Limits
 from compaction_assets.target import RewrittenGroup, StagedRecord
 
 
@@ -29,6 +32,10 @@ class StagedGroup:
     @property
     def index(self) -> int:
         return self.rewritten.group.index
+
+    @property
+    def rows(self) -> RowNotes:
+        return notes.row_notes(self.rewritten.notes)
 
 
 class Staged:
@@ -43,23 +50,20 @@ class Staged:
         self.known_entries = list(dict.fromkeys(chain(of_groups, self.base.entries)))
 
 
-@dataclass(slots=True)
-class _Findings:
-    entries: list[Entry] = field(default_factory=list)
-    oldest_stranger: dict[PartitionId, int] = field(default_factory=dict)
-
-
 class HeadView:
     """The head, as far as it concerns one record."""
 
     def __init__(
         self,
+        record: Staged,
         entries: Iterable[Entry],
-        strangers: Iterable[Mapping[PartitionId, int]],
         specs: Mapping[int, Partitioning],
-        named_files: NamedFiles,
+        reader: "HeadReader",
     ) -> None:
-        self.named_files = named_files
+        self.partitions = {group.notes.partition_id for group in record.groups}
+        self.named_files, self.positions = reader.named_files, reader.positions
+        self._whole = set(record.base.whole_partitions)
+        self._last_sequence_number = record.base.last_sequence_number
         self.data_files: dict[str, list[Entry]] = {}
         self.deletes: list[Entry] = []
         for entry in entries:
@@ -68,23 +72,25 @@ class HeadView:
             else:
                 self.deletes.append(entry)
         self.delete_index = DeleteIndex(self.deletes, specs)
-        self.oldest_stranger: dict[PartitionId, int] = {}
-        """By partition, the lowest sequence number among data files not in `data_files`."""
-        for partition, oldest in chain.from_iterable(found.items() for found in strangers):
-            self.oldest_stranger[partition] = min(
-                oldest, self.oldest_stranger.get(partition, oldest)
-            )
+
+    def sees_all_under(self, delete: Entry) -> bool:
+        """Whether `data_files` has every file of its partition that this delete could reach."""
+        is_old = delete.sequence_number <= self._last_sequence_number
+        return is_old and delete.partition_id in self._whole
 
 
 class HeadReader:
     def __init__(self, io: FileIO, records: Sequence[Staged]) -> None:
         self.manifests_read = 0
+        self.named_files = NamedFiles(io)
         self._io, self._records = io, records
-        self._findings: dict[str, _Findings] = {}
-        self._partitions = {group.notes.partition_id for r in records for group in r.groups}
+        self._findings: dict[str, list[Entry]] = {}
+        self._positions: dict[StagedGroup, tuple[frozenset[Entry], BitMap64]] = {}
+        self._whole = {key for r in records for key in r.base.whole_partitions}
+        self._partitions = {g.notes.partition_id for r in records for g in r.groups} | self._whole
+        self._last_sequence_number = max((r.base.last_sequence_number for r in records), default=0)
         self._locations = {entry.location for r in records for entry in r.known_entries}
         self._locations |= {output.location for r in records for output in r.record.outputs}
-        self._named_files = NamedFiles(io, self._locations)
 
     def views(
         self, manifests: Sequence[tuple[str, Manifest]], specs: Mapping[int, Partitioning]
@@ -100,30 +106,35 @@ class HeadReader:
         views = {}
         for record in self._records:
             new = [self._findings[digest] for digest in sorted(new_to[record.id])]
-            entries = chain(record.known_entries, *(findings.entries for findings in new))
+            entries = chain(record.known_entries, *new)
             live = (entry for entry in entries for _ in range(times_listed.get(entry.manifest, 0)))
-            strangers = (found.oldest_stranger for found in new)
-            views[record.id] = HeadView(live, strangers, specs, self._named_files)
+            views[record.id] = HeadView(record, live, specs, self)
         return views
+
+    def positions(self, group: StagedGroup, deletes: Sequence[Entry]) -> BitMap64:
+        """The group's rows that these position deletes remove. Read again only if they change."""
+        key = frozenset(delete.anywhere for delete in deletes)
+        if group not in self._positions or self._positions[group][0] != key:
+            rows = rows_deleted_by_position(self._io, group.notes.inputs, deletes, Limits())
+            self._positions[group] = key, rows
+        return self._positions[group][1]
 
     def _read(self, manifests: Mapping[str, Manifest], specs: Mapping[int, Partitioning]) -> None:
         files = fetch_manifests(self._io, list(manifests.values()))
         for digest, file in zip(manifests, files, strict=True):
-            found = _Findings()
-            for stored in file.live_entries(specs[file.manifest.partition_spec_id]):
-                entry = stored.entry
-                nearby = entry.partition_id in self._partitions
-                if entry.location in self._locations or (
-                    entry.content != DATA
-                    and (
-                        nearby
-                        or is_global(entry, specs)
-                        or entry.referenced_location in self._locations
-                    )
-                ):
-                    found.entries.append(entry)
-                elif nearby:
-                    oldest = found.oldest_stranger.get(entry.partition_id, entry.sequence_number)
-                    found.oldest_stranger[entry.partition_id] = min(oldest, entry.sequence_number)
-            self._findings[digest] = found
+            stored = file.live_entries(specs[file.manifest.partition_spec_id])
+            self._findings[digest] = [s.entry for s in stored if self._matters(s.entry, specs)]
             self.manifests_read += 1
+
+    def _matters(self, entry: Entry, specs: Mapping[int, Partitioning]) -> bool:
+        if entry.location in self._locations:
+            return True
+        if entry.content == DATA:
+            # Old enough for a delete that we might drop.
+            is_old = entry.sequence_number <= self._last_sequence_number
+            return is_old and entry.partition_id in self._whole
+        return (
+            entry.partition_id in self._partitions
+            or is_global(entry, specs)
+            or entry.referenced_location in self._locations
+        )

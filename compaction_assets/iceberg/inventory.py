@@ -1,7 +1,7 @@
 """The files of one snapshot, by partition, read from its manifests alone."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import cast
@@ -12,11 +12,13 @@ from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.snapshots import Operation, Snapshot
 
 from compaction_assets.iceberg import notes, properties
-from compaction_assets.iceberg.delete_index import DeleteIndex
+from compaction_assets.iceberg.delete_burden import Burden, burdens
+from compaction_assets.iceberg.delete_index import DeleteIndex, with_two_vectors
 from compaction_assets.iceberg.entries import DATA, Entry, PartitionId, fetch_manifests
 from compaction_assets.iceberg.handle import last_sequence_number
 from compaction_assets.iceberg.manifest_list import Manifest, read_manifest_list
 from compaction_assets.iceberg.partitions import Partitioning
+from compaction_assets.iceberg.position_deletes import is_readable
 from compaction_assets.iceberg.scope import Scope
 from compaction_assets.target import InputFile, Partition
 
@@ -45,6 +47,7 @@ class TableInventory:
         self._manifests = [manifest for manifest in listed if manifest.may_have_live_entries]
         self._data: dict[PartitionId, list[Entry]] = defaultdict(list)
         self._deletes: dict[PartitionId, list[Entry]] = defaultdict(list)
+        self._sees_everything = scope.is_everything
         self._read_in_scope(scope)
         self._index = DeleteIndex(chain.from_iterable(self._deletes.values()), specs)
         self.partitions = self._describe()
@@ -62,11 +65,11 @@ class TableInventory:
         )
 
     def shared_notes(self, partitions: Sequence[Partition]) -> Raw:
+        planned = {_entries(partition.files[:1])[0].partition_id for partition in partitions}
+        whole = [key for key in self._deletes if key in planned or self._has_dead_deletes(key)]
         entries = list(self._index.global_deletes)
-        for partition in partitions:
-            files = _entries(partition.files)
-            if deletes := self._deletes.get(files[0].partition_id):
-                entries += deletes + files
+        for key in whole:
+            entries += self._deletes[key] + self._data.get(key, [])
         return notes.encode(
             notes.SharedNotes(
                 format_version=self._metadata.format_version,
@@ -74,8 +77,14 @@ class TableInventory:
                 last_sequence_number=last_sequence_number(self._metadata),
                 manifests=frozenset(manifest.digest for manifest in self._manifests),
                 entries=tuple(dict.fromkeys(entries)),
+                whole_partitions=tuple(whole),
             )
         )
+
+    def _has_dead_deletes(self, key: PartitionId) -> bool:
+        if key not in self._data:
+            return self._sees_everything
+        return not set(self._deletes[key]) <= set(self._index.applying_to(self._data[key]))
 
     def _read_in_scope(self, scope: Scope) -> None:
         # Lists put their newest manifests first.
@@ -95,7 +104,8 @@ class TableInventory:
         needed = [
             manifest
             for manifest in others
-            if may_hold[manifest.partition_spec_id](manifest.partitions)
+            if scope.is_everything
+            or may_hold[manifest.partition_spec_id](manifest.partitions)
             or (manifest.holds_deletes and self._specs[manifest.partition_spec_id].is_unpartitioned)
         ]
         self._read(needed, lambda entry: entry.content != DATA or entry.partition_id in self._data)
@@ -123,32 +133,47 @@ class TableInventory:
         def written_at(entry: Entry) -> float:
             return 0.0 if entry.snapshot_id in compactions else committed_at(entry)
 
+        table_rows = sum(
+            (manifest.added_rows_count or 0) + (manifest.existing_rows_count or 0)
+            for manifest in self._manifests
+            if not manifest.holds_deletes
+        )
         partitions = []
         for (spec_id, values), entries in self._data.items():
             # Version 1 has no sequence numbers, so the commits' times stand in for them.
             entries.sort(key=lambda entry: (entry.sequence_number, written_at(entry)))
-            refusal = self._partition_refusal(entries)
+            deletes = self._index.applying_to(entries) if self._deletes else []
+            refusal = self._partition_refusal(spec_id, deletes)
+            deleted_at = max(map(written_at, deletes), default=0.0)
+            weighed: Iterable[Burden] = [Burden()] * len(entries)
+            if deletes:
+                weighed = burdens(entries, self._index, table_rows, compactions)
             files = [
                 _TableFile(
                     location=entry.location,
                     size_bytes=entry.size_bytes,
                     rows=entry.rows,
-                    written_at=written_at(entry),
+                    written_at=max(written_at(entry), deleted_at),
                     refusal=refusal or _file_refusal(entry, listings[entry.location]),
+                    deleted_rows=burden.deleted_rows,
+                    delete_files=burden.delete_files,
                     entry=entry,
                 )
-                for entry in entries
+                for entry, burden in zip(entries, weighed, strict=True)
             ]
             partitions.append(Partition(key=self._specs[spec_id].key(values), files=files))
         return partitions
 
-    def _partition_refusal(self, entries: Sequence[Entry]) -> str | None:
-        if unknown := self._specs[entries[0].spec_id].unknown_transforms:
+    def _partition_refusal(self, spec_id: int, deletes: Sequence[Entry]) -> str | None:
+        if unknown := self._specs[spec_id].unknown_transforms:
             return f"its partition transform {unknown[0]} is unknown"
-        if self._metadata.format_version > 2:
-            return "format version 3 tables are left alone"
-        if self._index.applying_to(entries):
-            return "it has delete files"
+        for delete in deletes:
+            if not is_readable(delete):
+                return (
+                    f"it has {'encrypted' if delete.is_encrypted else delete.format} delete files"
+                )
+        if location := with_two_vectors(deletes):
+            return f"{location} has two deletion vectors, which the spec forbids"
         return None
 
 

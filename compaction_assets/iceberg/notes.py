@@ -4,6 +4,7 @@ These are part of a staged record's versioned format.
 """
 
 import msgspec
+from pyroaring import BitMap64
 
 from compaction_assets.iceberg.entries import Entry, PartitionId
 from compaction_assets.iceberg.metrics import Metrics
@@ -29,6 +30,30 @@ class SharedNotes(msgspec.Struct, frozen=True):
     """The digests of the base's manifests that have live entries."""
     entries: tuple[Entry, ...]
     """Every delete that may apply in a planned partition, and all data files of such partitions."""
+    whole_partitions: tuple[PartitionId, ...] = ()
+    """Those whose data files are all among the entries."""
+
+
+class RowNotes(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a rewrite did with its inputs' rows, which are numbered across the group."""
+
+    dropped: bytes = b""
+    """A portable 64-bit Roaring bitmap, or nothing for no rows."""
+    by_equality_alone: bytes = b""
+    in_order: bool = False
+    """Whether the outputs hold all other rows, in their order."""
+
+    @classmethod
+    def of(cls, dropped: BitMap64, by_position: BitMap64, in_order: bool) -> "RowNotes":
+        return cls(_stored(dropped), _stored(dropped - by_position), in_order)
+
+    @property
+    def dropped_rows(self) -> BitMap64:
+        return _loaded(self.dropped)
+
+    @property
+    def dropped_by_position(self) -> BitMap64:
+        return _loaded(self.dropped) - _loaded(self.by_equality_alone)
 
 
 class OutputNotes(msgspec.Struct, frozen=True):
@@ -36,10 +61,20 @@ class OutputNotes(msgspec.Struct, frozen=True):
     metrics: Metrics
 
 
-def encode(notes: GroupNotes | SharedNotes | OutputNotes) -> msgspec.Raw:
+def encode(notes: GroupNotes | SharedNotes | RowNotes | OutputNotes) -> msgspec.Raw:
     return msgspec.Raw(msgspec.json.encode(notes))
 
 
+def _stored(rows: BitMap64) -> bytes:
+    rows.run_optimize()
+    return rows.serialize() if rows else b""
+
+
+def _loaded(data: bytes) -> BitMap64:
+    return BitMap64.deserialize(data) if data else BitMap64()
+
+
+row_notes = msgspec.json.Decoder(RowNotes).decode
 group_notes = msgspec.json.Decoder(GroupNotes).decode
 shared_notes = msgspec.json.Decoder(SharedNotes).decode
 output_notes = msgspec.json.Decoder(OutputNotes).decode

@@ -77,14 +77,14 @@ class Projection:
             if known is file_schema:
                 return mappings
         for known, mappings in self._recent:
-            if known.equals(file_schema) and _ids(known) == _ids(file_schema):
+            if known.equals(file_schema) and field_ids(known) == field_ids(file_schema):
                 return mappings
         mappings = self._compile(file_schema)
         self._recent = [(file_schema, mappings), *self._recent[:7]]
         return mappings
 
     def _compile(self, file_schema: pa.Schema) -> list[ColumnMapping]:
-        has_ids = any(field_id is not None for field_id in _ids(file_schema))
+        has_ids = any(field_id is not None for field_id in field_ids(file_schema))
         if not has_ids and self._name_mapping is None:
             raise MappingError(
                 "it has no field ids to find its columns by. "
@@ -247,11 +247,11 @@ def _is_verbatim(stored: pa.Field, wanted: pa.Field) -> bool:
     return bool(_LARGE.get(have, have) == want)
 
 
-def _ids(fields: Any) -> list[Any]:
+def field_ids(fields: Any) -> list[Any]:
     ids = []
     for field in fields:
         ids.append(_field_id(field))
-        ids += _ids(field.type.field(n) for n in range(field.type.num_fields))
+        ids += field_ids(field.type.field(n) for n in range(field.type.num_fields))
     return ids
 
 

@@ -1,12 +1,16 @@
 """Build one attempt's `replace` snapshot from the groups that passed validation."""
 
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from pyiceberg.table.metadata import TableMetadataV3
 from pyiceberg.table.snapshots import Snapshot
+from pyroaring import BitMap64
 
 from compaction_assets.iceberg import notes
+from compaction_assets.iceberg.carry_over import positions_in_outputs
+from compaction_assets.iceberg.dead_deletes import dead_deletes, oldest_data
 from compaction_assets.iceberg.drafts import Drafts, removals_of
 from compaction_assets.iceberg.entries import Entry
 from compaction_assets.iceberg.handle import TableHandle, last_sequence_number
@@ -21,13 +25,14 @@ from compaction_assets.iceberg.summary import summarize
 class Accepted:
     group: StagedGroup
     head: HeadView
+    late_rows: BitMap64 | None
 
 
 @dataclass(frozen=True, slots=True)
 class Proposal:
     snapshot: Snapshot
     own_files: Sequence[str]
-    """The metadata files that we wrote and it uses."""
+    """The files that this commit wrote and it uses."""
     manifests_reused: int
 
 
@@ -55,7 +60,21 @@ def propose(
     ]
     removals = removals_of(removed)
     written = drafts.adding(added) + drafts.removing(removals, dict(listed), deletes=False)
-    kept = [manifest for digest, manifest in listed if digest not in removals]
+    ours = [manifest.listed_at(sequence_number) for manifest in written]
+
+    oldest = oldest_data([*ours, *(row for digest, row in listed if digest not in removals)])
+    inputs, outputs = {entry.location for entry in removed}, [file.entry for file in added]
+    heads = dict.fromkeys(item.head for item in accepted)
+    dead = list(
+        dict.fromkeys(d for h in heads for d in dead_deletes(h, specs, inputs, outputs, oldest))
+    )
+    carried = [file for item in accepted for file in _carried_over(item, drafts)]
+    dead_removals = removals_of(dead)
+    written = drafts.adding(carried) + drafts.removing(dead_removals, dict(listed), deletes=True)
+    ours += [manifest.listed_at(sequence_number) for manifest in written]
+
+    replaced = removals.keys() | dead_removals.keys()
+    kept = [manifest for digest, manifest in listed if digest not in replaced]
     if metadata.format_version > 1:
         kept = drafts.completed(kept)
 
@@ -67,10 +86,16 @@ def propose(
     }
     if metadata.format_version > 1:
         header["sequence-number"] = str(sequence_number)
-    ours = [manifest.listed_at(sequence_number) for manifest in written]
-    write_manifest_list(table.io, location, ours + kept, header)
+    rows, row_ids = ours + kept, {}
+    if isinstance(metadata, TableMetadataV3):
+        first_row_id = metadata.next_row_id or 0
+        rows, next_row_id = _with_row_ids(rows, first_row_id)
+        row_ids = {"first_row_id": first_row_id, "added_rows": next_row_id - first_row_id}
+        header["first-row-id"] = str(first_row_id)
+    write_manifest_list(table.io, location, rows, header)
 
-    counts = {"created": len(ours), "kept": len(kept), "replaced": len(removals)}
+    counts = {"created": len(ours), "kept": len(kept), "replaced": len(replaced)}
+    new_deletes = [file.entry for file in carried]
     snapshot = Snapshot(
         snapshot_id=snapshot_id,
         parent_snapshot_id=parent.snapshot_id,
@@ -78,10 +103,30 @@ def propose(
         # Java refuses to load a table whose log runs backwards, as it would behind a fast clock.
         timestamp_ms=max(int(time.time() * 1000), metadata.last_updated_ms),
         manifest_list=location,
-        summary=summarize(parent, [file.entry for file in added], removed, counts, left_out),
+        summary=summarize(parent, outputs + new_deletes, removed + dead, counts, left_out),
         schema_id=metadata.current_schema_id,
+        **row_ids,
     )
-    return Proposal(snapshot, [location, *(manifest.manifest_path for manifest in ours)], len(kept))
+    own_files = [location, *(row.manifest_path for row in ours), *(d.location for d in new_deletes)]
+    return Proposal(snapshot, own_files, len(kept))
+
+
+def _carried_over(item: Accepted, drafts: Drafts) -> Iterator[NewFile]:
+    if item.late_rows:
+        outputs = [file.entry for file in _outputs(item.group)]
+        for found in positions_in_outputs(item.late_rows, item.group.rows.dropped_rows, outputs):
+            yield drafts.deleting(*found)
+
+
+def _with_row_ids(rows: Sequence[Manifest], next_row_id: int) -> tuple[list[Manifest], int]:
+    """Give each data manifest that has no range of row ids one, older manifests too."""
+    numbered = []
+    for row in rows:
+        if not row.holds_deletes and row.first_row_id is None:
+            row = row._replace(first_row_id=next_row_id)
+            next_row_id += (row.added_rows_count or 0) + (row.existing_rows_count or 0)
+        numbered.append(row)
+    return numbered, next_row_id
 
 
 def _outputs(group: StagedGroup) -> list[NewFile]:

@@ -34,6 +34,7 @@ class Scope:
         self._schema, self._specs = schema, specs
         self._where = _parse_filter(where, schema) if where else AlwaysTrue()
         self._keys = None if keys is None else set(keys)
+        self.is_everything = not where and keys is None
         self._filter = cache(self._project)
         self._key_test = cache(self._make_key_test)
         self.includes = cache(self._includes)

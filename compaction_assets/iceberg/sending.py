@@ -16,6 +16,7 @@ from pyiceberg.table.update import (
 )
 
 from compaction_assets.iceberg import properties
+from compaction_assets.iceberg.client_side_v3 import AddV3Snapshot
 
 _JITTER = 1.5
 
@@ -53,7 +54,7 @@ def send(table: Table, branch: str, snapshot: Snapshot) -> CommitTableResponse |
         AssertRefSnapshotId(ref=branch, snapshot_id=snapshot.parent_snapshot_id),
     )
     updates = (
-        AddSnapshotUpdate(snapshot=snapshot),
+        (AddV3Snapshot if table.format_version > 2 else AddSnapshotUpdate)(snapshot=snapshot),
         # This replaces the whole ref, so its retention has to be repeated.
         SetSnapshotRefUpdate(
             ref_name=branch,

@@ -17,6 +17,7 @@ from compaction_assets.iceberg.group import TableGroup, TableLayout
 from compaction_assets.iceberg.handle import TableHandle
 from compaction_assets.iceberg.inventory import TableInventory
 from compaction_assets.iceberg.partitions import Partitioning, partitionings
+from compaction_assets.iceberg.refusals import refuse_encryption
 from compaction_assets.iceberg.scope import Scope
 from compaction_assets.iceberg.summary import committed_rewrites
 from compaction_assets.policy import Policy
@@ -93,6 +94,7 @@ class IcebergTarget:
                 f"{self.name} has no branch {self.branch!r}, and tags cannot be compacted. "
                 f"Its branches are: {', '.join(branches) or MAIN_BRANCH}."
             )
+        refuse_encryption(planned.table)
         _ = planned.layout
         scope = Scope(metadata.schema(), planned.specs, self._policy.where, keys)
         return TableInventory(self.io, metadata, planned.specs, planned.head, scope)
@@ -110,7 +112,7 @@ class IcebergTarget:
     def open_group(self, group: FileGroup) -> Iterator[TableGroup]:
         planned = notes.group_notes(group.notes)
         yield TableGroup(
-            self._planned.layout, self._planned.specs[planned.partition_id[0]], planned
+            self.io, self._planned.layout, self._planned.specs[planned.partition_id[0]], planned
         )
 
     def publish(

@@ -8,31 +8,48 @@ label. A group may commit when:
 3. no other position delete file or deletion vector names an input;
 4. every other equality delete that applies to an input is newer than the base, and so will apply
    to the outputs too.
+
+Rules 2 and 3 have one exception. Position deletes may change if all that were applied still hold,
+and the rewrite kept its rows in order: the commit then carries the new ones over to the outputs.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from pyiceberg.table.metadata import TableMetadata
+from pyroaring import BitMap64
 
 from compaction_assets.iceberg import notes
+from compaction_assets.iceberg.delete_index import with_two_vectors
 from compaction_assets.iceberg.entries import EQUALITY_DELETES, Entry
 from compaction_assets.iceberg.head import HeadView, StagedGroup
+from compaction_assets.iceberg.position_deletes import is_readable
 
 
-def find_conflict(group: StagedGroup, head: HeadView, metadata: TableMetadata) -> str | None:
-    """Why the group cannot be committed, or None if it can."""
-    applied = {delete.anywhere for delete in group.notes.deletes}
-    applying = {delete.anywhere for delete in head.delete_index.applying_to(group.notes.inputs)}
-    undone = sorted(applied - applying, key=_by_location)
-    late = sorted(applying - applied, key=_by_location)
-    return (
+@dataclass(frozen=True, slots=True)
+class Judgement:
+    conflict: str | None = None
+    """Why the group cannot be committed."""
+    late_rows: BitMap64 | None = None
+    """Rows of its inputs that are in its outputs, and have been deleted by position since."""
+
+
+def judge(group: StagedGroup, head: HeadView, metadata: TableMetadata) -> Judgement:
+    applying = head.delete_index.applying_to(group.notes.inputs)
+    before = {delete.anywhere for delete in group.notes.deletes}
+    now = {delete.anywhere for delete in applying}
+    undone, late = sorted(before - now, key=_by_location), sorted(now - before, key=_by_location)
+    positions = [delete for delete in applying if delete.content != EQUALITY_DELETES]
+    if conflict := (
         _table_changed(group, metadata)
         or inputs_changed(group, head)
         or _path_reused(group, head)
-        or deletes_undone(undone)
-        or late_position_deletes(group, late, head)
+        or _positions_uncertain(positions)
+        or deletes_undone(group, undone, positions, head)
         or late_equality_deletes(group, late, metadata)
-    )
+    ):
+        return Judgement(conflict)
+    return late_position_deletes(group, [*late, *undone], positions, head) or Judgement()
 
 
 def landed_in(group: StagedGroup, head: HeadView) -> int | None:
@@ -55,16 +72,30 @@ def inputs_changed(group: StagedGroup, head: HeadView) -> str | None:
     return None
 
 
-def deletes_undone(undone: Sequence[Entry]) -> str | None:
-    return f"the delete file {undone[0].location} no longer applies" if undone else None
+def deletes_undone(
+    group: StagedGroup, undone: Sequence[Entry], positions: Sequence[Entry], head: HeadView
+) -> str | None:
+    lost = [delete for delete in undone if delete.content == EQUALITY_DELETES]
+    if (
+        undone
+        and not lost
+        and not group.rows.dropped_by_position <= head.positions(group, positions)
+    ):
+        lost = list(undone)
+    return f"the delete file {lost[0].location} no longer applies" if lost else None
 
 
-def late_position_deletes(group: StagedGroup, late: Sequence[Entry], head: HeadView) -> str | None:
-    inputs = {entry.location for entry in group.notes.inputs}
-    for delete in late:
-        if delete.content != EQUALITY_DELETES and head.named_files.may_name(delete, inputs):
-            return f"the new delete file {delete.location} may delete rows of its inputs"
-    return None
+def late_position_deletes(
+    group: StagedGroup, changed: Sequence[Entry], positions: Sequence[Entry], head: HeadView
+) -> Judgement | None:
+    changed = [delete for delete in changed if delete.content != EQUALITY_DELETES]
+    if not changed:
+        return None
+    rows = group.rows
+    late_rows = head.positions(group, positions) - rows.dropped_rows
+    if late_rows and not rows.in_order:
+        return Judgement(f"the new delete file {changed[0].location} deletes rows of its inputs")
+    return Judgement(late_rows=late_rows)
 
 
 def late_equality_deletes(
@@ -87,6 +118,14 @@ def late_equality_deletes(
             ):
                 return f"the delete file {delete.location} compares a column that was dropped"
     return None
+
+
+def _positions_uncertain(positions: Sequence[Entry]) -> str | None:
+    for delete in positions:
+        if not is_readable(delete):
+            return f"the new delete file {delete.location} may delete rows of its inputs"
+    location = with_two_vectors(positions)
+    return f"its input {location} has two deletion vectors" if location else None
 
 
 def _table_changed(group: StagedGroup, metadata: TableMetadata) -> str | None:

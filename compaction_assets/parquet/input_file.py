@@ -1,7 +1,7 @@
 """The bytes of one input, fetched with as few requests as its size allows."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import pyarrow as pa
 from pyiceberg.io import FileIO
@@ -9,9 +9,19 @@ from pyiceberg.io import FileIO
 from compaction_assets import storage
 from compaction_assets.parquet.footer import footer_length
 from compaction_assets.parquet.limits import Limits
-from compaction_assets.parquet.source import Source
 
 _TAIL_BYTES = 2**18
+
+
+class _Stored(Protocol):
+    @property
+    def location(self) -> str: ...
+
+    @property
+    def size_bytes(self) -> int: ...
+
+
+Stored = TypeVar("Stored", bound=_Stored)
 
 
 class InputFile:
@@ -70,14 +80,14 @@ class InputFile:
 
 
 def fetch(
-    io: FileIO, sources: Iterable[Source], limits: Limits
-) -> storage.Results[tuple[Source, InputFile]]:
+    io: FileIO, sources: Iterable[Stored], limits: Limits
+) -> storage.Results[tuple[Stored, InputFile]]:
     """In order, with small files read ahead."""
 
-    def weight(source: Source) -> int:
+    def weight(source: Stored) -> int:
         return source.size_bytes if source.size_bytes <= limits.whole_file_bytes else 0
 
-    def request(source: Source) -> tuple[Source, InputFile]:
+    def request(source: Stored) -> tuple[Stored, InputFile]:
         is_small = source.size_bytes <= limits.whole_file_bytes
         data = storage.read_whole(io, source.location, source.size_bytes) if is_small else None
         return source, InputFile(io, source.location, source.size_bytes, data)

@@ -38,7 +38,7 @@ def merge(
     heartbeat: Callable[[int], None],
 ) -> Merged:
     """On an error every stream is closed, and the caller removes the locations it gave out."""
-    rows = sum(source.rows for source in sources)
+    rows = sum(source.live_rows() for source in sources)
     size_bytes = sum(source.size_bytes for source in sources)
     schemas = SchemaCache()
     with closing(fetch(io, sources, limits)) as files:

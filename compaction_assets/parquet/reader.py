@@ -1,6 +1,7 @@
 """Decode a source's rows into the output's columns, in batches of a bounded size."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -9,14 +10,15 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 from msgspec.structs import replace
+from pyiceberg.io import FileIO
 
 from compaction_assets.parquet.footer import footer_bytes, parse_footer
-from compaction_assets.parquet.input_file import InputFile
+from compaction_assets.parquet.input_file import InputFile, fetch
 from compaction_assets.parquet.leaves import LeafColumn, leaves_by_column
 from compaction_assets.parquet.limits import Limits
 from compaction_assets.parquet.output import leaf_count
 from compaction_assets.parquet.sizes import DecodedSize, decoded_size
-from compaction_assets.parquet.source import BadFileError, Source
+from compaction_assets.parquet.source import BadFileError, Source, reading
 from compaction_assets.parquet.structs import ColumnMetaData, FileMetaData
 
 _MAX_BATCH_ROWS = 65_536
@@ -125,7 +127,7 @@ class SourceReader:
             yield from self.read_tiny()
             return
         for row_group, rows in enumerate(self.row_ranges):
-            if rows:
+            if self.source.live_rows(rows):
                 yield from self.read(row_group, range(len(self.mappings)))
 
     def read_tiny(self) -> Iterator[Batch]:
@@ -199,15 +201,30 @@ class SourceReader:
                 column: mappings[column].convert(stored.get(mappings[column].position), span)
                 for column in columns
             }
-            start = span.stop
+            start, live = span.stop, self.source.live_rows(span)
+            if self.source.mask and live < len(span):
+                kept = self.source.mask.kept(span)
+                arrays = {column: array.filter(kept) for column, array in arrays.items()}
             if start < rows.stop:
                 row_bytes = (batch.get_total_buffer_size() + 1) / len(span)
                 fitting = int(self._limits.batch_bytes / row_bytes)
                 batch_rows = max(1, min(fitting, 4 * batch_rows, most_rows))
                 reader.set_batch_size(batch_rows)
-            yield len(span), arrays
+            if live:
+                yield live, arrays
         if start != rows.stop:
             raise ValueError(f"it ends after {start:,} rows")
+
+
+def scan(io: FileIO, sources: Sequence[Source], limits: Limits) -> Iterator[Iterator[Batch]]:
+    """Each source's live rows."""
+    schemas = SchemaCache()
+
+    def batches(source: Source, file: InputFile) -> Iterator[Batch]:
+        with closing(file), reading(source.location):
+            yield from SourceReader(source, file, limits, schemas).batches()
+
+    return (batches(*fetched) for fetched in fetch(io, sources, limits))
 
 
 def span_of(chunks: Sequence[ColumnMetaData]) -> tuple[int, int]:

@@ -35,7 +35,7 @@ class Segmenter:
                 yield from (Segment(*batch) for batch in reader.read_tiny())
                 return
             for row_group, rows in enumerate(reader.row_ranges):
-                if not rows:
+                if not reader.source.live_rows(rows):
                     continue
                 if whole := self._whole(reader, row_group):
                     yield whole
@@ -56,9 +56,15 @@ class Segmenter:
         plain: dict[int, DecodedSize] = {}
         held: dict[int, DecodedSize] = {}
         coded = []
+        live = reader.source.live_rows(rows)
         for column in columns:
             repeats = any(_repeats(reader, meta) for meta in chunks[column])
-            if repeats and self._stays_coded(reader, column, chunks[column][0]):
+            # A dictionary would keep the values of deleted rows.
+            if (
+                repeats
+                and live == len(rows)
+                and self._stays_coded(reader, column, chunks[column][0])
+            ):
                 coded.append(column)
                 continue
             size = reader.decoded_size(row_group, column)
@@ -73,7 +79,7 @@ class Segmenter:
             plain |= held | {column: reader.decoded_size(row_group, column) for column in coded}
             held, coded = {}, []
 
-        segment = Segment(len(rows), {}, self._encoded(reader, row_group, plain))
+        segment = Segment(live, {}, self._encoded(reader, row_group, plain))
         segment.encoded_bytes = sum(c.size_bytes for cs in segment.encoded.values() for c in cs)
         batches = list(reader.read(row_group, list(held), _total(held))) if held else []
         for column in held:
@@ -103,9 +109,8 @@ class Segmenter:
         encoded: Encoded = {}
         for columns in _slices(sizes, self.limits.batch_bytes):
             size = _total({column: sizes[column] for column in columns})
-            for rows, arrays in reader.read(row_group, columns, size):
-                if rows:
-                    self.encoder.append(encoded, self.encoder.encode(arrays))
+            for _, arrays in reader.read(row_group, columns, size):
+                self.encoder.append(encoded, self.encoder.encode(arrays))
         return encoded
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from compaction_assets.errors import CompactionError, UnsupportedTableError, describe
+from compaction_assets.parquet.mask import RowMask
 
 
 class BadFileError(CompactionError):
@@ -46,6 +47,11 @@ class Source:
     rows: int
     map_columns: Callable[[pa.Schema], Sequence[ColumnMapping]]
     """Given the file's own schema."""
+    mask: RowMask | None = None
+
+    def live_rows(self, rows: range | None = None) -> int:
+        rows = range(self.rows) if rows is None else rows
+        return len(rows) - (self.mask.count(rows) if self.mask else 0)
 
 
 @contextmanager

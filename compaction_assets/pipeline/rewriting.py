@@ -112,12 +112,14 @@ def rewrite_group(
 
     try:
         with target.open_group(group) as access:
+            limits = Limits(threads=max(1, cores() // groups_at_once))
+            sources = access.sources(limits, heartbeat)
             merged = merge(
                 target.io,
-                access.sources(),
+                sources,
                 access.output_format,
                 next_location,
-                Limits(threads=max(1, cores() // groups_at_once)),
+                limits,
                 target_file_bytes=group.target_file_bytes,
                 heartbeat=heartbeat,
             )
@@ -130,11 +132,13 @@ def rewrite_group(
                 )
                 for file in merged.files
             )
+            row_notes = access.describe_rows(in_order=True)
+        live_rows = sum(source.live_rows() for source in sources)
         rows_written = sum(output.rows for output in outputs)
-        if rows_written != group.rows:
+        if rows_written != live_rows:
             raise CompactionError(
                 f"Partition {group.partition} of {target.name} should give "
-                f"{group.rows:,} rows, but {rows_written:,} were written. "
+                f"{live_rows:,} rows, but {rows_written:,} were written. "
                 "The rewrite was dropped and the table is unchanged. Please report this."
             )
     except BaseException:
@@ -148,10 +152,11 @@ def rewrite_group(
         bytes_removed=group.size_bytes,
         bytes_added=sum(output.size_bytes for output in outputs),
         rows_read=group.rows,
+        rows_deleted=group.rows - live_rows,
         rows_written=rows_written,
         rewrite_seconds=time.monotonic() - started,
     )
-    return RewrittenGroup(group=group, outputs=outputs, work=work)
+    return RewrittenGroup(group=group, outputs=outputs, work=work, notes=row_notes)
 
 
 def stage(store: RecordStore, rewrite: Rewrite, groups: Sequence[RewrittenGroup]) -> StagedRecord:

@@ -59,6 +59,7 @@ def make_plan(
         max_group_bytes=policy.max_group_size or _DEFAULT_MAX_GROUP_BYTES,
         min_input_files=policy.min_input_files,
         rewrite_all=policy.rewrite_all,
+        delete_file_threshold=policy.delete_file_threshold,
     )
     quiet_seconds = policy.quiet_period.total_seconds() if policy.quiet_period else 0.0
     by_key: dict[str, list[Partition]] = defaultdict(list)
@@ -125,7 +126,8 @@ def _choose(
     groups = choose_groups(candidates, rules)
     if not groups:
         return _Choice(because(why_no_group(candidates, rules)))
-    if not rules.rewrite_all and has_settled(candidates, rules):
+    burdened = sum(map(rules.is_burdened, candidates))
+    if not (rules.rewrite_all or burdened) and has_settled(candidates, rules):
         return _Choice(because("unchanged since it was compacted"))
     quiet_at = max(file.written_at for file in files) + quiet_seconds
     if quiet_seconds and quiet_at > now:
@@ -133,5 +135,7 @@ def _choose(
 
     chosen = {file.location for group in groups for file in group}
     mark = mark_for((file for file in candidates if file.location not in chosen), rules)
-    cause = "rewrite_all is set" if rules.rewrite_all else f"{len(chosen)} files are badly sized"
+    causes = {"badly sized": len(chosen) - burdened, "burdened by deletes": burdened}
+    found = (f"{n} {'file is' if n == 1 else 'files are'} {so}" for so, n in causes.items() if n)
+    cause = "rewrite_all is set" if rules.rewrite_all else " and ".join(found)
     return _Choice(because(cause), groups, mark)

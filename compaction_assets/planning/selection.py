@@ -20,6 +20,7 @@ class Rules:
     max_group_bytes: int
     min_input_files: int
     rewrite_all: bool
+    delete_file_threshold: int = 20
 
     def is_small(self, file: InputFile) -> bool:
         # Not the target: compressed sizes vary, and a near miss is not worth a rewrite.
@@ -28,8 +29,15 @@ class Rules:
     def is_oversized(self, file: InputFile) -> bool:
         return file.size_bytes > 1.8 * self.target_bytes and file.rows > 1
 
+    def is_burdened(self, file: InputFile) -> bool:
+        is_hollow = file.deleted_rows > 0 and 10 * file.deleted_rows >= 3 * file.rows
+        return is_hollow or file.delete_files >= self.delete_file_threshold
+
+    def needs_rewriting_alone(self, file: InputFile) -> bool:
+        return self.is_oversized(file) or self.is_burdened(file)
+
     def is_candidate(self, file: InputFile) -> bool:
-        return self.rewrite_all or self.is_small(file) or self.is_oversized(file)
+        return self.rewrite_all or self.is_small(file) or self.needs_rewriting_alone(file)
 
 
 def choose_groups(candidates: Sequence[InputFile], rules: Rules) -> list[list[InputFile]]:
@@ -70,8 +78,8 @@ def _pack_smallest_first(files: Sequence[InputFile], max_bytes: int) -> list[lis
 
 
 def _without_heavyweights(ascending: list[InputFile], rules: Rules) -> list[InputFile]:
-    needed = [file for file in ascending if rules.is_oversized(file)]
-    optional = [file for file in ascending if not rules.is_oversized(file)]
+    needed = [file for file in ascending if rules.needs_rewriting_alone(file)]
+    optional = [file for file in ascending if not rules.needs_rewriting_alone(file)]
     total = sum(file.size_bytes for file in ascending)
     while optional and optional[-1].size_bytes > _OUTWEIGHS * (total - optional[-1].size_bytes):
         total -= optional.pop().size_bytes
@@ -82,5 +90,5 @@ def _is_worthwhile(group: list[InputFile], rules: Rules) -> bool:
     enough_files = len(group) >= rules.min_input_files
     enough_bytes = sum(file.size_bytes for file in group) > rules.target_bytes
     return (len(group) > 1 and (enough_files or enough_bytes)) or any(
-        map(rules.is_oversized, group)
+        map(rules.needs_rewriting_alone, group)
     )
