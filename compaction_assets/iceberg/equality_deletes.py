@@ -96,8 +96,8 @@ class EqualityMatcher:
             if found := _path_to(field_id, schema.fields):
                 return found
         raise UnsupportedTableError(
-            f"The delete file {delete.location} compares field {field_id}, which is no plain column "
-            "in any schema. The table is unchanged; compact it with another engine."
+            f"The delete file {delete.location} compares field {field_id}, which is no plain "
+            "column in any schema. The table is unchanged; compact it with another engine."
         )
 
 
