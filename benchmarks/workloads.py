@@ -1,4 +1,4 @@
-"""The fragmented tables that contenders are given. Rows are the same on every machine."""
+"""The fragmented tables that contenders are given."""
 
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -7,12 +7,8 @@ import numpy as np
 import pyarrow as pa
 from pyiceberg.catalog import Catalog
 
-from benchmarks.runners.job import TABLE
-
-PAYLOAD_CHARACTERS = 96
-SCHEMA = pa.schema(
-    {"id": pa.int64(), "data": pa.string(), "payload": pa.string(), "score": pa.float64()}
-)
+from benchmarks.rows import create_table, events
+from benchmarks.upserts import Upserts
 
 
 class Workload(Protocol):
@@ -34,23 +30,13 @@ class Appends:
     rows_per_file: int
 
     def build(self, catalog: Catalog) -> None:
-        table = catalog.create_table(TABLE, SCHEMA)
-        with table.update_spec() as spec:
-            spec.add_identity("data")
+        table = create_table(catalog)
         random = np.random.default_rng(0)
         count = self.partitions * self.rows_per_file
         names = pa.array([f"p{index}" for index in range(self.partitions)])
         data = names.take(np.arange(count) // self.rows_per_file)
         for first_id in range(0, self.appends * count, count):
-            ids = np.arange(first_id, first_id + count)
-            columns = [ids, data, _random_hex(random, count), random.random(count)]
-            table.append(pa.table(columns, schema=SCHEMA))
-
-
-def _random_hex(random: np.random.Generator, count: int) -> pa.Array:
-    text = random.bytes(count * PAYLOAD_CHARACTERS // 2).hex().encode()
-    offsets = np.arange(count + 1, dtype=np.int32) * PAYLOAD_CHARACTERS
-    return pa.StringArray.from_buffers(count, pa.py_buffer(offsets), pa.py_buffer(text))
+            table.append(events(random, np.arange(first_id, first_id + count), data))
 
 
 STANDARD = Appends(name="standard", partitions=8, appends=8, rows_per_file=30_000)
@@ -61,6 +47,7 @@ WORKLOADS: dict[str, Workload] = {
         STANDARD,
         replace(STANDARD, name="large", appends=80),
         Appends(name="tiny-files", partitions=4, appends=500, rows_per_file=200),
+        Upserts(name="upserts", partitions=4, commits=125, rows_per_file=10_000),
     )
 }
 
