@@ -71,7 +71,7 @@ class RewrittenGroup:
     group: FileGroup
     outputs: tuple[OutputFile, ...]
     work: Work
-    notes: Raw = field(default_factory=lambda: Raw(b"{}"), repr=False)
+    notes: bytes = field(default=b"{}", repr=False)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

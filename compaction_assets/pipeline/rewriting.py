@@ -156,7 +156,7 @@ def rewrite_group(
         rows_written=rows_written,
         rewrite_seconds=time.monotonic() - started,
     )
-    return RewrittenGroup(group=group, outputs=outputs, work=work, notes=row_notes)
+    return RewrittenGroup(group=group, outputs=outputs, work=work, notes=bytes(row_notes))
 
 
 def stage(store: RecordStore, rewrite: Rewrite, groups: Sequence[RewrittenGroup]) -> StagedRecord:
