@@ -69,7 +69,10 @@ def dead_deletes(
         if is_dead:
             dead.append(delete)
     head.named_files.read(undecided)
-    return dead + [d for d in undecided if all(is_gone(path, d) for path in head.named_files[d])]
+    dead += [d for d in undecided if all(is_gone(path, d) for path in head.named_files[d])]
+    # A file that was committed twice has two ages, and is removed from a manifest by its name.
+    needed = {delete.file_id for delete in set(head.deletes).difference(dead)}
+    return [delete for delete in dead if delete.file_id not in needed]
 
 
 def _oldest(entries: Iterable[Entry]) -> dict[PartitionId, int]:

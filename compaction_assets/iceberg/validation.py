@@ -45,7 +45,7 @@ def judge(group: StagedGroup, head: HeadView, metadata: TableMetadata) -> Judgem
         or inputs_changed(group, head)
         or _path_reused(group, head)
         or _positions_uncertain(positions)
-        or deletes_undone(group, undone, positions, head)
+        or deletes_undone(group, undone, late, positions, head)
         or late_equality_deletes(group, late, metadata)
     ):
         return Judgement(conflict)
@@ -73,16 +73,22 @@ def inputs_changed(group: StagedGroup, head: HeadView) -> str | None:
 
 
 def deletes_undone(
-    group: StagedGroup, undone: Sequence[Entry], positions: Sequence[Entry], head: HeadView
+    group: StagedGroup,
+    undone: Sequence[Entry],
+    late: Sequence[Entry],
+    positions: Sequence[Entry],
+    head: HeadView,
 ) -> str | None:
-    lost = [delete for delete in undone if delete.content == EQUALITY_DELETES]
-    if (
-        undone
-        and not lost
-        and not group.rows.dropped_by_position <= head.positions(group, positions)
-    ):
-        lost = list(undone)
-    return f"the delete file {lost[0].location} no longer applies" if lost else None
+    for delete in undone:
+        if delete.content == EQUALITY_DELETES:
+            return f"the delete file {delete.location} no longer applies"
+    # A new vector hides position delete files, even those that still apply to other inputs.
+    vectors = [delete for delete in late if delete.is_vector]
+    if (undone or vectors) and group.rows.dropped_by_position - head.positions(group, positions):
+        if undone:
+            return f"the delete file {undone[0].location} no longer applies"
+        return f"a new deletion vector in {vectors[0].location} brings deleted rows back"
+    return None
 
 
 def late_position_deletes(

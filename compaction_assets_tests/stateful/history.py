@@ -45,6 +45,13 @@ _PAUSES = {
     "the end": lambda verb, location: False,
 }
 _PAUSE_WEIGHTS = [1, 2, 2, 3, 5, 2, 2]
+# Files that a rewrite leaves alone must keep their deletes.
+_SELECTIONS = [
+    *[{"rewrite_all": True}] * 3,
+    {"rewrite_all": True, "where": "city = 'Oslo'"},
+    {"rewrite_all": True, "max_group_size": 1},
+    {"min_input_files": 2, "target_file_size": 1000},
+]
 _ONLY_RECOVER = Policy(min_input_files=1000)
 
 
@@ -139,7 +146,7 @@ class History:
 
     def _start(self, program, policy=None) -> Process:
         policy = policy or Policy(
-            rewrite_all=True,
+            **self._random.choice(_SELECTIONS),
             partial_progress=self._random.random() < 0.5,
             max_commits=self._random.randint(1, 2),
         )
@@ -216,6 +223,9 @@ class History:
         rewrites = [rewrite.partition("!")[0] for rewrite in listed]
         self._landed[snapshot.snapshot_id] = rewrites
         self._note("our snapshot lands")
+        for fact in ("added-delete-files", "removed-delete-files"):
+            if snapshot.summary[fact]:
+                self._note(f"{fact} on version {self.model.metadata.format_version}")
         return response
 
     def _check(self) -> None:
@@ -230,7 +240,9 @@ class History:
             self._hours_skipped += 24
             self._finish(self._start(self._compact, _ONLY_RECOVER))
         assert not list(self._folder.glob("_compaction/*"))
-        on_disk = {f"file://{path}" for path in self._folder.glob("data/**/*.parquet")}
+        # Carried-over deletes belong to an attempt, and like its manifests may outlive a crash.
+        files = self._folder.glob("data/**/*.parquet")
+        on_disk = {f"file://{path}" for path in files if not path.stem.endswith("-deletes")}
         assert self._may_leave_orphans or not on_disk - self.model.needed_locations(), "orphans"
 
     def _stage(self, table, policy) -> None:

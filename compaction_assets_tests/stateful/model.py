@@ -14,6 +14,7 @@ from pyiceberg.transforms import IdentityTransform, TruncateTransform
 from pyiceberg.types import IntegerType, LongType, NestedField, StringType
 
 from compaction_assets_tests import reference_reader as reader
+from compaction_assets_tests.reference_reader import DATA, LAST_UPDATED, POSITION_DELETES, ROW_ID
 from compaction_assets_tests.rivals import Rival, partition_of
 from compaction_assets_tests.stateful.processes import NAME, MemoryCatalog
 
@@ -41,23 +42,33 @@ class BrokenTableError(AssertionError):
     """A row was lost, duplicated, changed or brought back, or a snapshot cannot be read."""
 
 
+def _lineage(snapshot) -> dict:
+    return {row[ID]: (row.get(ROW_ID), row.get(LAST_UPDATED)) for row in reader.rows(snapshot)}
+
+
 class Model:
     def __init__(self, folder, random) -> None:
         self._random, self._values = random, count()
-        properties = {**_PROPERTIES, "format-version": random.choice("1222")}
+        version = random.choice([1, 2, 2, 2, 3, 3])
+        properties = {**_PROPERTIES, "format-version": str(min(version, 2))}
         metadata = new_table_metadata(
             _SCHEMA, _SPECS[0], UNSORTED_SORT_ORDER, f"file://{folder}", properties, uuid.uuid4()
         )
         specs = {"partition_specs": _SPECS, "default_spec_id": random.choice([0, 1, 1])}
         self.catalog = MemoryCatalog(metadata.model_copy(update=specs))
+        if version == 3:
+            self.catalog.upgrade_to_3()
         self.rival = Rival(self.catalog, NAME)
         self._expected: dict[int, list[dict]] = {}
         self._needs: dict[int, set[str]] = {}
-        self._merges_on_read = random.random() < 0.3
+        self._merges_on_read = random.random() < 0.7
         for _ in range(random.randint(1, 2)):
             files = [self._new_rows(city) for city in ("Oslo", "Oslo", "Rome", "Rome")]
             files = files if not self._expected else files[1:3]
             self.expect(self.rows + [row for rows in files for row in rows], self._append(files))
+        if self._merges_on_read and version > 1:
+            for _ in range(random.randint(0, 2)):
+                random.choice([self.delete_by_position, self.upsert_by_equality])()
 
     @property
     def metadata(self):
@@ -82,10 +93,15 @@ class Model:
             self.change_schema: 1,
             self.change_spec: 1,
         }
-        if self.metadata.format_version == 1:
-            weights[self.upgrade] = 1
-        elif self._merges_on_read:
-            weights |= {self.delete_by_position: 3, self.upsert_by_equality: 3}
+        if self.metadata.format_version < 3:
+            weights[self.upgrade] = 1.5
+        if self.metadata.format_version > 1 and self._merges_on_read:
+            weights |= {
+                self.delete_by_position: 9,
+                self.upsert_by_equality: 5,
+                self.backdate_equality_delete: 1.5,
+                self.rewrite_deletes: 2,
+            }
         return weights
 
     def append(self) -> None:
@@ -102,13 +118,36 @@ class Model:
 
     def delete_by_position(self) -> None:
         doomed, rest = self._pick_rows()
-        self.expect(rest, self.rival.delete_by_position(doomed))
+        file_scoped = self._random.random() < 0.5
+        self.expect(rest, self.rival.delete_by_position(doomed, file_scoped=file_scoped))
 
-    def upsert_by_equality(self) -> None:
-        key = {ID: self._random.choice(self.rows)[ID] if self.rows else -1}
+    def upsert_by_equality(self, *, backdated=False) -> None:
+        """By any one or two columns of a live row, in its partition or in the whole table."""
+        found = [(f, row) for f, rows in reader.scan(self.rival.head) for row in rows.values()]
+        if not found:
+            return
+        file, picked = self._random.choice(found)
+        last = self.metadata.schema().fields[-1].field_id
+        ids = self._random.choice([[ID], [ID], [ID], [ID, CITY], [ID, last], [last], [CITY]])
+        key = {id: picked.get(id) for id in ids}
+        beside = file if file.partition and self._random.random() < 0.6 else None
+        age = file.sequence_number + 1 if backdated else None
+        gone = {
+            row[ID]
+            for other, row in found
+            if reader.matches(row, key)
+            and (not beside or (other.spec_id, other.partition) == (file.spec_id, file.partition))
+            and (not backdated or other.sequence_number < age)
+        }
         new = [self._new_rows()[0] | key][: self._random.randint(0, 1)]
-        rest = [row for row in self.rows if row[ID] != key[ID]]
-        self.expect(rest + new, self.rival.delete_by_equality(key, new))
+        rest = [row for row in self.rows if row[ID] not in gone]
+        self.expect(rest + new, self.rival.delete_by_equality(key, new, beside=beside, age=age))
+
+    def backdate_equality_delete(self) -> None:
+        self.upsert_by_equality(backdated=True)
+
+    def rewrite_deletes(self) -> None:
+        self.expect(self.rows, self.rival.rewrite_deletes(file_scoped=self._random.random() < 0.5))
 
     def compact(self) -> None:
         files = [file.location for file in reader.live_files(self.rival.head)]
@@ -160,7 +199,10 @@ class Model:
         self.rival.change(update.SetDefaultSpecUpdate(spec_id=self._random.randrange(len(_SPECS))))
 
     def upgrade(self) -> None:
-        self.rival.change(update.UpgradeFormatVersionUpdate(format_version=2))
+        if self.metadata.format_version == 1:
+            self.rival.change(update.UpgradeFormatVersionUpdate(format_version=2))
+        else:
+            self.catalog.upgrade_to_3()
 
     def expect(self, rows: list[dict], snapshot) -> None:
         """Say what a new snapshot must hold."""
@@ -173,6 +215,7 @@ class Model:
                 try:
                     self._needs[snapshot.snapshot_id] = reader.needed_locations(snapshot)
                     self._check_rows(snapshot)
+                    self._check_version_3(snapshot)
                 except FileNotFoundError as error:
                     raise BrokenTableError(f"A new snapshot lacks a file: {error}") from error
         for location in self.needed_locations():
@@ -196,6 +239,26 @@ class Model:
             for row in rows.values():
                 if partition_of(self.metadata, file.spec_id, row) != file.partition:
                     raise BrokenTableError(f"{row} is in the partition {file.partition}")
+
+    def _check_version_3(self, snapshot) -> None:
+        if snapshot.first_row_id is None:
+            return
+        lineage = _lineage(snapshot)
+        row_ids = {row_id for row_id, _ in lineage.values()}
+        if len(lineage) != len(row_ids) or not row_ids <= set(range(self.metadata.next_row_id)):
+            raise BrokenTableError(f"Row ids are missing, shared or not yet given out: {lineage}")
+        parent = self.metadata.snapshot_by_id(snapshot.parent_snapshot_id)
+        is_ours = snapshot.summary["compaction-assets.rewrites"]
+        if is_ours and parent.first_row_id is not None and lineage != _lineage(parent):
+            raise BrokenTableError(f"The lineage changed from {_lineage(parent)} to {lineage}")
+        files = reader.live_files(snapshot)
+        locations = {file.location for file in files if file.content == DATA}
+        for file in files:
+            if file.is_vector and file.referenced not in locations:
+                raise BrokenTableError(f"A vector outlives its data file: {file}")
+            is_new = file.snapshot_id == snapshot.snapshot_id
+            if is_new and file.content == POSITION_DELETES and not file.is_vector:
+                raise BrokenTableError(f"Version 3 takes no new position delete file: {file}")
 
     def _append(self, files):
         return self.rival.append(*files, merge_manifests=self._random.random() < 0.3)

@@ -9,6 +9,7 @@ from concurrent.futures import Executor, Future
 
 from pyiceberg.exceptions import CommitFailedException, ForbiddenError
 from pyiceberg.table import CommitTableResponse, Table
+from pyiceberg.table.metadata import TableMetadataV3
 from pyiceberg.table.update import update_table_metadata
 
 from compaction_assets_tests.faults import FaultyFileIO
@@ -34,6 +35,12 @@ class MemoryCatalog:
         return CommitTableResponse.model_construct(
             metadata=self.metadata, metadata_location=str(self._version)
         )
+
+    def upgrade_to_3(self) -> None:
+        """pyiceberg refuses the update that would do this."""
+        fields = self.metadata.model_dump() | {"format-version": 3, "next-row-id": 0}
+        self.metadata = TableMetadataV3.model_validate(fields)
+        self._version += 1
 
 
 class InlineExecutor(Executor):

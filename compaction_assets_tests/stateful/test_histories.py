@@ -5,7 +5,7 @@ import os
 import pytest
 from msgspec.structs import replace
 
-from compaction_assets.iceberg import validation
+from compaction_assets.iceberg import dead_deletes, lineage, validation
 from compaction_assets.pipeline import marks
 from compaction_assets_tests.stateful.history import run_history
 from compaction_assets_tests.stateful.model import BrokenTableError
@@ -35,11 +35,24 @@ def overlook_removed_inputs(group, head):
     ("module", "check", "disabled", "known_seeds", "damage"),
     [
         (validation, "inputs_changed", overlook_removed_inputs, [1], "The rows changed"),
+        (validation, "deletes_undone", lambda *_: None, [], "The rows changed"),
         (validation, "late_position_deletes", lambda *_: None, [13], "The rows changed"),
+        (validation, "late_equality_deletes", lambda *_: None, [], "The rows changed"),
+        (dead_deletes, "is_older", lambda *_: False, [0], "The rows changed"),
+        (lineage, "mapping_for", lambda _, plain: plain.map_columns, [0], "The lineage changed"),
         (marks, "_has_tombstone", lambda *_: False, [26], "lacks a file"),
         (marks, "_intents", lambda *_: set(), [1], "lacks a file"),
     ],
-    ids=["first rule", "third rule", "committer's look", "discarder's look"],
+    ids=[
+        "rule 1",
+        "rule 2",
+        "rule 3",
+        "rule 4",
+        "live deletes",
+        "lineage",
+        "committer's look",
+        "discarder's look",
+    ],
 )
 def test_histories_notice_a_disabled_check(
     monkeypatch, module, check, disabled, known_seeds, damage

@@ -156,14 +156,16 @@ def test_retry_redoes_only_the_survivor_manifest_whose_source_changed(lake):
     assert report.commit.manifests_written == 1 + 3 + 1
 
 
-def test_partition_wide_position_delete_is_read_once_for_all_attempts(race):
+def test_retries_do_not_read_a_partition_wide_position_delete_again(race):
     race.prepare()
     race.rival.add(delete := race.rival.position_deletes("Oslo", "file:///gone.parquet"))
     race.overtake(race.append, race.append)
 
-    race.staged.commit()
+    assert race.staged.commit().commit.attempts == 3
 
-    assert race.io.opens[delete["file_path"]] == 1
+    # Once for its positions, and once to learn whether it may be dropped.
+    assert race.io.opens[delete["file_path"]] == 2
+    assert delete["file_path"] not in race.data_files("open")
 
 
 def test_untouched_manifests_are_carried_over_with_every_field(race):

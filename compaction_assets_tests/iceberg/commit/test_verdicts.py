@@ -11,7 +11,6 @@ from pyiceberg.transforms import IdentityTransform
 from pyiceberg.types import LongType
 
 from compaction_assets import CommitConflictError
-from compaction_assets.iceberg.inventory import TableInventory
 from compaction_assets_tests.iceberg.commit import judge
 from compaction_assets_tests.iceberg.commit.avro_files import DELETED, EXISTING
 from compaction_assets_tests.iceberg.commit.race import Race
@@ -299,13 +298,13 @@ def append_of_an_output(race):
     race.rival.add(race.rival.describe(race.outputs[0], "Oslo", 6))
 
 
-@conflicts("may delete rows of its inputs")
+@commits(DELETES)
 def position_delete_that_refers_to_an_input(race):
     path = first_input(race)
     race.rival.add(race.rival.position_deletes("Oslo", path, referenced_data_file=path))
 
 
-@conflicts("may delete rows of its inputs")
+@commits(DELETES)
 def position_delete_whose_bounds_name_an_input(race):
     path = first_input(race)
     bounds = [{"key": PATH_ID, "value": path.encode()}]
@@ -314,14 +313,14 @@ def position_delete_whose_bounds_name_an_input(race):
     )
 
 
-@conflicts("may delete rows of its inputs")
+@commits(DELETES)
 def position_delete_for_the_partition_hidden_behind_an_append(race):
     race.rival.add(newer := race.rival.data("Oslo"))
     race.rival.add(race.rival.position_deletes("Oslo", newer["file_path"], first_input(race)))
     race.append()
 
 
-@conflicts("may delete rows of its inputs")
+@commits(DELETES)
 def position_delete_backdated_to_its_input(race):
     delete = race.rival.position_deletes("Oslo", first_input(race))
     race.rival.add_manifest([added(delete, sequence_number=1)])
@@ -372,7 +371,8 @@ def assert_commits(race, change, *, in_retry=False):
     assert race.ids() == expected
     assert race.live() >= set(race.outputs)
     assert race.live().isdisjoint(file["file_path"] for file in race.inputs)
-    assert not race.data_files("create")
+    deletes = {path_of(entry) for entry in race.rival.live() if entry["data_file"]["content"]}
+    assert race.data_files("create").keys() <= deletes
     judge.check_list_rows(head)
     return report
 
@@ -498,14 +498,13 @@ def test_delete_that_was_rolled_back_at_the_base_and_is_restored_conflicts(race)
 
 
 @pytest.fixture(params=["equality", "position"])
-def with_a_delete(race, request, monkeypatch):
-    """A delete applies to the inputs by its metadata, and matches none of their rows."""
-    monkeypatch.setattr(TableInventory, "_partition_refusal", lambda *_: None)
+def with_a_delete(race, request):
     if request.param == "equality":
-        race.delete = race.rival.equality_deletes("Oslo", [-1])
+        race.delete = race.rival.equality_deletes("Oslo", [0])
     else:
-        race.delete = race.rival.position_deletes("Oslo", "file:///long/gone.parquet")
+        race.delete = race.rival.position_deletes("Oslo", first_input(race))
     race.rival.add(race.delete)
+    assert 0 not in race.ids()
     return race
 
 
@@ -518,13 +517,16 @@ def test_applied_delete_that_is_rolled_back_conflicts(with_a_delete):
     assert_conflicts(with_a_delete, change, "no longer applies", in_retry=True)
 
 
-def test_applied_delete_that_is_rewritten_conflicts(with_a_delete):
+def test_applied_delete_that_is_rewritten_commits_only_if_it_is_by_position(with_a_delete):
     def change(race):
         old = race.delete["file_path"]
         copy = shutil.copy(local(old), local(old).with_name("rewritten.parquet"))
         race.rival.replace({old}, race.delete | {"file_path": f"file://{copy}"})
 
-    assert_conflicts(with_a_delete, change, "no longer applies")
+    if "equality_ids" in with_a_delete.delete:
+        assert_conflicts(with_a_delete, change, "no longer applies")
+    else:
+        assert_commits(with_a_delete, change)
 
 
 def test_append_of_an_applied_delete_files_path_conflicts(with_a_delete):
