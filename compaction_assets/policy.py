@@ -3,7 +3,7 @@
 import difflib
 import re
 from datetime import timedelta
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     BaseModel,
@@ -97,6 +97,13 @@ class Policy(BaseModel):
     )
     max_commits: Count = Field(
         default=10, ge=0, description="Most snapshots under partial_progress; 0 counts as 1."
+    )
+    copy_pages: bool = Field(
+        default=True, description="Keep compressed pages as they are, where that is provably right."
+    )
+    verify: Literal["counts", "content"] = Field(
+        default="counts",
+        description="The check before a commit. content reads every row back and compares it.",
     )
     quiet_period: Duration | None = Field(
         default=None, description="Leave partitions alone that were written this recently."

@@ -1,7 +1,8 @@
 """What a compaction did, as plain values that turn into JSON with `dataclasses.asdict`."""
 
+from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -38,9 +39,17 @@ class Work:
     rows_deleted: int = 0
     rows_written: int = 0
     rewrite_seconds: float = 0.0
+    bytes_copied: int = 0
+    """Input bytes whose pages were kept, and not encoded again."""
+    bytes_not_copied: dict[str, int] = field(default_factory=dict)
+    """The other input bytes, by the reason."""
 
     def __add__(self, other: "Work") -> "Work":
-        return Work(**{name: getattr(self, name) + getattr(other, name) for name in Work.__slots__})
+        counts = (name for name in Work.__slots__ if name != "bytes_not_copied")
+        return Work(
+            **{name: getattr(self, name) + getattr(other, name) for name in counts},
+            bytes_not_copied=dict(Counter(self.bytes_not_copied) + Counter(other.bytes_not_copied)),
+        )
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -66,8 +66,23 @@ def read_bytes(io: FileIO, location: str) -> bytes:
 
 def read_whole(io: FileIO, location: str, size_bytes: int) -> Any:
     """A data file's bytes, as a buffer."""
-    with accessing(location, "read"), closing(io.new_input(location).open()) as stream:
+    with accessing(location, "read"), closing(open_file(io, location, size_bytes)) as stream:
         return read_from(stream, None)
+
+
+def open_file(io: FileIO, location: str, size_bytes: int) -> Any:
+    # A subclass may do its own work in `new_input`, so only pyiceberg's own is taken past it.
+    if type(io) is not PyArrowFileIO or is_local(location):
+        return io.new_input(location).open()
+    from pyarrow.dataset import ParquetFileFormat
+
+    # Told the size, an object store's file is opened without a request.
+    filesystem, path = _arrow_filesystem(io, location)
+    return ParquetFileFormat().make_fragment(path, filesystem, file_size=size_bytes).open()
+
+
+def is_local(location: str) -> bool:
+    return "://" not in location or location.startswith("file:")
 
 
 def read_from(stream: Any, size_bytes: int | None) -> Any:
@@ -125,34 +140,32 @@ def read_ahead(
     items: Iterable[Item],
     size_of_item: Callable[[Item], int],
     limit_bytes: int,
+    *,
+    is_slow: bool,
 ) -> Results[Result]:
-    """Results in order. Once requests prove slow, later ones start early, up to these bytes."""
+    """Results in order. Where requests are slow, later ones start early, up to these bytes."""
     waiting = deque(items)
-    slow = 0
-    while waiting and slow < 1:
+    # Threads only cost time on a fast disk, so it has to prove slow several times in a row.
+    slow_in_a_row = 0
+    while waiting and not is_slow:
         started, busy = time.perf_counter(), time.thread_time()
         result = request(waiting.popleft())
-        slow += time.perf_counter() - started - (time.thread_time() - busy) > _SLOW_REQUEST_SECONDS
-        if slow < 1:
-            yield result
-    if slow < 1:
-        return
+        idle = time.perf_counter() - started - (time.thread_time() - busy)
+        slow_in_a_row = slow_in_a_row + 1 if idle > _SLOW_REQUEST_SECONDS else 0
+        is_slow = slow_in_a_row == 3
+        yield result
     pending: deque[tuple[Future[Result], int]] = deque()
     with ThreadPoolExecutor(MAX_CONCURRENT_REQUESTS, thread_name_prefix="compaction-io") as pool:
         try:
-            while True:
+            while waiting or pending:
                 while waiting and len(pending) < MAX_CONCURRENT_REQUESTS:
                     size = size_of_item(waiting[0])
-                    if pending and size > limit_bytes:
+                    if len(pending) > 1 and size > limit_bytes:
                         break
                     pending.append((pool.submit(request, waiting.popleft()), size))
                     limit_bytes -= size
-                yield result
-                if not pending:
-                    return
-                future, size = pending.popleft()
-                result = future.result()
-                limit_bytes += size
+                limit_bytes += pending[0][1]
+                yield pending.popleft()[0].result()
         finally:
             pool.shutdown(cancel_futures=True)
 

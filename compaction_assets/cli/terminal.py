@@ -10,7 +10,7 @@ from rich.table import Column, Table
 
 from compaction_assets.cli.messages import printable
 from compaction_assets.planning.plan import PartitionPlan, Plan
-from compaction_assets.report import PartitionReport, Report
+from compaction_assets.report import PartitionReport, Report, Work
 
 _MAX_ROWS = 20
 _MAX_REASONS = 10
@@ -50,9 +50,17 @@ def print_report(report: Report) -> None:
     else:
         outcome = "nothing was committed" if report.conflicts else "nothing to compact"
         _line(console, f"{report.table}: {outcome}.", "bold")
+    _print_copying(console, report.work)
     _print_commit(console, report)
     _reasons(console, "Skipped", ((part.key, part.skipped) for part in parts if part.skipped))
     _reasons(console, "Not committed, because of a conflict", report.conflicts.items())
+
+
+def _print_copying(console: Console, work: Work) -> None:
+    if work.groups:
+        reasons = sorted(work.bytes_not_copied.items(), key=lambda item: -item[1])
+        others = "".join(f"; {_size(size)} not ({reason})" for reason, size in reasons)
+        _line(console, f"Pages: {_size(work.bytes_copied)} copied{others}")
 
 
 def _print_commit(console: Console, report: Report) -> None:

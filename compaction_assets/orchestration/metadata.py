@@ -23,6 +23,9 @@ def of_partition(part: PartitionReport) -> dict[str, Any]:
         "bytes_before": part.bytes_before,
         "bytes_after": part.bytes_after,
         "rows_rewritten": part.work.rows_written,
+        "rows_deleted": part.work.rows_deleted,
+        "bytes_copied": part.work.bytes_copied,
+        **({"bytes_not_copied": reasons} if (reasons := part.work.bytes_not_copied) else {}),
         "rewrite_seconds": round(part.work.rewrite_seconds, 3),
     }
 

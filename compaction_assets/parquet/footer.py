@@ -20,6 +20,20 @@ def parse_footer(tail: memoryview) -> FileMetaData:
     return compact_protocol.decode(FileMetaData, data)[0]
 
 
+def is_familiar(footer: FileMetaData, tail: memoryview) -> bool:
+    """Whether we know all that it says, and can trust the order behind its bounds."""
+    orders = footer.column_orders
+    return (
+        # A field that we do not know is missing when the footer is encoded again.
+        len(footer_bytes(footer)) == footer_length(tail)
+        and orders is not None
+        and all(order.type_order is not None for order in orders)
+        and not any(chunk.file_path for group in footer.row_groups for chunk in group.columns)
+        # Before it was renamed, it compared decimals wrongly.
+        and not (footer.created_by or b"").startswith(b"parquet-cpp version")
+    )
+
+
 def footer_bytes(footer: FileMetaData) -> bytes:
     data = compact_protocol.encode(footer)
     return data + len(data).to_bytes(4, "little") + MAGIC

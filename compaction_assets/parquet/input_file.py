@@ -1,6 +1,6 @@
 """The bytes of one input, fetched with as few requests as its size allows."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any, Protocol, TypeVar
 
 import pyarrow as pa
@@ -75,12 +75,12 @@ class InputFile:
 
     def _open(self) -> Any:
         if self._stream is None:
-            self._stream = self._io.new_input(self._location).open()
+            self._stream = storage.open_file(self._io, self._location, self.size_bytes)
         return self._stream
 
 
 def fetch(
-    io: FileIO, sources: Iterable[Stored], limits: Limits
+    io: FileIO, sources: Sequence[Stored], limits: Limits
 ) -> storage.Results[tuple[Stored, InputFile]]:
     """In order, with small files read ahead."""
 
@@ -92,7 +92,8 @@ def fetch(
         data = storage.read_whole(io, source.location, source.size_bytes) if is_small else None
         return source, InputFile(io, source.location, source.size_bytes, data)
 
-    return storage.read_ahead(request, sources, weight, limits.read_ahead_bytes)
+    is_remote = bool(sources) and not storage.is_local(sources[0].location)
+    return storage.read_ahead(request, sources, weight, limits.read_ahead_bytes, is_slow=is_remote)
 
 
 class _Range:

@@ -33,6 +33,15 @@ class LeafColumn:
         return structs.REPEATED in self.repetitions
 
     @property
+    def max_definition(self) -> int:
+        return len(self.repetitions) - self.repetitions.count(structs.REQUIRED)
+
+    @property
+    def layout(self) -> tuple[object, ...]:
+        """Equal for two leaves whose pages mean the same."""
+        return self.element.type, self.width, self.repetitions
+
+    @property
     def is_float(self) -> bool:
         return self.element.type in (structs.FLOAT, structs.DOUBLE)
 

@@ -1,9 +1,10 @@
 """Concatenate sources into files of the target size, keeping the order of their rows."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from pyiceberg.io import FileIO
@@ -16,7 +17,7 @@ from compaction_assets.parquet.limits import Limits
 from compaction_assets.parquet.output import OutputFormat, WrittenFile
 from compaction_assets.parquet.reader import SchemaCache, SourceReader
 from compaction_assets.parquet.row_group import Segment
-from compaction_assets.parquet.segments import Segmenter
+from compaction_assets.parquet.segments import COPIED, Segmenter
 from compaction_assets.parquet.source import Source, reading
 
 _WORTH_A_THREAD_BYTES = 2**18
@@ -25,6 +26,9 @@ _WORTH_A_THREAD_BYTES = 2**18
 @dataclass(frozen=True, slots=True)
 class Merged:
     files: tuple[WrittenFile, ...]
+    bytes_copied: int = 0
+    bytes_not_copied: Mapping[str, int] = field(default_factory=dict)
+    """By the reason."""
 
 
 def merge(
@@ -35,6 +39,7 @@ def merge(
     limits: Limits,
     *,
     target_file_bytes: int,
+    copy_pages: bool,
     heartbeat: Callable[[int], None],
 ) -> Merged:
     """On an error every stream is closed, and the caller removes the locations it gave out."""
@@ -48,8 +53,12 @@ def merge(
             encoder = encoder_like(first, format, rows)
         fits_one_file = size_bytes <= target_file_bytes
         segmenter = Segmenter(
-            encoder, limits, math.inf if fits_one_file else 0.4 * target_file_bytes
+            encoder=encoder,
+            limits=limits,
+            copy_pages=copy_pages,
+            max_whole_bytes=math.inf if fits_one_file else 0.4 * target_file_bytes,
         )
+        fates = {source.location: Counter[str]() for source in sources}
         opened = {source.location: first}
         del first
 
@@ -58,7 +67,7 @@ def merge(
                 with reading(source.location):
                     reader = opened.pop(source.location, None)
                     reader = reader or SourceReader(source, file, limits, schemas)
-                yield from segmenter.segments(reader)
+                yield from segmenter.segments(reader, fates[source.location])
 
         # Tiny files cost interpreter time, which threads would only fight over.
         threads = limits.threads if size_bytes >= _WORTH_A_THREAD_BYTES * len(sources) else 1
@@ -82,7 +91,8 @@ def merge(
         except BaseException:
             assembler.abort()
             raise
-    return Merged(tuple(assembler.files))
+    total = sum(fates.values(), Counter[str]())
+    return Merged(tuple(assembler.files), total.pop(COPIED, 0), dict(sorted(total.items())))
 
 
 def encoder_like(first: SourceReader, format: OutputFormat, expected_rows: int) -> Encoder:

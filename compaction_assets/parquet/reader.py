@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from msgspec.structs import replace
 from pyiceberg.io import FileIO
 
-from compaction_assets.parquet.footer import footer_bytes, parse_footer
+from compaction_assets.parquet.footer import footer_bytes, is_familiar, parse_footer
 from compaction_assets.parquet.input_file import InputFile, fetch
 from compaction_assets.parquet.leaves import LeafColumn, leaves_by_column
 from compaction_assets.parquet.limits import Limits
@@ -22,6 +22,7 @@ from compaction_assets.parquet.source import BadFileError, Source, reading
 from compaction_assets.parquet.structs import ColumnMetaData, FileMetaData
 
 _MAX_BATCH_ROWS = 65_536
+_MAX_SLICE_COLUMNS = 1_000
 _MAX_REMEMBERED_LEAVES = 2_000
 
 Batch = tuple[int, dict[int, Any]]
@@ -64,6 +65,7 @@ class SourceReader:
 
     def __init__(self, source: Source, file: InputFile, limits: Limits, cache: SchemaCache) -> None:
         self.source, self.file, self._limits = source, file, limits
+        self._sizes: dict[tuple[int, int], DecodedSize] = {}
         self._tail = file.tail()
         self._reader = _open(
             file.for_pyarrow(0, 0) if file.is_whole else pa.BufferReader(self._tail)
@@ -80,6 +82,10 @@ class SourceReader:
     @cached_property
     def footer(self) -> FileMetaData:
         return parse_footer(self._tail)
+
+    @cached_property
+    def is_familiar(self) -> bool:
+        return is_familiar(self.footer, self._tail)
 
     @cached_property
     def _leaves(self) -> list[list[LeafColumn]]:
@@ -106,13 +112,33 @@ class SourceReader:
         return list(zip(self._leaves[position], (c.meta_data for c in chunks), strict=True))
 
     def decoded_size(self, row_group: int, column: int) -> DecodedSize:
+        if known := self._sizes.get((row_group, column)):
+            return known
         rows = len(self.row_ranges[row_group])
         stored = self.stored(row_group, column)
         size = DecodedSize(0 if stored else 8 * rows)
         negligible = 4 * self._limits.batch_bytes // min(len(self.mappings), 8)
         for leaf, meta in stored:
             size += decoded_size(self.file, leaf, meta, rows, negligible)
+        self._sizes[row_group, column] = size
         return size
+
+    def slices(
+        self, row_group: int, columns: Sequence[int]
+    ) -> Iterator[tuple[list[int], DecodedSize]]:
+        """The columns, as many at a time as decode to about one batch."""
+        part: list[int] = []
+        total = DecodedSize()
+        for column in columns:
+            size = self.decoded_size(row_group, column)
+            full = total.total_bytes + size.total_bytes > self._limits.batch_bytes
+            if part and (full or len(part) == _MAX_SLICE_COLUMNS):
+                yield part, total
+                part, total = [], DecodedSize()
+            part.append(column)
+            total += size
+        if part:
+            yield part, total
 
     def is_tiny(self) -> bool:
         """Whether it is sure to decode to about one batch at most, whatever its dictionaries."""

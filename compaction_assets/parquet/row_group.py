@@ -29,7 +29,6 @@ class Segment:
     arrays: dict[int, Any]
     encoded: Encoded = field(default_factory=dict)
     encoded_bytes: int = 0
-    copied_bytes: int = 0
 
     @property
     def decoded_bytes(self) -> int:

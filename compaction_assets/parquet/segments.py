@@ -1,117 +1,155 @@
 """Turn a source into segments. This is most of a rewrite's work, and runs on any thread.
 
-An input's row group is taken in one piece where it fits: its columns that do not repeat are encoded
-at once, a few at a time, and the others are handed on decoded. Any other goes by batches of rows.
+An input's row group is taken in one piece where it fits. Each of its columns is then copied, or
+handed on decoded because it repeats, or encoded at once with a few of its neighbours. Any other
+row group goes by batches of rows.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
 
-from compaction_assets.parquet import pages, structs
+from compaction_assets.parquet import copying, page_copy, pages, structs
 from compaction_assets.parquet.encoder import MAX_ROWS, Encoded, Encoder
 from compaction_assets.parquet.limits import Limits
 from compaction_assets.parquet.reader import SourceReader, span_of
 from compaction_assets.parquet.row_group import Segment
-from compaction_assets.parquet.sizes import DecodedSize, has_dictionary
+from compaction_assets.parquet.sizes import has_dictionary
 from compaction_assets.parquet.source import reading
 from compaction_assets.parquet.structs import ColumnMetaData
 
-_LEAST_PIECE_BYTES = 32 * 2**10
+COPIED = "copied"
+
+_MANY_COLUMNS = 500
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Segmenter:
     encoder: Encoder
     limits: Limits
+    copy_pages: bool
     max_whole_bytes: float
     """A piece cannot be split between files, so a large one would miss the target size."""
 
-    def segments(self, reader: SourceReader) -> Iterator[Segment]:
+    def segments(self, reader: SourceReader, fates: Counter[str]) -> Iterator[Segment]:
+        """`fates` gains the input's bytes, under `COPIED` or the reason why they were not."""
         # Errors in the caller's loop do not pass through here, so they are not blamed on the file.
         with reading(reader.source.location):
             if reader.is_tiny():
+                fates[self._reason(page_copy.SMALL_PAGES)] += reader.source.size_bytes
                 yield from (Segment(*batch) for batch in reader.read_tiny())
                 return
             for row_group, rows in enumerate(reader.row_ranges):
                 if not reader.source.live_rows(rows):
                     continue
-                if whole := self._whole(reader, row_group):
+                columns = range(len(reader.mappings))
+                chunks = [[meta for _, meta in reader.stored(row_group, c)] for c in columns]
+                if whole := self._whole(reader, row_group, chunks, fates):
                     yield whole
+                    del whole
                 else:
-                    batches = reader.read(row_group, range(len(reader.mappings)))
-                    yield from (Segment(*batch) for batch in batches)
+                    fates[self._reason(copying.TOO_LARGE)] += sum(map(_stored_bytes, chunks))
+                    yield from (Segment(*batch) for batch in reader.read(row_group, columns))
 
-    def _whole(self, reader: SourceReader, row_group: int) -> Segment | None:
+    def _reason(self, reason: str) -> str:
+        return reason if self.copy_pages else copying.TURNED_OFF
+
+    def _whole(
+        self,
+        reader: SourceReader,
+        row_group: int,
+        chunks: Sequence[Sequence[ColumnMetaData]],
+        fates: Counter[str],
+    ) -> Segment | None:
         format, rows = self.encoder.format, reader.row_ranges[row_group]
-        columns = range(len(reader.mappings))
-        chunks = [[meta for _, meta in reader.stored(row_group, column)] for column in columns]
         start, end = span_of([meta for metas in chunks for meta in metas])
         most = min(self.max_whole_bytes, 1.25 * format.row_group_bytes, self.limits.segment_bytes)
         if end - start > most or len(rows) > (format.row_group_rows or MAX_ROWS):
             return None
         reader.file.hold(start, end)
 
-        plain: dict[int, DecodedSize] = {}
-        held: dict[int, DecodedSize] = {}
-        coded = []
         live = reader.source.live_rows(rows)
-        for column in columns:
-            repeats = any(_repeats(reader, meta) for meta in chunks[column])
-            # A dictionary would keep the values of deleted rows.
-            if (
-                repeats
-                and live == len(rows)
-                and self._stays_coded(reader, column, chunks[column][0])
-            ):
-                coded.append(column)
-                continue
-            size = reader.decoded_size(row_group, column)
-            waits = repeats or not chunks[column] or size.total_bytes < _LEAST_PIECE_BYTES
-            (held if waits or self.encoder.has_bloom_filter(column) else plain)[column] = size
+        columns = range(len(chunks))
+        repeating = {c for c in columns if any(_repeats(reader, meta) for meta in chunks[c])}
+        reasons = dict.fromkeys(columns, self._reason(copying.DELETED_ROWS))
+        copied: Encoded = {}
+        if self.copy_pages and live == len(rows):
+            candidates = [column for column in columns if column not in repeating]
+            copied, refusals = copying.copy_columns(reader, row_group, candidates, self.encoder)
+            reasons = dict.fromkeys(repeating, page_copy.DICTIONARY) | dict(refusals)
 
-        held_bytes = sum(size.total_bytes for size in held.values()) + 4 * len(rows) * len(coded)
-        if held_bytes > self.limits.segment_bytes // 2 or any(s.is_guess for s in held.values()):
+        # A dictionary would keep the values of deleted rows.
+        coded = {
+            c for c in repeating if live == len(rows) and self._stays_coded(reader, c, chunks[c][0])
+        }
+        sizes = {c: reader.decoded_size(row_group, c) for c in sorted(reasons) if c not in coded}
+        held = {
+            column
+            for column, size in sizes.items()
+            if column in repeating
+            or not chunks[column]
+            or size.total_bytes < page_copy.LEAST_PAGE_BYTES
+            or self.encoder.has_bloom_filter(column)
+        }
+        held_bytes = sum(sizes[column].total_bytes + 1000 for column in held)
+        held_bytes += sum(4 * live + chunks[c][0].total_uncompressed_size + 2000 for c in coded)
+        if held_bytes > self.limits.segment_bytes // 2 or any(sizes[c].is_guess for c in held):
             # Unless rows are very wide, batches of them lose nothing and keep their dictionaries.
-            if len(columns) < 500 or any(map(self.encoder.has_bloom_filter, columns)):
+            if len(columns) < _MANY_COLUMNS or any(map(self.encoder.has_bloom_filter, columns)):
                 return None
-            plain |= held | {column: reader.decoded_size(row_group, column) for column in coded}
-            held, coded = {}, []
+            held, coded = set(), set()
 
-        segment = Segment(live, {}, self._encoded(reader, row_group, plain))
+        plain = [column for column in sorted(reasons) if column not in held and column not in coded]
+        if any(sizes[c].total_bytes > 8 * self.limits.segment_bytes for c in plain if c in sizes):
+            # Encoded plain, it might not stay small.
+            return None
+        segment = Segment(live, self._decoded(reader, row_group, sorted(held), sorted(coded)))
+        for part, size in reader.slices(row_group, plain):
+            for _, arrays in reader.read(row_group, part, size):
+                self.encoder.append(segment.encoded, self.encoder.encode(arrays))
+
+        copied_bytes = sum(_stored_bytes(chunks[column]) for column in copied)
+        if copied_bytes < 0.8 * (end - start):
+            # A view of a few pages would keep all of the input's bytes in memory.
+            for chunk in (chunk for column in copied.values() for chunk in column):
+                chunk.parts = [bytes(part) for part in chunk.parts]
+        segment.encoded |= copied
         segment.encoded_bytes = sum(c.size_bytes for cs in segment.encoded.values() for c in cs)
-        batches = list(reader.read(row_group, list(held), _total(held))) if held else []
-        for column in held:
-            arrays = [arrays[column] for _, arrays in batches]
-            segment.arrays[column] = arrays[0] if len(arrays) == 1 else pa.concat_arrays(arrays)
-        for column, array in (reader.read_dictionaries(row_group, coded) if coded else {}).items():
-            entries = array.dictionary.cast(self.encoder.fields[column].type)
-            segment.arrays[column] = pa.DictionaryArray.from_arrays(array.indices, entries)
+        fates[COPIED] += copied_bytes
+        for column, reason in reasons.items():
+            fates[reason] += _stored_bytes(chunks[column])
         return segment
 
     def _stays_coded(self, reader: SourceReader, column: int, meta: ColumnMetaData) -> bool:
         """Text that repeats is cheaper to carry as a dictionary than to decode and hash again."""
-        arrow_type = self.encoder.fields[column].type
-        data_pages = [
-            s for s in meta.encoding_stats or () if s.page_type != structs.DICTIONARY_PAGE
-        ]
         return (
             reader.mappings[column].verbatim
-            and arrow_type in (pa.large_string(), pa.large_binary())
-            and meta.total_uncompressed_size <= self.limits.segment_bytes // 2
-            and all(stats.encoding in structs.DICTIONARY_ENCODINGS for stats in data_pages)
+            and self.encoder.fields[column].type in (pa.large_string(), pa.large_binary())
+            and all(
+                stats.encoding in structs.DICTIONARY_ENCODINGS
+                for stats in meta.encoding_stats or ()
+                if stats.page_type != structs.DICTIONARY_PAGE
+            )
         )
 
-    def _encoded(
-        self, reader: SourceReader, row_group: int, sizes: Mapping[int, DecodedSize]
-    ) -> Encoded:
-        encoded: Encoded = {}
-        for columns in _slices(sizes, self.limits.batch_bytes):
-            size = _total({column: sizes[column] for column in columns})
-            for _, arrays in reader.read(row_group, columns, size):
-                self.encoder.append(encoded, self.encoder.encode(arrays))
-        return encoded
+    def _decoded(
+        self, reader: SourceReader, row_group: int, dense: list[int], coded: list[int]
+    ) -> dict[int, pa.Array]:
+        decoded = {}
+        batches = list(reader.read(row_group, dense)) if dense else []
+        for column in dense:
+            arrays = [arrays.pop(column) for _, arrays in batches]
+            decoded[column] = arrays[0] if len(arrays) == 1 else pa.concat_arrays(arrays)
+        for column, array in (reader.read_dictionaries(row_group, coded) if coded else {}).items():
+            entries = array.dictionary.cast(self.encoder.fields[column].type)
+            decoded[column] = pa.DictionaryArray.from_arrays(array.indices, entries, safe=False)
+        return decoded
+
+
+def _stored_bytes(chunks: Sequence[ColumnMetaData]) -> int:
+    return sum(meta.total_compressed_size for meta in chunks)
 
 
 def _repeats(reader: SourceReader, meta: ColumnMetaData) -> bool:
@@ -125,23 +163,3 @@ def _repeats(reader: SourceReader, meta: ColumnMetaData) -> bool:
         for stats in meta.encoding_stats or ()
     )
     return not overflowed and (entries or 0) <= 0.7 * present
-
-
-def _total(sizes: Mapping[int, DecodedSize]) -> DecodedSize:
-    total = DecodedSize()
-    for size in sizes.values():
-        total += size
-    return total
-
-
-def _slices(sizes: Mapping[int, DecodedSize], limit_bytes: int) -> Iterator[Sequence[int]]:
-    columns: list[int] = []
-    room = limit_bytes
-    for column, size in sizes.items():
-        if columns and size.total_bytes > room:
-            yield columns
-            columns, room = [], limit_bytes
-        columns.append(column)
-        room -= size.total_bytes
-    if columns:
-        yield columns

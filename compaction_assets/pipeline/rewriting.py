@@ -6,12 +6,14 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import count
+from itertools import chain, count
 
 from compaction_assets import storage
 from compaction_assets.errors import CompactionError
+from compaction_assets.parquet import verification
 from compaction_assets.parquet.limits import Limits
 from compaction_assets.parquet.merge import merge
+from compaction_assets.parquet.reader import scan
 from compaction_assets.pipeline import marks
 from compaction_assets.pipeline.records import STAGED, STARTED, TOMBSTONE, RecordStore
 from compaction_assets.planning.plan import Plan
@@ -121,8 +123,14 @@ def rewrite_group(
                 next_location,
                 limits,
                 target_file_bytes=group.target_file_bytes,
+                copy_pages=policy.copy_pages,
                 heartbeat=heartbeat,
             )
+            for file in merged.files:
+                verification.check_footer(target.io, file)
+            if policy.verify == "content":
+                expected = chain.from_iterable(scan(target.io, sources, limits))
+                verification.check_content(target.io, merged.files, expected, limits, heartbeat)
             outputs = tuple(
                 OutputFile(
                     location=file.location,
@@ -151,6 +159,8 @@ def rewrite_group(
         files_added=len(outputs),
         bytes_removed=group.size_bytes,
         bytes_added=sum(output.size_bytes for output in outputs),
+        bytes_copied=merged.bytes_copied,
+        bytes_not_copied=dict(merged.bytes_not_copied),
         rows_read=group.rows,
         rows_deleted=group.rows - live_rows,
         rows_written=rows_written,

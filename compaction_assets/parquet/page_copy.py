@@ -1,0 +1,210 @@
+"""Take an input chunk's compressed pages as they are, where that is provably right.
+
+Plain pages are appended. A dictionary whose indices run 0, 1, 2, ... is the chunk's values in
+order, so its body becomes a plain page under a new header. Anything else raises `NotCopiedError`,
+and the column is encoded afresh. Bytes that are certainly corrupt raise `ValueError`.
+"""
+
+import zlib
+from collections.abc import Iterator
+from functools import lru_cache
+
+from compaction_assets.parquet import compact_protocol, levels, pages, structs
+from compaction_assets.parquet.chunks import Chunk, bounds_and_nulls, text_bytes_of
+from compaction_assets.parquet.leaves import LeafColumn
+from compaction_assets.parquet.pages import Page
+from compaction_assets.parquet.structs import ColumnMetaData, PageHeader, Statistics
+
+LEAST_PAGE_BYTES = 32 * 2**10
+_MAX_INDEX_PAGE_VALUES = 2**21
+
+SMALL_PAGES = "small pages"
+DICTIONARY = "dictionary-encoded"
+UNFAMILIAR = "unfamiliar encoding or metadata"
+NO_STATISTICS = "no usable statistics"
+
+
+class NotCopiedError(Exception):
+    """Its argument is the reason, as the report gives it."""
+
+
+def copy_chunk(data: memoryview, meta: ColumnMetaData, leaf: LeafColumn, rows: int) -> Chunk:
+    chunk = Chunk(
+        parts=[],
+        size_bytes=0,
+        uncompressed_bytes=0,
+        values=0,
+        encodings=[structs.PLAIN, structs.RLE],
+        page_counts={},
+        statistics=_usable_statistics(meta, leaf),
+        text_bytes=text_bytes_of(meta),
+    )
+    stored = map(_checked, pages.pages_in(data))
+    counted: list[structs.DataPageHeader | structs.DataPageHeaderV2] = []
+    for page in stored:
+        if page.header.type == structs.DICTIONARY_PAGE and not counted:
+            header, parts = _relabelled(page, stored, leaf, meta.codec)
+        else:
+            header, parts = page.header, [page.data]
+        counted.append(_plain_header(header, leaf))
+        size = sum(map(len, parts))
+        chunk.parts += parts
+        chunk.size_bytes += size
+        chunk.uncompressed_bytes += (
+            size - header.compressed_page_size + header.uncompressed_page_size
+        )
+        chunk.values += counted[-1].num_values
+        # parquet-java wants the encoding that stands for absent levels listed too.
+        if getattr(counted[-1], "repetition_level_encoding", 0) == structs.BIT_PACKED:
+            chunk.encodings = [structs.PLAIN, structs.RLE, structs.BIT_PACKED]
+        kind = header.type, structs.PLAIN
+        chunk.page_counts[kind] = chunk.page_counts.get(kind, 0) + 1
+
+    if chunk.values != meta.num_values or (chunk.values != rows and not leaf.is_repeated):
+        raise ValueError(f"the pages of a column hold {chunk.values:,} values for {rows:,} rows")
+    version_2 = [header for header in counted if isinstance(header, structs.DataPageHeaderV2)]
+    nulls_known = len(version_2) == len(counted) and not leaf.is_repeated
+    if nulls_known and sum(h.num_nulls for h in version_2) != chunk.statistics.null_count:
+        raise NotCopiedError(NO_STATISTICS)
+    if chunk.uncompressed_bytes < LEAST_PAGE_BYTES * len(counted):
+        raise NotCopiedError(SMALL_PAGES)
+    return chunk
+
+
+def _checked(page: Page) -> Page:
+    header = page.header
+    if header.crc is not None and zlib.crc32(page.body) != header.crc & 0xFFFFFFFF:
+        raise ValueError("a page fails its checksum")
+    # A field that we do not know is missing when the header is encoded again.
+    if len(compact_protocol.encode(header)) != page.header_bytes:
+        raise NotCopiedError(UNFAMILIAR)
+    return page
+
+
+def _data_header(
+    header: PageHeader, leaf: LeafColumn
+) -> structs.DataPageHeader | structs.DataPageHeaderV2:
+    first, second = header.data_page_header, header.data_page_header_v2
+    if header.type == structs.DATA_PAGE and first and (first.num_values or 0) > 0:
+        levels_known = (
+            leaf.max_definition == 0 or first.definition_level_encoding == structs.RLE
+        ) and (not leaf.is_repeated or first.repetition_level_encoding == structs.RLE)
+        if levels_known and None not in (
+            first.definition_level_encoding,
+            first.repetition_level_encoding,
+        ):
+            return first
+    if header.type == structs.DATA_PAGE_V2 and second and (second.num_values or 0) > 0:
+        lengths = second.definition_levels_byte_length, second.repetition_levels_byte_length
+        numbers = (*lengths, second.num_nulls, second.num_rows)
+        is_sound = None not in numbers and min(numbers) >= 0
+        is_sound = is_sound and sum(lengths) <= header.compressed_page_size
+        if is_sound and (leaf.is_repeated or second.num_rows == second.num_values):
+            return second
+    raise NotCopiedError(UNFAMILIAR)
+
+
+def _plain_header(
+    header: PageHeader, leaf: LeafColumn
+) -> structs.DataPageHeader | structs.DataPageHeaderV2:
+    found = _data_header(header, leaf)
+    if found.encoding != structs.PLAIN:
+        is_coded = found.encoding in structs.DICTIONARY_ENCODINGS
+        raise NotCopiedError(DICTIONARY if is_coded else UNFAMILIAR)
+    return found
+
+
+def _relabelled(
+    dictionary: Page, following: Iterator[Page], leaf: LeafColumn, codec: int
+) -> tuple[PageHeader, list[bytes | memoryview]]:
+    """Consumes the index pages."""
+    described, size = (
+        dictionary.header.dictionary_page_header,
+        dictionary.header.uncompressed_page_size,
+    )
+    if not described or described.encoding not in (structs.PLAIN, structs.PLAIN_DICTIONARY):
+        raise NotCopiedError(UNFAMILIAR)
+    entries = described.num_values or 0
+    if leaf.is_repeated or entries <= 0 or (leaf.width and size != entries * leaf.width):
+        raise NotCopiedError(DICTIONARY)
+    done, is_version_2 = 0, False
+    while done < entries:
+        if (page := next(following, None)) is None:
+            raise NotCopiedError(DICTIONARY)
+        is_version_2 = page.header.type == structs.DATA_PAGE_V2
+        done += _count_of_indices(page, leaf, codec, done)
+    if done != entries:
+        raise NotCopiedError(DICTIONARY)
+
+    defined = levels.run_of(leaf.max_definition, entries) if leaf.max_definition else b""
+    header = PageHeader(
+        type=structs.DATA_PAGE_V2 if is_version_2 else structs.DATA_PAGE,
+        uncompressed_page_size=len(defined) + size,
+        compressed_page_size=len(defined) + len(dictionary.body),
+    )
+    if is_version_2:
+        header.data_page_header_v2 = structs.DataPageHeaderV2(
+            entries, 0, entries, structs.PLAIN, len(defined), 0, True
+        )
+    else:
+        header.data_page_header = structs.DataPageHeader(
+            entries, structs.PLAIN, structs.RLE, structs.RLE
+        )
+    if dictionary.header.crc is not None:
+        crc = zlib.crc32(dictionary.body, zlib.crc32(defined))
+        header.crc = crc - (crc >> 31 << 32)
+    return header, [compact_protocol.encode(header) + defined, dictionary.body]
+
+
+def _count_of_indices(page: Page, leaf: LeafColumn, codec: int, first: int) -> int:
+    """The values in a page that has no nulls and whose indices count up from `first`."""
+    header, body = _data_header(page.header, leaf), page.body
+    count, size = header.num_values, page.header.uncompressed_page_size
+    if header.encoding not in structs.DICTIONARY_ENCODINGS:
+        raise NotCopiedError(DICTIONARY)
+    if isinstance(header, structs.DataPageHeaderV2):
+        defined = levels.run_of(leaf.max_definition, count) if leaf.max_definition else b""
+        lengths = header.repetition_levels_byte_length, header.definition_levels_byte_length
+        if lengths != (0, len(defined)) or body[: len(defined)] != defined:
+            raise NotCopiedError(DICTIONARY)
+        body, size = body[len(defined) :], size - len(defined)
+        codec = 0 if header.is_compressed is False else codec
+    elif leaf.max_definition:
+        # Only version 2 pages keep their levels outside the compressed body, and the readers of
+        # this input may lack those.
+        raise NotCopiedError(DICTIONARY)
+    plausible = count <= _MAX_INDEX_PAGE_VALUES and 0 < size <= 5 * count + 64
+    if not (
+        plausible
+        and len(body) <= 2 * size + 64
+        and _counts_up(bytes(body), size, codec, first, count)
+    ):
+        raise NotCopiedError(DICTIONARY)
+    return count
+
+
+@lru_cache(maxsize=16)
+def _counts_up(body: bytes, size: int, codec: int, first: int, count: int) -> bool:
+    # Files of one stream tend to have the very same index pages.
+    return levels.counts_up(bytes(pages.decompress(memoryview(body), size, codec)), first, count)
+
+
+def _usable_statistics(meta: ColumnMetaData, leaf: LeafColumn) -> Statistics:
+    """Scans skip data by the bounds, so doubtful ones must come from a fresh encoding."""
+    stored = meta.statistics or Statistics()
+    statistics = bounds_and_nulls(stored)
+    nulls, lower, upper = statistics.null_count, statistics.min_value, statistics.max_value
+    if leaf.is_repeated:
+        # No table format uses them, and writers disagree on what a null is here.
+        return Statistics()
+    if nulls is None or not 0 <= nulls <= (meta.num_values if leaf.max_definition else 0):
+        raise NotCopiedError(NO_STATISTICS)
+    if lower is None or upper is None:
+        is_long_text = leaf.width is None and stored.max is None
+        if nulls < meta.num_values and not is_long_text:
+            raise NotCopiedError(NO_STATISTICS)
+        return statistics
+    key = leaf.sort_key()
+    if (leaf.width and {len(lower), len(upper)} != {leaf.width}) or not key(lower) <= key(upper):
+        raise NotCopiedError(NO_STATISTICS)
+    return statistics
