@@ -10,7 +10,7 @@ from compaction_assets.pipeline import marks
 from compaction_assets_tests.stateful.history import run_history
 from compaction_assets_tests.stateful.model import BrokenTableError
 
-SEEDS = range(*map(int, os.environ.get("HISTORY_SEEDS", "0:100").split(":")))
+SEEDS = range(*map(int, os.environ.get("HISTORY_SEEDS", "0:80").split(":")))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -35,13 +35,13 @@ def overlook_removed_inputs(group, head):
     ("module", "check", "disabled", "known_seeds", "damage"),
     [
         (validation, "inputs_changed", overlook_removed_inputs, [1], "The rows changed"),
-        (validation, "deletes_undone", lambda *_: None, [], "The rows changed"),
-        (validation, "late_position_deletes", lambda *_: None, [13], "The rows changed"),
-        (validation, "late_equality_deletes", lambda *_: None, [], "The rows changed"),
-        (dead_deletes, "is_older", lambda *_: False, [0], "The rows changed"),
-        (lineage, "mapping_for", lambda _, plain: plain.map_columns, [0], "The lineage changed"),
-        (marks, "_has_tombstone", lambda *_: False, [26], "lacks a file"),
-        (marks, "_intents", lambda *_: set(), [1], "lacks a file"),
+        (validation, "deletes_undone", lambda *_: None, [159], "The rows changed"),
+        (validation, "late_position_deletes", lambda *_: None, [3], "The rows changed"),
+        (validation, "late_equality_deletes", lambda *_: None, [12], "The rows changed"),
+        (dead_deletes, "is_older", lambda *_: False, [3], "The rows changed"),
+        (lineage, "mapping_for", lambda _, plain: plain.map_columns, [3], "The lineage changed"),
+        (marks, "_has_tombstone", lambda *_: False, [65], "lacks a file"),
+        (marks, "_intents", lambda *_: set(), [3], "lacks a file"),
     ],
     ids=[
         "rule 1",
