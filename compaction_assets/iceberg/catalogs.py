@@ -10,6 +10,9 @@ from pyiceberg.typedef import Identifier
 from pyiceberg.utils.config import Config
 
 from compaction_assets.errors import CompactionError, UnsupportedTableError, describe
+from compaction_assets.iceberg import nanosecond_defaults
+
+nanosecond_defaults.register()
 
 
 class UnknownTableError(CompactionError):

@@ -1,9 +1,9 @@
 """Refuse a table whose metadata holds what a rewrite or its commit would lose."""
 
 import json
-from contextlib import suppress
 from io import BytesIO
 
+from pyiceberg.catalog import MetastoreCatalog
 from pyiceberg.serializers import Compressor
 from pyiceberg.table import Table
 
@@ -22,13 +22,15 @@ def refuse_encryption(table: Table) -> None:
 def _lists_keys(table: Table) -> bool:
     """pyiceberg's model drops the keys, and a commit through it would too."""
     location = table.metadata_location
-    # A file that we cannot read belongs to a server, which applies our commit itself.
-    with suppress(storage.StorageError):
-        if table.metadata.format_version > 2 and location:
-            stream = BytesIO(storage.read_bytes(table.io, location))
-            stored = json.loads(
-                Compressor.get_compressor(location).stream_decompressor(stream).read()
-            )
-            keyed = any(snapshot.get("key-id") for snapshot in stored.get("snapshots", ()))
-            return keyed or bool(stored.get("encryption-keys"))
-    return False
+    if table.metadata.format_version < 3 or not location:
+        return False
+    try:
+        stream = BytesIO(storage.read_bytes(table.io, location))
+    except storage.StorageError:
+        # A server may keep the file to itself, and it applies our commit without that model.
+        if isinstance(table.catalog, MetastoreCatalog):
+            raise
+        return False
+    stored = json.loads(Compressor.get_compressor(location).stream_decompressor(stream).read())
+    keyed = any(snapshot.get("key-id") for snapshot in stored.get("snapshots", ()))
+    return keyed or bool(stored.get("encryption-keys"))
