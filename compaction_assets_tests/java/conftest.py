@@ -1,4 +1,5 @@
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from pyiceberg.catalog import Catalog
 from benchmarks.runners.job import open_catalog
 from benchmarks.spark import spark_session
 from compaction_assets_tests.java.judge import Judge
+from compaction_assets_tests.java.scenarios import SparkTable
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
@@ -45,3 +47,8 @@ def shared_catalog(java_folder: Path) -> Catalog:
 def java(java_folder: Path, shared_catalog: Catalog) -> Iterator[Judge]:
     with spark_session(java_folder / "catalog.db", java_folder / "warehouse", SETTINGS) as spark:
         yield Judge(spark)
+
+
+@pytest.fixture
+def table(java: Judge, request: pytest.FixtureRequest, tmp_path: Path) -> SparkTable:
+    return SparkTable(java, "db." + re.sub(r"\W", "_", request.node.name), tmp_path)

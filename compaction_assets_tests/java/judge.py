@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from pyspark.sql.types import StructType
 
 Rows = Counter[str]
+
+LINEAGE = ("_row_id", "_last_updated_sequence_number")
 
 # Spark's defaults leave out nulls and cut timestamps to milliseconds.
 _JSON_OPTIONS = """map(
@@ -44,9 +47,24 @@ class Judge:
         util = self.spark._jvm.org.apache.iceberg.spark.Spark3Util
         return util.loadIcebergTable(self.spark._jsparkSession, name)
 
-    def data_files(self, name: str) -> dict[str, str]:
-        """The format of each live data file, by path."""
-        return dict(self.sql(f"SELECT file_path, file_format FROM {name}.data_files"))
+    def data_files(self, name: str, expression: Any = None) -> dict[str, str]:
+        """The format of each live data file, by path, or of those that may match an expression."""
+        scan = self.table(name).newScan()
+        with closing((scan.filter(expression) if expression else scan).planFiles()) as tasks:
+            lists = self.spark._jvm.org.apache.iceberg.relocated.com.google.common.collect.Lists
+            files = [task.file() for task in lists.newArrayList(tasks)]
+        return {file.location(): file.format().name() for file in files}
+
+    def delete_files(self, name: str) -> list[str]:
+        """Every live delete file, whether or not it still applies to anything."""
+        return [path for (path,) in self.sql(f"SELECT file_path FROM {name}.delete_files")]
+
+    def has_lineage(self, name: str) -> bool:
+        return self.table(name).operations().current().formatVersion() >= 3
+
+    def lineage(self, name: str) -> Rows:
+        """The rows of a v3 table, each with its id and the commit that last changed it."""
+        return self.rows(f"(SELECT *, {', '.join(LINEAGE)} FROM {name})")
 
     def rows(self, source: str) -> Rows:
         return Counter(row for (row,) in self.sql(f"SELECT {_json(['*'])} FROM {source}"))

@@ -6,10 +6,14 @@ from typing import Any
 from compaction_assets_tests.java.judge import Judge
 
 
-def read_records(java: Judge, name: str, *, equal_to: tuple[str, Any] | None = None) -> list[Any]:
+def read_records(
+    java: Judge, name: str, *, equal_to: tuple[str, Any] | None = None, lineage: bool = False
+) -> list[Any]:
     """Java's `Record` objects, optionally those in which a column has a value."""
     iceberg = java.spark._jvm.org.apache.iceberg
     scan = iceberg.data.IcebergGenerics.read(java.table(name))
+    if lineage:
+        scan = scan.project(iceberg.MetadataColumns.schemaWithRowLineage(java.table(name).schema()))
     if equal_to:
         scan = scan.where(iceberg.expressions.Expressions.equal(*equal_to))
     records = scan.build()
@@ -22,6 +26,7 @@ def read_records(java: Judge, name: str, *, equal_to: tuple[str, Any] | None = N
 def render(java: Judge, records: list[Any]) -> Counter[str]:
     """Records as text. Java's own `toString` does not show the bytes of a binary value."""
     buffers = java.spark._jvm.org.apache.iceberg.util.ByteBuffers
+    utc = java.spark._jvm.java.time.ZoneOffset.UTC
 
     def plain(value: Any) -> Any:
         if not hasattr(value, "getClass"):
@@ -35,6 +40,10 @@ def render(java: Judge, records: list[Any]) -> Counter[str]:
             return {plain(each.getKey()): plain(each.getValue()) for each in value.entrySet()}
         if kind.endswith("ByteBuffer"):
             return buffers.toByteArray(value)
+        # As a number, which is how Java hands out the default of a nanosecond column.
+        if kind.endswith("DateTime"):
+            moment = value.toInstant(utc) if kind == "LocalDateTime" else value.toInstant()
+            return moment.getEpochSecond() * 10**9 + moment.getNano()
         return value.toString()
 
     return Counter(repr(plain(record)) for record in records)

@@ -7,6 +7,11 @@ from pathlib import Path
 
 from compaction_assets_tests.java.judge import Judge
 
+MERGE_ON_READ = (
+    "SET TBLPROPERTIES ('write.delete.mode' = 'merge-on-read', "
+    "'write.update.mode' = 'merge-on-read', 'write.merge.mode' = 'merge-on-read')"
+)
+
 
 @dataclass(slots=True)
 class SparkTable:
@@ -201,6 +206,7 @@ SCENARIOS = {
     "write_properties": Scenario(write_properties),
     "every_type_v1": Scenario(partial(every_type, version=1)),
     "every_type_v2": Scenario(partial(every_type, version=2), ["text LIKE '😀%'", "text > '😀'"]),
+    "every_type_v3": Scenario(partial(every_type, version=3)),
     "schema_evolution": Scenario(schema_evolution, ["gone IS NOT NULL", "n < 0"]),
     "partition_evolution_v1": Scenario(partial(partition_evolution, version=1)),
     "partition_evolution_v2": Scenario(

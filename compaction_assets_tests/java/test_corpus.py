@@ -15,6 +15,7 @@ from pyiceberg.table import Table
 from compaction_assets import Policy, compact
 from compaction_assets_tests.java.judge import Judge, assert_same_rows
 from compaction_assets_tests.java.records import read_records, render
+from compaction_assets_tests.java.refusals import assert_refused
 
 ARCHIVE = Path(__file__).resolve().parents[3] / "shared" / "corpus" / "java-tables.tar.gz"
 # The tables' metadata holds absolute locations under this folder.
@@ -32,16 +33,12 @@ def _read_cases() -> dict[str, dict[str, Any]]:
         return {}
     with tarfile.open(ARCHIVE) as archive:
         cases = json.load(archive.extractfile(f"{ROOT.name}/cases.json"))
-    # pyiceberg cannot load a table with a variant column, so there is nothing to hand over.
-    return {case["name"]: case for case in cases if case["name"] != "v3_variant"}
+    return {case["name"]: case for case in cases}
 
 
 CASES = _read_cases()
-UNSUPPORTED = [
-    name for name, case in CASES.items() if case["delete_files"] or case["format_version"] > 2
-]
-WITH_OWN_TEST = ["v2_all_types", "mixed_formats"]
-PLAIN = [name for name in CASES if name not in UNSUPPORTED + WITH_OWN_TEST]
+WITH_OWN_TEST = ["v2_all_types", "mixed_formats", "v3_variant"]
+PLAIN = [name for name in CASES if name not in WITH_OWN_TEST]
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -63,14 +60,21 @@ def _parquet(relative_path: str) -> str:
 @pytest.mark.parametrize("name", PLAIN)
 def test_java_reads_the_expected_rows(java: Judge, shared_catalog: Catalog, name: str) -> None:
     table, case = _register(shared_catalog, name), CASES[name]
-    before = java.data_files(f"corpus.{name}")
+    # Not from a scan, which Java cannot plan while a delete's key is a dropped column.
+    before = {path for (path,) in java.sql(f"SELECT file_path FROM corpus.{name}.data_files")}
 
     compact(table, REWRITE_ALL)
 
     after = java.data_files(f"corpus.{name}")
     assert after.keys().isdisjoint(before)
     assert len(after) == case["partitions"]
-    java.assert_reads(f"corpus.{name}", java.expect(_parquet(case["expected"])))
+    assert not java.delete_files(f"corpus.{name}")
+    expected = _parquet(case["expected"])
+    if case["format_version"] == 3:
+        assert_same_rows(java.lineage(f"corpus.{name}"), java.rows(expected), name)
+        columns = java.spark.table(f"corpus.{name}").columns
+        expected = f"(SELECT {', '.join(columns)} FROM {expected})"
+    java.assert_reads(f"corpus.{name}", java.expect(expected))
     for ref, path in case["refs"].items():
         found = java.rows(f"corpus.{name} VERSION AS OF '{ref}'")
         assert_same_rows(found, java.rows(_parquet(path)), ref)
@@ -114,12 +118,12 @@ def test_orc_and_avro_files_are_left_alone(java: Judge, shared_catalog: Catalog)
     java.assert_reads(name, java.expect(_parquet(CASES["mixed_formats"]["expected"])))
 
 
-@pytest.mark.parametrize("name", UNSUPPORTED)
-def test_deletes_and_v3_are_left_alone(shared_catalog: Catalog, name: str) -> None:
-    table = _register(shared_catalog, name)
-    version, files = table.metadata_location, set(Path(table.location()).rglob("*"))
+def test_the_variant_table_is_refused_by_name(java: Judge, shared_catalog: Catalog) -> None:
+    # pyiceberg cannot register it.
+    util = java.spark._jvm.org.apache.iceberg.spark.Spark3Util
+    identifiers = java.spark._jvm.org.apache.iceberg.catalog.TableIdentifier
+    util.loadIcebergCatalog(java.spark._jsparkSession, "default").registerTable(
+        identifiers.parse("corpus.documents"), str(ROOT / CASES["v3_variant"]["metadata"])
+    )
 
-    compact(table, REWRITE_ALL)
-
-    assert table.refresh().metadata_location == version
-    assert set(Path(table.location()).rglob("*")) == files
+    assert_refused(java, shared_catalog, "corpus.documents", naming="variant")

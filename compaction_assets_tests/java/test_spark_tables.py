@@ -1,9 +1,6 @@
 """Spark writes a table, we compact it, and Spark reads it and goes on using it."""
 
-import json
-import re
 from collections import Counter
-from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
@@ -12,16 +9,12 @@ from pyiceberg.types import FixedType, UUIDType
 
 from compaction_assets import Policy, compact
 from compaction_assets_tests.java.judge import Judge, assert_same_rows
+from compaction_assets_tests.java.maintenance import assert_java_can_maintain
 from compaction_assets_tests.java.scenarios import SCENARIOS, SparkTable, cycle
 
 pytestmark = pytest.mark.java
 
 POLICY = Policy(min_input_files=2)
-
-
-@pytest.fixture
-def table(java: Judge, request: pytest.FixtureRequest, tmp_path: Path) -> SparkTable:
-    return SparkTable(java, "db." + re.sub(r"\W", "_", request.node.name), tmp_path)
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS)
@@ -40,7 +33,7 @@ def test_java_reads_and_maintains_a_compacted_table(
     assert java.table(table.name).currentSnapshot().operation() == "replace"
     java.assert_reads(table.name, expected)
     _assert_second_run_is_idle(shared_catalog, table.name)
-    _assert_java_can_maintain(java, table.name, expected.rows, replaced=set(before))
+    assert_java_can_maintain(java, table.name, replaced=set(before))
 
 
 def _assert_second_run_is_idle(catalog: Catalog, name: str) -> None:
@@ -48,26 +41,6 @@ def _assert_second_run_is_idle(catalog: Catalog, name: str) -> None:
     version = table.metadata_location
     compact(table, POLICY)
     assert table.refresh().metadata_location == version
-
-
-def _assert_java_can_maintain(
-    java: Judge, name: str, rows: Counter[str], replaced: set[str]
-) -> None:
-    java.sql(f"INSERT INTO {name} SELECT * FROM {name} WHERE id < 3")
-    java.sql(f"DELETE FROM {name} WHERE id = 5")
-    [rewrite] = java.sql(
-        f"CALL system.rewrite_data_files(table => '{name}', options => map('rewrite-all', 'true'))"
-    )
-    # The core API, since Spark's procedure takes seconds to do the same.
-    table = java.table(name)
-    table.expireSnapshots().expireOlderThan(table.currentSnapshot().timestampMillis()).commit()
-
-    assert rewrite.rewritten_data_files_count > 0
-    # Java finds these only through the entries in which we marked them as deleted.
-    assert not [path for path in replaced if Path(path.removeprefix("file:")).exists()]
-    ids = {row: json.loads(row)["id"] for row in rows}
-    kept = Counter({row: 2 if id_ < 3 else 1 for row, id_ in ids.items() if id_ != 5})
-    assert_same_rows(java.rows(name), kept, name)
 
 
 @pytest.mark.parametrize("branch", ["main", "audit"])
@@ -114,28 +87,6 @@ def test_a_delete_decided_by_our_metrics_spares_nans_and_nulls(
     java.sql(f"DELETE FROM {table.name} WHERE score <= 5")
 
     assert_same_rows(java.rows(table.name), survivors, table.name)
-
-
-def test_a_partition_with_deletes_is_left_alone_and_its_neighbour_is_compacted(
-    java: Judge, shared_catalog: Catalog, table: SparkTable
-) -> None:
-    table.create("part bigint", "part")
-    table.alter("SET TBLPROPERTIES ('write.delete.mode' = 'merge-on-read')")
-    table.insert("id % 2")
-    java.sql(f"DELETE FROM {table.name} WHERE id = 3")
-    expected = java.expect(table.name)
-
-    def files(part: int) -> set[str]:
-        query = f"SELECT file_path FROM {table.name}.files WHERE partition.part = {part}"
-        return {path for (path,) in java.sql(query)}
-
-    with_deletes = files(part=1)
-
-    compact(shared_catalog.load_table(table.name), POLICY)
-
-    assert len(files(part=0)) == 1
-    assert files(part=1) == with_deletes
-    java.assert_reads(table.name, expected)
 
 
 @pytest.mark.parametrize("overflows", [False, True])
