@@ -10,7 +10,7 @@ from compaction_assets.pipeline import marks
 from compaction_assets_tests.stateful.history import run_history
 from compaction_assets_tests.stateful.model import BrokenTableError
 
-SEEDS = range(*map(int, os.environ.get("HISTORY_SEEDS", "0:80").split(":")))
+SEEDS = range(*map(int, os.environ.get("HISTORY_SEEDS", "0:100").split(":")))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
