@@ -122,11 +122,12 @@ def concurrently(
     items = iter(items)
     first = list(islice(items, limit))
     if len(first) < 2:
-        yield from map(request, first)
+        yield from (request(first.pop()) for _ in range(len(first)))
         yield from map(request, items)
         return
     with ThreadPoolExecutor(len(first), thread_name_prefix="compaction-io") as pool:
         pending: deque[Future[Result]] = deque(pool.submit(request, item) for item in first)
+        first.clear()
         try:
             while pending:
                 yield pending.popleft().result()

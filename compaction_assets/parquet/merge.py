@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -19,8 +19,58 @@ from compaction_assets.parquet.reader import SchemaCache, SourceReader
 from compaction_assets.parquet.row_group import Segment
 from compaction_assets.parquet.segments import COPIED, Segmenter
 from compaction_assets.parquet.source import Source, reading
+from compaction_assets.parquet.tiny_files import TinyFile, TinyFiles
 
 _WORTH_A_THREAD_BYTES = 2**18
+
+_Stream = Iterator[Segment | TinyFile]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Job:
+    """One group's rewrite. On an error, the caller removes the locations that it gave out."""
+
+    io: FileIO
+    sources: Sequence[Source]
+    format: OutputFormat
+    next_location: Callable[[], str]
+    limits: Limits
+    target_file_bytes: int
+    heartbeat: Callable[[int], None]
+
+    def encoder_like(self, first: SourceReader) -> Encoder:
+        """Where the table does not say, follow the first input, so its readers can read ours."""
+        metadata = first.metadata
+        leaves = range(min(metadata.num_columns, 100) if metadata.num_row_groups else 0)
+        chunks = [metadata.row_group(0).column(leaf) for leaf in leaves]
+        codec = chunks[0].compression.lower() if chunks else None
+        codec = self.format.codec or (codec if codec in ("gzip", "snappy", "brotli") else "zstd")
+        old_names = not any("RLE_DICTIONARY" in chunk.encodings for chunk in chunks)
+        return Encoder(replace(self.format, codec=codec), self.live_rows, old_names=old_names)
+
+    @property
+    def live_rows(self) -> int:
+        return sum(source.live_rows() for source in self.sources)
+
+    def write(self, encoder: Encoder, segments: Iterable[Segment]) -> tuple[WrittenFile, ...]:
+        assembler = Assembler(
+            self.io,
+            encoder,
+            self.limits,
+            self.next_location,
+            target_file_bytes=self.target_file_bytes,
+            expected_rows=self.live_rows,
+        )
+        try:
+            for segment in segments:
+                assembler.add(segment)
+                del segment
+                self.heartbeat(0)
+            assembler.finish()
+        except BaseException:
+            assembler.abort()
+            raise
+        return tuple(assembler.files)
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,88 +81,52 @@ class Merged:
     """By the reason."""
 
 
-def merge(
-    io: FileIO,
-    sources: Sequence[Source],
-    format: OutputFormat,
-    next_location: Callable[[], str],
-    limits: Limits,
-    *,
-    target_file_bytes: int,
-    copy_pages: bool,
-    heartbeat: Callable[[int], None],
-) -> Merged:
-    """On an error every stream is closed, and the caller removes the locations it gave out."""
-    rows = sum(source.live_rows() for source in sources)
-    size_bytes = sum(source.size_bytes for source in sources)
-    schemas = SchemaCache()
-    with closing(fetch(io, sources, limits)) as files:
+def concatenate(job: Job, *, copy_pages: bool) -> Merged:
+    limits, schemas = job.limits, SchemaCache()
+    size_bytes = sum(source.size_bytes for source in job.sources)
+    fates: Counter[str] = Counter()
+
+    def stream_of(source: Source, file: InputFile, own_fates: Counter[str]) -> _Stream:
+        with closing(file):
+            with reading(source.location):
+                reader = opened.pop(source.location, None)
+                reader = reader or SourceReader(source, file, limits, schemas)
+            yield from segmenter.segments(reader, own_fates)
+
+    def start(fetched: tuple[Source, InputFile]) -> tuple[_Stream, Counter[str]]:
+        """Makes the first segment, which for most inputs is the only one."""
+        own_fates: Counter[str] = Counter()
+        stream = stream_of(*fetched, own_fates)
+        made = [first] if (first := next(stream, None)) else []
+        return chain((made.pop() for _ in range(len(made))), stream), own_fates
+
+    def in_order(started: Iterator[tuple[_Stream, Counter[str]]]) -> Iterator[Segment]:
+        tiny = TinyFiles()
+        for source, (stream, own_fates) in zip(job.sources, started, strict=True):
+            for item in stream:
+                yield from tiny.add(item) if isinstance(item, TinyFile) else [*tiny.flush(), item]
+                del item
+            fates.update(own_fates)
+            job.heartbeat(source.size_bytes)
+        yield from tiny.flush()
+
+    with closing(fetch(job.io, job.sources, limits)) as files:
         source, file = next(files)
         with reading(source.location):
-            first = SourceReader(source, file, limits, schemas)
-            encoder = encoder_like(first, format, rows)
-        fits_one_file = size_bytes <= target_file_bytes
+            opened = {source.location: SourceReader(source, file, limits, schemas)}
+            encoder = job.encoder_like(opened[source.location])
+        fits_one_file = size_bytes <= job.target_file_bytes
         segmenter = Segmenter(
             encoder=encoder,
             limits=limits,
             copy_pages=copy_pages,
-            max_whole_bytes=math.inf if fits_one_file else 0.4 * target_file_bytes,
+            max_whole_bytes=math.inf if fits_one_file else 0.4 * job.target_file_bytes,
         )
-        fates = {source.location: Counter[str]() for source in sources}
-        opened = {source.location: first}
-        del first
-
-        def segments_of(source: Source, file: InputFile) -> Iterator[Segment]:
-            with closing(file):
-                with reading(source.location):
-                    reader = opened.pop(source.location, None)
-                    reader = reader or SourceReader(source, file, limits, schemas)
-                yield from segmenter.segments(reader, fates[source.location])
-
         # Tiny files cost interpreter time, which threads would only fight over.
-        threads = limits.threads if size_bytes >= _WORTH_A_THREAD_BYTES * len(sources) else 1
-        streams = (segments_of(*item) for item in chain([(source, file)], files))
-        assembler = Assembler(
-            io,
-            encoder,
-            limits,
-            next_location,
-            target_file_bytes=target_file_bytes,
-            expected_rows=rows,
-        )
-        try:
-            with closing(_started(streams, threads)) as started:
-                for planned, segments in zip(sources, started, strict=True):
-                    for segment in segments:
-                        assembler.add(segment)
-                        heartbeat(0)
-                    heartbeat(planned.size_bytes)
-            assembler.finish()
-        except BaseException:
-            assembler.abort()
-            raise
-    total = sum(fates.values(), Counter[str]())
-    return Merged(tuple(assembler.files), total.pop(COPIED, 0), dict(sorted(total.items())))
-
-
-def encoder_like(first: SourceReader, format: OutputFormat, expected_rows: int) -> Encoder:
-    """Where the table does not say, follow the first input, so that its readers can read ours."""
-    metadata = first.metadata
-    leaves = range(min(metadata.num_columns, 100) if metadata.num_row_groups else 0)
-    chunks = [metadata.row_group(0).column(leaf) for leaf in leaves]
-    codec = chunks[0].compression.lower() if chunks else None
-    codec = format.codec or (codec if codec in ("gzip", "snappy", "brotli") else "zstd")
-    old_names = not any("RLE_DICTIONARY" in chunk.encodings for chunk in chunks)
-    return Encoder(replace(format, codec=codec), expected_rows, old_names=old_names)
-
-
-def _started(
-    streams: Iterator[Iterator[Segment]], threads: int
-) -> storage.Results[Iterator[Segment]]:
-    """The streams in order, each with its first segment made ahead of time on another thread."""
-
-    def start(stream: Iterator[Segment]) -> Iterator[Segment]:
-        made = [segment] if (segment := next(stream, None)) else []
-        return chain((made.pop() for _ in range(len(made))), stream)
-
-    return storage.concurrently(start, streams, threads + 1 if threads > 1 else 1)
+        is_threaded = limits.threads > 1 and size_bytes >= _WORTH_A_THREAD_BYTES * len(job.sources)
+        fetched = chain(iter([(source, file)]), files)
+        del file
+        ahead = limits.threads + 1 if is_threaded else 1
+        with closing(storage.concurrently(start, fetched, ahead)) as started:
+            written = job.write(encoder, in_order(started))
+    return Merged(written, fates.pop(COPIED, 0), dict(sorted((+fates).items())))

@@ -19,6 +19,7 @@ from compaction_assets.parquet.row_group import Segment
 from compaction_assets.parquet.sizes import has_dictionary
 from compaction_assets.parquet.source import reading
 from compaction_assets.parquet.structs import ColumnMetaData
+from compaction_assets.parquet.tiny_files import TinyFile
 
 COPIED = "copied"
 
@@ -33,13 +34,17 @@ class Segmenter:
     max_whole_bytes: float
     """A piece cannot be split between files, so a large one would miss the target size."""
 
-    def segments(self, reader: SourceReader, fates: Counter[str]) -> Iterator[Segment]:
+    def segments(self, reader: SourceReader, fates: Counter[str]) -> Iterator[Segment | TinyFile]:
         """`fates` gains the input's bytes, under `COPIED` or the reason why they were not."""
         # Errors in the caller's loop do not pass through here, so they are not blamed on the file.
         with reading(reader.source.location):
             if reader.is_tiny():
                 fates[self._reason(page_copy.SMALL_PAGES)] += reader.source.size_bytes
-                yield from (Segment(*batch) for batch in reader.read_tiny())
+                source = reader.source
+                if source.live_rows() < source.rows:
+                    yield from (Segment(*batch) for batch in reader.read_tiny())
+                elif source.rows:
+                    yield TinyFile(source.location, reader.read_as_stored(), reader.mappings)
                 return
             for row_group, rows in enumerate(reader.row_ranges):
                 if not reader.source.live_rows(rows):

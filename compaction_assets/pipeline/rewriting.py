@@ -12,7 +12,7 @@ from compaction_assets import storage
 from compaction_assets.errors import CompactionError
 from compaction_assets.parquet import verification
 from compaction_assets.parquet.limits import Limits
-from compaction_assets.parquet.merge import merge
+from compaction_assets.parquet.merge import Job, concatenate
 from compaction_assets.parquet.reader import scan
 from compaction_assets.pipeline import marks
 from compaction_assets.pipeline.records import STAGED, STARTED, TOMBSTONE, RecordStore
@@ -116,16 +116,16 @@ def rewrite_group(
         with target.open_group(group) as access:
             limits = Limits(threads=max(1, cores() // groups_at_once))
             sources = access.sources(limits, heartbeat)
-            merged = merge(
-                target.io,
-                sources,
-                access.output_format,
-                next_location,
-                limits,
+            job = Job(
+                io=target.io,
+                sources=sources,
+                format=access.output_format,
+                next_location=next_location,
+                limits=limits,
                 target_file_bytes=group.target_file_bytes,
-                copy_pages=policy.copy_pages,
                 heartbeat=heartbeat,
             )
+            merged = concatenate(job, copy_pages=policy.copy_pages)
             for file in merged.files:
                 verification.check_footer(target.io, file)
             if policy.verify == "content":
