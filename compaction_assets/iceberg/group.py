@@ -1,10 +1,12 @@
 """One file group of a table, as sources to read and a format to write."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from msgspec import Raw
 from pyiceberg.io import FileIO
 from pyiceberg.table.metadata import TableMetadata
+from pyiceberg.types import DecimalType, NestedField
 from pyroaring import BitMap64
 
 from compaction_assets.iceberg import columns, lineage, metrics, notes, properties
@@ -35,8 +37,11 @@ class TableLayout:
             self.fields += lineage.FIELDS
             self.leaves += columns.leaves(lineage.FIELDS)
             self.modes += [metrics.NONE] * len(lineage.FIELDS)
-        self.format = properties.output_format(
-            metadata.properties, columns.arrow_schema(self.fields), self.leaves
+        self.format = replace(
+            properties.output_format(
+                metadata.properties, columns.arrow_schema(self.fields), self.leaves
+            ),
+            dictionary_columns=_decimals_with_defaults(self.fields),
         )
         try:
             mapping = metadata.name_mapping()
@@ -45,6 +50,16 @@ class TableLayout:
             remedy = "set it to a valid name mapping"
             raise properties.bad_property(key, metadata.properties[key][:80], remedy) from error
         self.name_mapping = mapping.root if mapping else None
+
+
+def _decimals_with_defaults(fields: Sequence[NestedField]) -> frozenset[int]:
+    """The vectorized reader of Iceberg Java 1.10 fails on these unless they have a dictionary."""
+    return frozenset(
+        position
+        for position, field in enumerate(fields)
+        if isinstance(field.field_type, DecimalType)
+        and (field.initial_default, field.write_default) != (None, None)
+    )
 
 
 class TableGroup:

@@ -29,6 +29,8 @@ class OutputFormat:
     dictionary_bytes: int = 2 * 2**20
     bloom_filters: Mapping[int, BloomFilter] = field(default_factory=dict)
     """By the leaf column's position in the file."""
+    dictionary_columns: frozenset[int] = frozenset()
+    """Top-level primitive columns that get a dictionary even where it saves nothing."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -55,6 +55,7 @@ class ColumnHabits:
             else:
                 self.dictionaries.setdefault(column, []).append(leaf)
             self.bytes_per_row[column] += size / sample.rows
+        self.dictionaries |= {column: [0] for column in encoder.format.dictionary_columns}
 
     def note(self, encoded: Encoded, rows: int) -> None:
         for column, chunks in encoded.items():

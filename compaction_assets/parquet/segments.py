@@ -78,6 +78,7 @@ class Segmenter:
         live = reader.source.live_rows(rows)
         columns = range(len(chunks))
         repeating = {c for c in columns if any(_repeats(reader, meta) for meta in chunks[c])}
+        repeating |= format.dictionary_columns
         reasons = dict.fromkeys(columns, self._reason(copying.DELETED_ROWS))
         copied: Encoded = {}
         if self.copy_pages and live == len(rows):
