@@ -23,6 +23,7 @@ from compaction_assets.iceberg.table import IcebergTarget
 from compaction_assets.pipeline import committing, owner, pool, recovery
 from compaction_assets.pipeline.records import RecordStore
 from compaction_assets.target import Owner
+from compaction_assets_tests import reference_reader as reader
 from compaction_assets_tests.stateful.model import Model
 from compaction_assets_tests.stateful.processes import InlineExecutor, Process
 
@@ -78,7 +79,8 @@ class History:
         self._random, self._folder = Random(seed), folder
         self._processes: list[Process] = []
         self._late_requests: list[tuple] = []
-        self._landed: dict[int, list[str]] = {}
+        self._landed: dict[int, tuple[set[str], set[str]]] = {}
+        self._committed_twice = False
         self._last_records: list = []
         self._hours_skipped = 0.0
         # Whether a sweep takes live rewrites for dead ones, which must only waste work.
@@ -220,8 +222,15 @@ class History:
         snapshot = updates[0].snapshot
         self.model.expect(rows, snapshot)
         listed = snapshot.summary["compaction-assets.rewrites"].split(",")
-        rewrites = [rewrite.partition("!")[0] for rewrite in listed]
-        self._landed[snapshot.snapshot_id] = rewrites
+        rewrites = {rewrite.partition("!")[0] for rewrite in listed}
+        files = reader.live_files(snapshot)
+        added = {file.location for file in files if file.snapshot_id == snapshot.snapshot_id}
+        for earlier, (its_rewrites, its_files) in self._landed.items():
+            # Once a commit is rolled back and expired, groups that it left out may still land.
+            if earlier != snapshot.snapshot_id and rewrites & its_rewrites:
+                is_repeat = added & its_files or not self.model.was_undone_for_good(earlier)
+                self._committed_twice |= bool(is_repeat)
+        self._landed[snapshot.snapshot_id] = rewrites, added
         self._note("our snapshot lands")
         for fact in ("added-delete-files", "removed-delete-files"):
             if snapshot.summary[fact]:
@@ -230,8 +239,7 @@ class History:
 
     def _check(self) -> None:
         self.model.check()
-        landed = Counter(id for rewrites in self._landed.values() for id in rewrites)
-        assert max(landed.values(), default=1) == 1, "committed twice"
+        assert not self._committed_twice, "committed twice"
 
     def _check_recovery(self) -> None:
         """The next run works, and one on the next day leaves nothing behind."""

@@ -60,6 +60,7 @@ class Model:
             self.catalog.upgrade_to_3()
         self.rival = Rival(self.catalog, NAME)
         self._expected: dict[int, list[dict]] = {}
+        self._parents: dict[int, int | None] = {}
         self._needs: dict[int, set[str]] = {}
         self._merges_on_read = random.random() < 0.7
         for _ in range(random.randint(1, 2)):
@@ -207,6 +208,13 @@ class Model:
     def expect(self, rows: list[dict], snapshot) -> None:
         """Say what a new snapshot must hold."""
         self._expected[snapshot.snapshot_id] = rows
+        self._parents[snapshot.snapshot_id] = snapshot.parent_snapshot_id
+
+    def was_undone_for_good(self, snapshot_id: int) -> bool:
+        ancestor = self.metadata.current_snapshot_id
+        while ancestor not in (None, snapshot_id):
+            ancestor = self._parents[ancestor]
+        return ancestor is None and not self.metadata.snapshot_by_id(snapshot_id)
 
     def check(self) -> None:
         """Every retained snapshot holds its rows, and has all its files."""
