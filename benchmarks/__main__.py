@@ -1,10 +1,12 @@
 """Benchmark compaction-assets. Tables and peers are set up on first use, under .cache/.
 
-The exit code is 1 if any run failed or changed the rows, or if `commit` missed a target.
+The exit code is 1 if a run of ours failed or changed the rows, or if `commit` missed a target.
 """
 
 import argparse
 import json
+import os
+import signal
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -14,9 +16,9 @@ from rich.console import Console
 from rich.table import Table
 
 from benchmarks.commit import PARTS, measure_commit
-from benchmarks.contenders import OURS, PEERS, ours_with_concurrency
+from benchmarks.contenders import OURS, PEERS, REFERENCES, ours_with_concurrency, usual_references
 from benchmarks.harness import measure
-from benchmarks.output import as_json, comparison_table, concurrency_table
+from benchmarks.output import as_json, comparison_table, concurrency_table, targets_table
 from benchmarks.results import Result
 from benchmarks.workloads import WORKLOADS, with_groups
 
@@ -24,12 +26,14 @@ STEPS = [1, 2, 4, 8]
 
 
 def compare(args: argparse.Namespace) -> list[list[Result]]:
-    contenders = [OURS, *(PEERS[name] for name in args.peers)]
     by_workload = []
     for name in args.workloads:
-        results = measure(WORKLOADS[name], contenders, args.repeats, _log)
+        references = usual_references(name) if args.references is None else args.references
+        contenders = [OURS, *map(REFERENCES.get, references), *map(PEERS.get, args.peers)]
+        results = measure(WORKLOADS[name], contenders, args.repeats, _log, args.timeout)
         _show(comparison_table(results))
         by_workload.append(results)
+    _show(targets_table(by_workload))
     return by_workload
 
 
@@ -60,7 +64,7 @@ def _log(message: str) -> None:
 
 def _show(table: Table) -> None:
     # A fixed width: figures cut to fit a narrow terminal or a pipe are of no use.
-    Console(width=160).print(table)
+    Console(width=180).print(table)
 
 
 def _positive(text: str) -> int:
@@ -83,6 +87,15 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     sub.add_argument(
         "--peers", nargs="*", choices=PEERS, default=list(PEERS), help="name none to run alone"
     )
+    sub.add_argument(
+        "--references",
+        nargs="*",
+        choices=REFERENCES,
+        help="rows that are no peers (default: all on `large`, elsewhere the first two)",
+    )
+    sub.add_argument(
+        "--timeout", type=_positive, metavar="SECONDS", help="stop a peer's process after this long"
+    )
     sub.set_defaults(run=compare)
 
     sub = commands.add_parser(
@@ -102,11 +115,15 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 
 def main(argv: Sequence[str]) -> int:
     args = _parse(argv)
+    os.environ.update(AWS_EC2_METADATA_DISABLED="true", DAGSTER_DISABLE_TELEMETRY="1")
+    # Unwind as on Ctrl-C, so that no runner or server outlives us.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     by_workload = args.run(args)
     if args.json:
         with args.json as file:
             print(as_json(by_workload), file=file)
-    return int(any(result.verdict != "right" for results in by_workload for result in results))
+    ours = [result for results in by_workload for result in results if result.is_ours]
+    return int(any(result.verdict != "right" for result in ours))
 
 
 if __name__ == "__main__":

@@ -4,38 +4,56 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from benchmarks.environments import Environment
+from benchmarks.environments import Environment, GoProgram
 from benchmarks.spark import fetch_jars
+from benchmarks.spark_s3 import fetch_jars_with_s3
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Contender:
     name: str
     runner: str
+    # Only a fault of ours fails the benchmark, and only a peer is ever timed out.
+    role: Literal["ours", "peer", "copy"] = "peer"
     options: dict[str, Any] = field(default_factory=dict)
     # None is the environment that the harness runs in.
-    environment: Environment | None = None
+    environment: Environment | GoProgram | None = None
     fetch_tools: Callable[[], object] | None = None
+    fetch_s3_tools: Callable[[], object] | None = None
     needs_rest: bool = False
-    # A process that warms up first does the work twice, so only its call can be compared.
+    can_use_s3: bool = True
+    # The process warms up or sets up first, so only its call can be compared.
     call_only: bool = False
 
     def install(self) -> Path:
-        """Set up whatever is missing, and return the interpreter for the runner."""
+        """Set up whatever is missing, and return its interpreter or program."""
         if self.fetch_tools:
             self.fetch_tools()
         return self.environment.install() if self.environment else Path(sys.executable)
 
+    def command(self) -> list[str | Path]:
+        """What starts the runner, but for the job."""
+        if isinstance(self.environment, GoProgram):
+            return [self.install()]
+        return [self.install(), "-m", f"benchmarks.runners.{self.runner}"]
 
-OURS = Contender(name="compaction-assets", runner="ours")
 
-_SPARK = Contender(
+OURS = Contender(name="compaction-assets", runner="ours", role="ours")
+
+RE_ENCODING = replace(OURS, name="re-encoding", options={"copy_pages": False})
+PLAIN_COPY = Contender(name="plain-copy", runner="plain_copy", role="copy")
+COMMAND_LINE = replace(OURS, name="command-line", runner="command_line", call_only=True)
+DAGSTER = replace(OURS, name="dagster", runner="dagster_job", call_only=True)
+REFERENCES = {each.name: each for each in (RE_ENCODING, PLAIN_COPY, COMMAND_LINE, DAGSTER)}
+
+SPARK = Contender(
     name="spark",
     runner="spark",
     environment=Environment(name="spark", requirements=("pyspark==3.5.10", "psutil")),
     fetch_tools=fetch_jars,
+    fetch_s3_tools=fetch_jars_with_s3,
 )
 
 PEERS = {
@@ -55,11 +73,19 @@ PEERS = {
             needs_rest=True,
         ),
         Contender(
+            name="iceberg-go",
+            runner="iceberg_go",
+            environment=GoProgram(name="iceberg-go", runner="iceberg_go"),
+            needs_rest=True,
+        ),
+        Contender(
             name="repark",
             runner="repark",
             environment=Environment(
                 name="repark", requirements=("repark==1.5.5",), min_python=(3, 12)
             ),
+            # Its catalogs for S3 are Glue and S3 Tables, and neither runs on loopback.
+            can_use_s3=False,
         ),
         Contender(
             name="pyiceberg",
@@ -68,10 +94,15 @@ PEERS = {
                 name="pyiceberg", requirements=("pyiceberg[pyarrow,sql-sqlite]==0.12.0",)
             ),
         ),
-        _SPARK,
-        replace(_SPARK, name="spark-warm", options={"warm": True}, call_only=True),
+        SPARK,
+        replace(SPARK, name="spark-warm", options={"warm": True}, call_only=True),
     )
 }
+
+
+def usual_references(workload: str) -> list[str]:
+    """The ways in cost the same on any table, so one workload is enough to compare them."""
+    return list(REFERENCES) if workload == "large" else [RE_ENCODING.name, PLAIN_COPY.name]
 
 
 def ours_with_concurrency(limit: int) -> Contender:

@@ -4,7 +4,9 @@ pyiceberg lists the live files, and DuckDB reads them and applies the deletes. E
 taken to be on `id`, which no two partitions share.
 """
 
-from dataclasses import dataclass
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import duckdb
 import pyarrow as pa
@@ -19,12 +21,14 @@ class Contents:
     rows: int
     # A sum, so order does not count. XOR would let two copies of a row cancel out.
     row_hash: int
+    # The best time of the query that reads and hashes every value.
+    scan_seconds: float = field(default=0, repr=False)
 
     def has_rows_of(self, other: "Contents") -> bool:
         return (self.rows, self.row_hash) == (other.rows, other.row_hash)
 
 
-def read_contents(table: Table) -> Contents:
+def read_contents(table: Table, local_path: Callable[[str], str], scans: int) -> Contents:
     manifests = table.current_snapshot().manifests(table.io)
     live = [entry for manifest in manifests for entry in manifest.fetch_manifest_entry(table.io)]
     data, positions, keys = (
@@ -32,27 +36,45 @@ def read_contents(table: Table) -> Contents:
     )
     if not data:
         return Contents(files=0, size_bytes=0, rows=0, row_hash=0)
-    columns = ", ".join(f'd."{field.name}"' for field in table.schema().fields)
-    query = f"SELECT count(*), sum(hash({columns})) FROM data d"
+    columns = ", ".join(f'd."{column.name}"' for column in table.schema().fields)
+    # With no deletes the files are scanned bare, so that no join dilutes the time.
+    source = "data" if positions or keys else "data_rows"
+    query = f"SELECT count(*), sum(hash({columns})) FROM {source} d"
     with duckdb.connect() as database:
         database.execute("SET enable_progress_bar = false")
-        _view(database, "data", data)
+        database.execute("SET enable_external_file_cache = false")
+        _view(database, "data", data, local_path)
         if positions:
-            _view(database, "positions", positions)
+            _view(database, "positions", positions, local_path)
             query += (
                 " ANTI JOIN positions p ON p.file_path = d.location AND p.pos = d.file_row_number"
             )
         if keys:
-            _view(database, "keys", keys)
+            _view(database, "keys", keys, local_path)
             query += " ANTI JOIN keys k ON k.id = d.id AND k.sequence_number > d.sequence_number"
-        [(rows, row_hash)] = database.execute(query).fetchall()
+        times = []
+        for _ in range(scans):
+            started = time.perf_counter()
+            [(rows, row_hash)] = database.execute(query).fetchall()
+            times.append(time.perf_counter() - started)
     size_bytes = sum(entry.data_file.file_size_in_bytes for entry in data)
-    return Contents(files=len(data), size_bytes=size_bytes, rows=rows, row_hash=row_hash)
+    return Contents(
+        files=len(data),
+        size_bytes=size_bytes,
+        rows=rows,
+        row_hash=row_hash,
+        scan_seconds=min(times),
+    )
 
 
-def _view(database: duckdb.DuckDBPyConnection, name: str, entries: list[ManifestEntry]) -> None:
+def _view(
+    database: duckdb.DuckDBPyConnection,
+    name: str,
+    entries: list[ManifestEntry],
+    local_path: Callable[[str], str],
+) -> None:
     locations = [entry.data_file.file_path for entry in entries]
-    paths = [location.removeprefix("file://") for location in locations]
+    paths = [local_path(location) for location in locations]
     ages = [entry.sequence_number for entry in entries]
     listed = pa.table({"filename": paths, "location": locations, "sequence_number": ages})
     database.register(f"{name}_files", listed)

@@ -1,5 +1,6 @@
-"""Give each peer a virtual environment, so that none is a dependency of the package."""
+"""Give each peer an environment, so that none is a dependency of the package."""
 
+import hashlib
 import os
 import shutil
 import subprocess
@@ -8,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks import CACHE, SetupError
+from benchmarks import CACHE, ROOT, SetupError
 
 PYTHON_SETTING = "BENCH_PYTHON"
 
@@ -24,15 +25,38 @@ class Environment:
         folder = CACHE / "peers" / self.name
         python, stamp = folder / "bin" / "python", folder / "installed"
         if not (python.exists() and stamp.exists() and stamp.read_text() == repr(self)):
-            self._run(_find_python(self.min_python), "-m", "venv", "--clear", folder)
-            self._run(python, "-m", "pip", "install", "--quiet", *self.requirements)
+            run_installer(self.name, _find_python(self.min_python), "-m", "venv", "--clear", folder)
+            run_installer(self.name, python, "-m", "pip", "install", "--quiet", *self.requirements)
             stamp.write_text(repr(self))
         return python
 
-    def _run(self, *command: str | Path) -> None:
-        done = subprocess.run(command, capture_output=True, text=True)
-        if done.returncode:
-            raise SetupError(f"Could not install {self.name}:\n{done.stdout}{done.stderr}")
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class GoProgram:
+    """A runner that is a folder of Go."""
+
+    name: str
+    runner: str
+
+    def install(self) -> Path:
+        """Return the program, building it if its source has changed."""
+        source, folder = ROOT / "benchmarks" / "runners" / self.runner, CACHE / "peers" / self.name
+        text = b"".join(path.read_bytes() for path in sorted(source.iterdir()))
+        program = folder / f"runner-{hashlib.sha256(text).hexdigest()[:12]}"
+        if not program.exists():
+            if not shutil.which("go"):
+                raise SetupError(f"Put `go` on PATH to build {self.name}.")
+            # Built in a copy, since Go fills in go.mod and go.sum as it goes.
+            shutil.rmtree(folder, ignore_errors=True)
+            shutil.copytree(source, folder)
+            run_installer(self.name, "go", "build", "-C", folder, "-mod=mod", "-o", program)
+        return program
+
+
+def run_installer(name: str, *command: str | Path) -> None:
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        raise SetupError(f"Could not install {name}:\n{done.stdout}{done.stderr}")
 
 
 def _find_python(minimum: tuple[int, int]) -> str:

@@ -2,24 +2,24 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks import ROOT, SetupError
 from benchmarks.contenders import Contender
-from benchmarks.contents import Contents, read_contents
+from benchmarks.contents import Contents
 from benchmarks.lake import Lake
 from benchmarks.rest_front import rest_front
 from benchmarks.results import Result, Run
 from benchmarks.runners.job import Job
-from benchmarks.workloads import Workload
-
-_OFFLINE = {"AWS_EC2_METADATA_DISABLED": "true", "DAGSTER_DISABLE_TELEMETRY": "1"}
+from benchmarks.s3_lake import s3_lake
+from benchmarks.workloads import OnS3, Workload
 
 
 class _RunnerError(Exception):
@@ -27,69 +27,106 @@ class _RunnerError(Exception):
 
 
 def measure(
-    workload: Workload, contenders: Sequence[Contender], repeats: int, log: Callable[[str], None]
+    workload: Workload,
+    contenders: Sequence[Contender],
+    repeats: int,
+    log: Callable[[str], None],
+    timeout: int | None = None,
 ) -> list[Result]:
-    """Return one result per contender, in their order."""
-    lake = Lake(workload)
+    """Return one result per contender, in their order. `timeout` is for a peer's process."""
+    results = [
+        Result(workload=workload.name, contender=each.name, is_ours=each.role == "ours")
+        for each in contenders
+    ]
     log(f"{workload.name}: preparing the table")
-    with lake.pristine() as original:
-        log(f"{workload.name}: {original.files:,} files, {original.size_bytes / 1e6:,.0f} MB")
-    results = [Result(workload=workload.name, contender=each.name) for each in contenders]
-    # Interleaved, so that a slow minute on the machine does not fall on one contender.
-    for repeat in range(1, repeats + 1):
-        for contender, result in zip(contenders, results, strict=True):
-            log(f"{workload.name}: {contender.name}, run {repeat} of {repeats}")
-            run = _run_once(lake, contender)
-            if run.problem:
-                log(f"{contender.name} {run.verdict}: {run.problem}")
-            result.runs.append(run)
+    with s3_lake(workload) if isinstance(workload, OnS3) else nullcontext(Lake(workload)) as lake:
+        with lake.pristine() as original:
+            log(f"{workload.name}: {original.files:,} files, {original.size_bytes / 1e6:,.0f} MB")
+        # Interleaved, so that a slow minute on the machine does not fall on one contender.
+        for repeat in range(1, repeats + 1):
+            for contender, result in zip(contenders, results, strict=True):
+                if result.runs and result.verdict in {"timed out", "not run"}:
+                    continue
+                log(f"{workload.name}: {contender.name}, run {repeat} of {repeats}")
+                run = _run_once(lake, contender, timeout if contender.role == "peer" else None)
+                if run.problem:
+                    log(f"{contender.name} {run.verdict}: {run.problem}")
+                result.runs.append(run)
     return results
 
 
-def _run_once(lake: Lake, contender: Contender) -> Run:
+def _run_once(lake: Lake, contender: Contender, timeout: int | None) -> Run:
+    if lake.storage and not contender.can_use_s3:
+        return Run(verdict="not run", problem="it cannot use this S3 server")
     with lake.pristine() as original:
         try:
-            figures = _run_process(lake, contender)
+            figures = _run_process(lake, contender, timeout)
         except (SetupError, _RunnerError) as error:
             return Run(verdict="failed", problem=str(error))
+        except subprocess.TimeoutExpired:
+            return Run(verdict="timed out", problem=f"over {timeout} s")
+        if contender.role == "copy":
+            return Run(verdict="right", figures=figures)
         return _judge(lake, original, figures)
 
 
-def _run_process(lake: Lake, contender: Contender) -> dict[str, float]:
-    python = contender.install()
-    front = rest_front(lake.catalog()) if contender.needs_rest else nullcontext()
+def _run_process(lake: Lake, contender: Contender, timeout: int | None) -> dict[str, float]:
+    runner = contender.command()
+    if lake.storage and contender.fetch_s3_tools:
+        contender.fetch_s3_tools()
+    front = rest_front(lake.catalog(), lake.storage) if contender.needs_rest else nullcontext()
     with front as rest_uri, TemporaryDirectory() as scratch:
         timing, usage = Path(scratch, "timing.json"), Path(scratch, "usage.json")
         job = Job(
             catalog_file=str(lake.catalog_file),
-            warehouse=str(lake.warehouse),
+            warehouse=lake.warehouse,
+            storage=lake.storage,
             metadata_location=lake.table().metadata_location,
             rest_uri=rest_uri,
             options=contender.options,
             timing_file=str(timing),
         )
-        runner = ["-m", f"benchmarks.runners.{contender.runner}", json.dumps(asdict(job))]
-        done = subprocess.run(
-            [sys.executable, "-m", "benchmarks.stopwatch", usage, python, *runner],
-            cwd=ROOT,
-            env=os.environ | _OFFLINE,
-            capture_output=True,
-            text=True,
-        )
-        if done.returncode:
-            last_lines = "\n".join(done.stderr.splitlines()[-15:])
-            raise _RunnerError(f"exit code {done.returncode}\n{last_lines}")
+        stopwatch = [sys.executable, "-m", "benchmarks.stopwatch", usage]
+        earlier_requests = lake.requests()
+        _run_to_the_end([*stopwatch, *runner, json.dumps(asdict(job))], timeout)
         figures: dict[str, float] = json.loads(timing.read_text())
         figures["busy_cores"] = figures["call_cpu_seconds"] / figures["call_seconds"]
+        if lake.storage:
+            figures["requests"] = lake.requests() - earlier_requests
         return figures if contender.call_only else figures | json.loads(usage.read_text())
+
+
+def _run_to_the_end(command: Sequence[str | Path], timeout: int | None) -> None:
+    with subprocess.Popen(
+        command,
+        cwd=ROOT,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+        process_group=0,
+    ) as process:
+        try:
+            _, errors = process.communicate(timeout=timeout)
+        finally:
+            # The whole group, or a JVM would run on into the next contender's time.
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+    if process.returncode:
+        last_lines = "\n".join(errors.splitlines()[-15:])
+        raise _RunnerError(f"exit code {process.returncode}\n{last_lines}")
 
 
 def _judge(lake: Lake, original: Contents, figures: dict[str, float]) -> Run:
     try:
-        found = read_contents(lake.table())
+        found = lake.contents(scans=3)
     except Exception as error:  # A damaged table can fail in any layer of either reader.
         return Run(verdict="wrong", problem=f"the table cannot be read: {error}")
-    figures = figures | {"output_bytes": found.size_bytes, "output_files": found.files}
+    figures = figures | {
+        "output_bytes": found.size_bytes,
+        "output_files": found.files,
+        "scan_seconds": found.scan_seconds,
+    }
     if not found.has_rows_of(original):
         return Run(verdict="wrong", problem=f"{original} became {found}", figures=figures)
     if found.files >= original.files:

@@ -28,22 +28,35 @@ class Lake:
         self.workload = workload
         self._folder = CACHE / "workloads" / workload.name
         self.catalog_file = self._folder / "catalog.db"
-        self.warehouse = self._folder / "warehouse"
+        self._files_folder = self._folder / "warehouse"
+        self.warehouse = str(self._files_folder)
+        self.storage: dict[str, str] = {}
         self._saved_catalog = self._folder / "pristine.db"
         self._record = self._folder / "pristine.json"
         # Table metadata holds absolute paths, so a moved checkout needs a new table.
         self._key = f"{workload!r} in {self._folder}"
 
     def catalog(self) -> Catalog:
-        return open_catalog(self.catalog_file, self.warehouse)
+        return open_catalog(self.catalog_file, self.warehouse, **self.storage)
 
     def table(self) -> Table:
         return self.catalog().load_table(TABLE)
 
+    def requests(self) -> int:
+        """How many requests object storage has had so far."""
+        return 0
+
+    def local_path(self, location: str) -> str:
+        """Where DuckDB can read one of the table's files."""
+        return location.removeprefix("file://")
+
+    def contents(self, scans: int = 1) -> Contents:
+        return read_contents(self.table(), self.local_path, scans)
+
     @cached_property
     def original(self) -> Contents:
         """What the table holds before compaction. Read anew, since DuckDB's hash may change."""
-        return read_contents(self.table())
+        return self.contents()
 
     @contextmanager
     def pristine(self) -> Iterator[Contents]:
@@ -60,7 +73,7 @@ class Lake:
                 self._restore(files)
 
     def _files(self) -> set[Path]:
-        return {path for path in self.warehouse.rglob("*") if path.is_file()}
+        return {path for path in self._files_folder.rglob("*") if path.is_file()}
 
     def _cached_files(self) -> set[Path] | None:
         if not self._record.exists():
@@ -71,14 +84,17 @@ class Lake:
 
     def _build(self) -> set[Path]:
         shutil.rmtree(self._folder, ignore_errors=True)
-        self.warehouse.mkdir(parents=True)
-        catalog = self.catalog()
-        catalog.create_namespace(Catalog.namespace_from(TABLE))
-        self.workload.build(catalog)
+        self._files_folder.mkdir(parents=True)
+        self._write_table()
         shutil.copyfile(self.catalog_file, self._saved_catalog)
         files = self._files()
         self._record.write_text(json.dumps({"key": self._key, "files": sorted(map(str, files))}))
         return files
+
+    def _write_table(self) -> None:
+        catalog = self.catalog()
+        catalog.create_namespace(Catalog.namespace_from(TABLE))
+        self.workload.build(catalog)
 
     def _restore(self, files: set[Path]) -> None:
         shutil.copyfile(self._saved_catalog, self.catalog_file)

@@ -10,6 +10,7 @@ from rich import box
 from rich.table import Table
 
 from benchmarks.results import Result
+from benchmarks.targets import standings
 
 # Heading, figure, unit and decimals.
 _COLUMNS = (
@@ -18,15 +19,18 @@ _COLUMNS = (
     ("CPU s", "process_cpu_seconds", 1, 1),
     ("Peak MB", "peak_rss_bytes", 1e6, 0),
     ("Output MB", "output_bytes", 1e6, 1),
+    ("Scan s", "scan_seconds", 1, 2),
+    ("Requests", "requests", 1, 0),
 )
 
 
 def comparison_table(results: Sequence[Result]) -> Table:
     """One workload, with ratios to the first result."""
     ours = results[0]
+    columns = [each for each in _COLUMNS if any(each[1] in result.medians for result in results)]
     table = _table(
         f"{ours.workload}: median of {len(ours.runs)} (and ratio to {ours.contender})",
-        ["Contender", *(heading for heading, *_ in _COLUMNS), "Files", "Rows"],
+        ["Contender", *(heading for heading, *_ in columns), "Files", "Result"],
     )
     for result in results:
         medians = result.medians
@@ -34,9 +38,20 @@ def comparison_table(results: Sequence[Result]) -> Table:
         cells = [
             _number(medians, name, unit, decimals)
             + (f" ({ratios[name]:.2f}x)" if name in ratios else "")
-            for _, name, unit, decimals in _COLUMNS
+            for _, name, unit, decimals in columns
         ]
         table.add_row(result.contender, *cells, _number(medians, "output_files"), _verdict(result))
+    return table
+
+
+def targets_table(by_workload: Iterable[Sequence[Result]]) -> Table:
+    table = Table("Workload", "Figure", "Measured", "Target", "Met", box=box.MARKDOWN)
+    for results in by_workload:
+        for each in standings(results):
+            bounds = {"at least": each.at_least, "at most": each.at_most}
+            target = "".join(f"{words} {bound}" for words, bound in bounds.items() if bound)
+            met = {True: "yes", False: "NO", None: ""}[each.is_met]
+            table.add_row(each.workload, each.figure, f"{each.measured:.2f}", target, met)
     return table
 
 
@@ -56,7 +71,7 @@ def concurrency_table(limits: Sequence[int], by_groups: Mapping[int, Sequence[Re
     return table
 
 
-def as_json(by_workload: Iterable[Sequence[Result]]) -> str:
+def as_json(by_workload: Sequence[Sequence[Result]]) -> str:
     """Every run, with medians and their ratios to the workload's first contender."""
     machine = {
         "platform": platform.platform(),
@@ -70,7 +85,12 @@ def as_json(by_workload: Iterable[Sequence[Result]]) -> str:
         for results in by_workload
         for result in results
     ]
-    return json.dumps({"machine": machine, "results": entries}, indent=2)
+    targets = [
+        asdict(each) | {"is_met": each.is_met}
+        for results in by_workload
+        for each in standings(results)
+    ]
+    return json.dumps({"machine": machine, "results": entries, "targets": targets}, indent=2)
 
 
 def _table(title: str, headings: Sequence[str]) -> Table:
@@ -85,4 +105,7 @@ def _number(figures: Mapping[str, float], name: str, unit: float = 1, decimals: 
 
 
 def _verdict(result: Result) -> str:
-    return "right" if result.verdict == "right" else f"[bold red]{result.verdict.upper()}[/]"
+    if result.verdict == "timed out":
+        return str(result.runs[-1].problem)
+    is_fault = result.verdict in {"wrong", "failed"}
+    return f"[bold red]{result.verdict.upper()}[/]" if is_fault else result.verdict

@@ -23,8 +23,8 @@ _TABLE_ROUTE = f"/v1/namespaces/{_NAMESPACE}/tables/{_NAME}"
 
 
 @contextmanager
-def rest_front(catalog: Catalog) -> Iterator[str]:
-    """Yield the address of a REST catalog that is backed by `catalog`."""
+def rest_front(catalog: Catalog, storage: dict[str, str]) -> Iterator[str]:
+    """Yield the address of a REST catalog that is backed by `catalog` and hands out `storage`."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self) -> None:
@@ -52,9 +52,9 @@ def rest_front(catalog: Catalog) -> Iterator[str]:
                 self.reply_with_table(committed)
 
         def reply_with_table(self, table: Table | CommitTableResponse) -> None:
-            location, metadata = json.dumps(table.metadata_location), table.metadata
-            body = f'{{"metadata-location": {location}, "metadata": {metadata.model_dump_json()}}}'
-            self.reply(HTTPStatus.OK, body)
+            metadata = json.loads(table.metadata.model_dump_json())
+            body = {"metadata-location": table.metadata_location, "metadata": metadata}
+            self.reply(HTTPStatus.OK, json.dumps(body | {"config": storage}))
 
         def refuse(self, status: HTTPStatus, message: str) -> None:
             error = {"message": message, "type": status.phrase, "code": status.value}

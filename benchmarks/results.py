@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Literal
 
-Verdict = Literal["right", "wrong", "failed"]
+Verdict = Literal["right", "wrong", "failed", "timed out", "not run"]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -20,12 +20,13 @@ class Result:
 
     workload: str
     contender: str
+    is_ours: bool
     runs: list[Run] = field(default_factory=list)
 
     @property
     def verdict(self) -> Verdict:
         """The worst of the runs: a good repeat does not excuse a bad one."""
-        worst_first = ("wrong", "failed", "right")
+        worst_first = ("wrong", "failed", "timed out", "not run", "right")
         return min((run.verdict for run in self.runs), key=worst_first.index)
 
     @property

@@ -3,11 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-import numpy as np
-import pyarrow as pa
 from pyiceberg.catalog import Catalog
 
-from benchmarks.rows import create_table, events
+from benchmarks.appends import Appends, OnePartition, Repeating
+from benchmarks.spark_written import SparkWritten
 from benchmarks.upserts import Upserts
 
 
@@ -21,31 +20,29 @@ class Workload(Protocol):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Appends:
-    """A v2, zstd table in which each append adds one manifest, and one file per partition."""
+class OnS3:
+    """The table of `like` on a loopback S3 server, each of whose answers comes late."""
 
     name: str
-    partitions: int
-    appends: int
-    rows_per_file: int
+    like: Workload
+    delay_ms: int
 
     def build(self, catalog: Catalog) -> None:
-        table = create_table(catalog)
-        random = np.random.default_rng(0)
-        count = self.partitions * self.rows_per_file
-        names = pa.array([f"p{index}" for index in range(self.partitions)])
-        data = names.take(np.arange(count) // self.rows_per_file)
-        for first_id in range(0, self.appends * count, count):
-            table.append(events(random, np.arange(first_id, first_id + count), data))
+        self.like.build(catalog)
 
 
 STANDARD = Appends(name="standard", partitions=8, appends=8, rows_per_file=30_000)
+LARGE = replace(STANDARD, name="large", appends=80)
 
 WORKLOADS: dict[str, Workload] = {
     workload.name: workload
     for workload in (
         STANDARD,
-        replace(STANDARD, name="large", appends=80),
+        OnS3(name="standard-s3", like=STANDARD, delay_ms=20),
+        LARGE,
+        SparkWritten(name="large-spark", like=LARGE),
+        OnePartition(name="large-one-partition", like=LARGE),
+        Repeating(name="large-repeating", like=LARGE, distinct_values=1_000),
         Appends(name="tiny-files", partitions=4, appends=500, rows_per_file=200),
         Upserts(name="upserts", partitions=4, commits=125, rows_per_file=10_000),
     )

@@ -1,30 +1,49 @@
 """What the harness asks of a runner, and how the runner answers."""
 
 import json
+import os
+import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pyarrow.fs import S3FileSystem
     from pyiceberg.catalog import Catalog
 
 TABLE = "db.t"
 
 
-def open_catalog(catalog_file: Path | str, warehouse: Path | str) -> "Catalog":
+def open_catalog(catalog_file: Path | str, warehouse: Path | str, **storage: str) -> "Catalog":
     from pyiceberg.catalog.sql import SqlCatalog
 
-    return SqlCatalog("default", uri=f"sqlite:///{catalog_file}", warehouse=str(warehouse))
+    return SqlCatalog(
+        "default", uri=f"sqlite:///{catalog_file}", warehouse=str(warehouse), **storage
+    )
+
+
+def s3_filesystem(storage: Mapping[str, str], **options: Any) -> "S3FileSystem":
+    from pyarrow.fs import S3FileSystem
+
+    return S3FileSystem(
+        endpoint_override=storage["s3.endpoint"],
+        region=storage["s3.region"],
+        access_key=storage["s3.access-key-id"],
+        secret_key=storage["s3.secret-access-key"],
+        **options,
+    )
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Job:
     catalog_file: str
     warehouse: str
+    # Iceberg's properties for S3, or none on a local disk.
+    storage: dict[str, str]
     metadata_location: str
     rest_uri: str | None
     options: dict[str, Any]
@@ -35,7 +54,19 @@ class Job:
         return cls(**json.loads(sys.argv[1]))
 
     def catalog(self) -> "Catalog":
-        return open_catalog(self.catalog_file, self.warehouse)
+        return open_catalog(self.catalog_file, self.warehouse, **self.storage)
+
+    def catalog_properties(self) -> dict[str, str]:
+        uri = f"sqlite:///{self.catalog_file}"
+        return {"type": "sql", "uri": uri, "warehouse": self.warehouse, **self.storage}
+
+    def timed_command(self, program: str, *arguments: str, **variables: str) -> None:
+        """Time a program of this environment from start to exit, as the call."""
+        command = [Path(sys.executable).with_name(program), *arguments]
+        with self.timed_call(
+            cpu_clock=lambda: os.times().children_user + os.times().children_system
+        ):
+            subprocess.run(command, env=os.environ | variables, check=True)
 
     @contextmanager
     def timed_call(self, cpu_clock: Callable[[], float] = time.process_time) -> Iterator[None]:

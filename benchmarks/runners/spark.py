@@ -1,19 +1,28 @@
-import json
+import os
 from pathlib import Path
 
 import psutil
 
 from benchmarks.runners.job import TABLE, Job
 from benchmarks.spark import spark_session
+from benchmarks.spark_s3 import fetch_jars_with_s3
 
 job = Job.from_argv()
 # Java's fallback is gzip, which would slow it for no fault of its own.
 settings = {"spark.sql.iceberg.compression-codec": "zstd"}
+if job.storage:
+    catalog = {"io-impl": "org.apache.iceberg.aws.s3.S3FileIO", "warehouse": job.warehouse}
+    settings |= {
+        f"spark.sql.catalog.default.{name}": value
+        for name, value in (catalog | job.storage).items()
+    }
+    settings["spark.driver.extraClassPath"] = os.pathsep.join(map(str, fetch_jars_with_s3()))
+    settings["spark.sql.warehouse.dir"] = str(Path(job.timing_file).parent)
 rewrite = f"CALL default.system.rewrite_data_files(table => '{TABLE}')"
 
 with spark_session(Path(job.catalog_file), Path(job.warehouse), settings) as spark:
     if job.options.get("warm"):
-        fragmented = json.loads(Path(job.metadata_location).read_text())["current-snapshot-id"]
+        fragmented = spark.sql(f"SELECT snapshot_id FROM {TABLE}.refs").first().snapshot_id
         spark.sql(rewrite).collect()
         spark.sql(f"CALL default.system.rollback_to_snapshot('{TABLE}', {fragmented})").collect()
 

@@ -1,0 +1,107 @@
+"""Run an empty, disposable S3 server on loopback: SeaweedFS, from conda-forge."""
+
+import json
+import shutil
+import socket
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from benchmarks import CACHE, SetupError
+from benchmarks.environments import run_installer
+from benchmarks.runners.job import s3_filesystem
+
+BUCKET = "lake"
+_KEY, _SECRET = "benchmark", "benchmark"
+_PORT_FLAGS = [
+    f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")
+]
+_START_SECONDS = 90
+
+
+def s3_properties(port: int) -> dict[str, str]:
+    """Iceberg's properties for the server, or for a proxy to it, at `port`."""
+    return {
+        "s3.endpoint": f"http://127.0.0.1:{port}",
+        "s3.region": "us-east-1",
+        "client.region": "us-east-1",
+        "s3.path-style-access": "true",
+        "s3.access-key-id": _KEY,
+        "s3.secret-access-key": _SECRET,
+    }
+
+
+@contextmanager
+def s3_server() -> Iterator[int]:
+    """Yield the port of a server that has `BUCKET`."""
+    weed, ports = _install(), _free_ports()
+    with TemporaryDirectory() as folder:
+        keys = {"accessKey": _KEY, "secretKey": _SECRET}
+        admin = {"name": "admin", "credentials": [keys], "actions": ["Admin"]}
+        Path(folder, "s3.json").write_text(json.dumps({"identities": [admin]}))
+        flags = ports | {
+            "dir": folder,
+            # Without both, it listens on the machine's outside address.
+            "ip": "127.0.0.1",
+            "ip.bind": "127.0.0.1",
+            "master.telemetry": "false",
+            "master.peers": "none",
+            "master.volumeSizeLimitMB": 1024,
+            "volume.max": 100,
+            "filer.localSocket": f"{folder}/filer.sock",
+            "s3": "true",
+            "s3.config": f"{folder}/s3.json",
+            "s3.localSocket": f"{folder}/s3.sock",
+            "s3.port.iceberg": 0,
+        }
+        command = [weed, "server", *(f"-{name}={value}" for name, value in flags.items())]
+        log = Path(folder, "log")
+        with (
+            log.open("w") as output,
+            subprocess.Popen(command, cwd=folder, stdout=output, stderr=output) as server,
+        ):
+            try:
+                _create_bucket(server, ports["s3.port"], log)
+                yield ports["s3.port"]
+            finally:
+                # A polite stop takes half a minute, and nothing here is kept.
+                server.kill()
+                for port in ports.values():
+                    for left in Path("/tmp").glob(f"seaweedfs-*-grpc-{port}.sock"):
+                        left.unlink()
+
+
+def _install() -> Path:
+    folder = CACHE / "peers" / "seaweedfs"
+    weed = folder / "bin" / "weed"
+    if weed.exists():
+        return weed
+    if not shutil.which("micromamba"):
+        raise SetupError(f"Put `micromamba` on PATH to fetch SeaweedFS, or copy it to {weed}.")
+    options = "--yes", "--prefix", folder, "--override-channels", "--channel", "conda-forge"
+    run_installer("SeaweedFS", "micromamba", "create", *options, "seaweedfs=4.18")
+    return weed
+
+
+def _free_ports() -> dict[str, int]:
+    with ExitStack() as held:
+        return {
+            flag: held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
+            for flag in _PORT_FLAGS
+        }
+
+
+def _create_bucket(server: subprocess.Popen[bytes], port: int, log: Path) -> None:
+    filesystem = s3_filesystem(s3_properties(port), allow_bucket_creation=True)
+    deadline = time.monotonic() + _START_SECONDS
+    while server.poll() is None and time.monotonic() < deadline:
+        try:
+            filesystem.create_dir(BUCKET)
+        except OSError:
+            time.sleep(0.2)
+        else:
+            return
+    raise SetupError(f"SeaweedFS did not start:\n{log.read_text()[-2000:]}")

@@ -1,0 +1,9 @@
+"""What Spark needs beyond its usual jars to reach S3."""
+
+from pathlib import Path
+
+from benchmarks.spark import _fetch_jar, fetch_jars
+
+
+def fetch_jars_with_s3() -> list[Path]:
+    return [*fetch_jars(), _fetch_jar("org.apache.iceberg:iceberg-aws-bundle:1.10.2")]

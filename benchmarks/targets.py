@@ -1,0 +1,67 @@
+"""Hold one workload's results against what compaction-assets aims for."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from benchmarks.contenders import COMMAND_LINE, DAGSTER, OURS, PEERS, PLAIN_COPY, RE_ENCODING
+from benchmarks.results import Result
+
+_SPEED_UPS = {
+    "standard": 4,
+    "large": 5,
+    "large-spark": 4,
+    "large-one-partition": 4,
+    "large-repeating": 1.3,
+    "tiny-files": 2.5,
+    "standard-s3": 2,
+}
+_PROCESS_SPEED_UPS = {"standard": 1}
+_DAGSTER_EXTRA_SECONDS = {"large": 10}
+_OVER_RE_ENCODING = (("Size", "output_bytes", 1.05), ("DuckDB's scan", "scan_seconds", 1.1))
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Standing:
+    workload: str
+    figure: str
+    measured: float
+    at_least: float | None = None
+    at_most: float | None = None
+
+    @property
+    def is_met(self) -> bool | None:
+        """None where the figure is only shown."""
+        if self.at_least is not None:
+            return self.measured >= self.at_least
+        return None if self.at_most is None else self.measured <= self.at_most
+
+
+def standings(results: Sequence[Result]) -> Iterator[Standing]:
+    """Every figure whose two sides both ran and kept the rows."""
+    workload = results[0].workload
+    right = {result.contender: result.medians for result in results if result.verdict == "right"}
+    if not (ours := right.get(OURS.name)):
+        return
+
+    def standing(figure: str, measured: float, **bound: float | None) -> Standing:
+        return Standing(workload=workload, figure=figure, measured=measured, **bound)
+
+    for label, name, targets in (
+        ("Call", "call_seconds", _SPEED_UPS),
+        ("Process", "process_seconds", _PROCESS_SPEED_UPS),
+    ):
+        if times := [(right[peer][name], peer) for peer in PEERS if name in right.get(peer, ())]:
+            seconds, peer = min(times)
+            figure = f"{label}: times as fast as the fastest peer, {peer}"
+            yield standing(figure, seconds / ours[name], at_least=targets.get(workload))
+    if copy := right.get(PLAIN_COPY.name):
+        yield standing("Call over a plain copy", ours["call_seconds"] / copy["call_seconds"])
+    if encoded := right.get(RE_ENCODING.name):
+        for label, name, limit in _OVER_RE_ENCODING:
+            yield standing(f"{label} over re-encoding", ours[name] / encoded[name], at_most=limit)
+    if (run := right.get(DAGSTER.name)) and (command := right.get(COMMAND_LINE.name)):
+        yield standing(
+            "Seconds that Dagster adds to the command line",
+            run["call_seconds"] - command["call_seconds"],
+            at_most=_DAGSTER_EXTRA_SECONDS.get(workload),
+        )
