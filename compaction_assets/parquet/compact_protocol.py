@@ -15,7 +15,7 @@ I64 = Annotated[int, TType.I64]
 
 
 class Struct(msgspec.Struct, gc=False):
-    """Fields are numbered from 1 in the order written. One that is absent is None."""
+    """Fields are numbered from 1 in the order written. One with no default is required."""
 
     thrift_spec: ClassVar[tuple[Any, ...]]
 
@@ -42,13 +42,14 @@ def encode(value: Struct) -> bytes:
 
 def decode(struct: type[AnyStruct], data: bytes) -> tuple[AnyStruct, int]:
     """The struct that `data` begins with, and its length. Unknown fields are passed over."""
-    buffer, value = TMemoryBuffer(data), struct()
+    buffer = TMemoryBuffer(data)
     # Without the limits, a few bad bytes could ask for gigabytes.
     protocol = TCompactProtocolAccelerated(
-        buffer, string_length_limit=len(data), container_length_limit=len(data)
+        buffer, string_length_limit=len(data), container_length_limit=len(data), fallback=False
     )
     try:
-        TBase.read(value, protocol)
+        # As Thrift's generated code calls it for frozen structs, so a missing field is an error.
+        value = protocol._fast_decode(None, protocol, [struct, struct.thrift_spec])
     except Exception as error:
         raise ValueError(f"its {struct.__name__} cannot be parsed") from error
     return value, buffer.cstringio_buf.tell()

@@ -1,11 +1,12 @@
 """Decide which columns of an input's row group keep their pages, and prove that they may."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from compaction_assets.parquet import page_copy, structs
 from compaction_assets.parquet.chunks import Chunk
 from compaction_assets.parquet.encoder import Encoded, Encoder
-from compaction_assets.parquet.leaves import count_nans
+from compaction_assets.parquet.leaves import count_nans, count_values
 from compaction_assets.parquet.page_copy import NotCopiedError
 from compaction_assets.parquet.reader import SourceReader
 
@@ -36,13 +37,19 @@ def copy_columns(
         for column in copied
         if any(leaf.is_float or leaf.is_repeated for leaf in encoder.leaves[column])
     ]
+    decoded = Counter[tuple[int, int]]()
     for part, size in reader.slices(row_group, unproven):
-        for _, arrays in reader.read(row_group, part, size):
+        for rows, arrays in reader.read(row_group, part, size):
             for column, array in arrays.items():
+                for leaf, values in enumerate(count_values(array, rows)):
+                    decoded[column, leaf] += values
                 for leaf, nans in count_nans(array):
                     copied[column][leaf].nans = 0
                     if nans:
                         reasons[column] = _NANS
+    # The reader stops at the row group's last row. Values past it would shift the rows that follow.
+    if any(copied[column][leaf].values != values for (column, leaf), values in decoded.items()):
+        raise ValueError("the pages of a list hold more values than its rows")
     return {column: chunks for column, chunks in copied.items() if column not in reasons}, reasons
 
 

@@ -1,9 +1,14 @@
 """Find and parse the footer at the end of a file's bytes."""
 
+import re
+
 from compaction_assets.parquet import compact_protocol
 from compaction_assets.parquet.structs import MAGIC, FileMetaData
 
 TRAILER_BYTES = 8
+
+# Early versions of Arrow's writer got some bounds and null counts wrong.
+_DOUBTED_WRITERS = re.compile(rb"parquet-cpp version|parquet-cpp-arrow version [0-5]\.")
 
 
 def footer_length(tail: memoryview) -> int:
@@ -29,8 +34,7 @@ def is_familiar(footer: FileMetaData, tail: memoryview) -> bool:
         and orders is not None
         and all(order.type_order is not None for order in orders)
         and not any(chunk.file_path for group in footer.row_groups for chunk in group.columns)
-        # Before it was renamed, it compared decimals wrongly.
-        and not (footer.created_by or b"").startswith(b"parquet-cpp version")
+        and not _DOUBTED_WRITERS.match(footer.created_by or b"")
     )
 
 

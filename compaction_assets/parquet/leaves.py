@@ -12,6 +12,7 @@ from compaction_assets.parquet import structs
 from compaction_assets.parquet.output import Bound, leaf_count
 from compaction_assets.parquet.structs import SchemaElement
 
+_MAX_DEPTH = 200
 _NUMBERS = {
     structs.BOOLEAN: struct.Struct("<?"),
     structs.INT32: struct.Struct("<i"),
@@ -70,16 +71,18 @@ class LeafColumn:
 
 def leaves_by_column(schema: Sequence[SchemaElement]) -> list[list[LeafColumn]]:
     """The leaves under each top-level column, in the order that row groups list them."""
-    elements = iter(schema)
+    elements = iter(schema[1:])
 
     def below(path: list[bytes], repetitions: tuple[int | None, ...]) -> list[LeafColumn]:
-        element = next(elements)
+        element = next(elements, None)
+        if element is None or len(path) > _MAX_DEPTH:
+            raise ValueError("its schema is cut off, or nested too deeply")
         path, repetitions = [*path, element.name], (*repetitions, element.repetition_type)
         if element.type is not None and not element.num_children:
             return [LeafColumn(element, path, repetitions)]
         return [leaf for _ in range(element.num_children or 0) for leaf in below(path, repetitions)]
 
-    return [below([], ()) for _ in range(next(elements).num_children or 0)]
+    return [below([], ()) for _ in range(schema[0].num_children or 0)]
 
 
 def count_nans(values: Any, leaf: int = 0) -> Iterator[tuple[int, int]]:
@@ -90,3 +93,24 @@ def count_nans(values: Any, leaf: int = 0) -> Iterator[tuple[int, int]]:
         for child in values.flatten():
             yield from count_nans(child, leaf)
             leaf += leaf_count(child.type)
+
+
+def count_values(values: Any, slots: int) -> Iterator[int]:
+    """What the pages of each leaf count as values, where a null or an empty list takes one."""
+    if pa.types.is_struct(values.type):
+        for child in values.flatten():
+            yield from count_values(child, slots)
+    elif pa.types.is_nested(values.type):
+        lists = as_lists(values)
+        filled = pc.sum(pc.greater(pc.list_value_length(lists), 0)).as_py() or 0
+        items = lists.flatten()
+        yield from count_values(items, slots - filled + len(items))
+    else:
+        yield slots
+
+
+def as_lists(values: Any) -> Any:
+    """Arrow's list functions do not take maps."""
+    if not pa.types.is_map(values.type):
+        return values
+    return values.cast(pa.list_(pa.struct([values.type.key_field, values.type.item_field])))

@@ -24,7 +24,7 @@ def counts_up(indices: bytes, first: int, count: int) -> bool:
     expected = _packed(first, count, width)
     position, done = 1, 0
     while done < count:
-        header, position = _varint(indices, position)
+        header, position = varint(indices, position)
         if header & 1:
             values = min(8 * (header >> 1), count - done)
             wanted = expected[done * width // 8 : ((done + values) * width + 7) // 8]
@@ -48,7 +48,8 @@ def _packed(first: int, count: int, width: int) -> bytes:
     return np.packbits(bits, bitorder="little").tobytes()
 
 
-def _varint(data: bytes, position: int) -> tuple[int, int]:
+def varint(data: bytes, position: int) -> tuple[int, int]:
+    """The number, and the position after it. One that is cut off or too long is 0."""
     value = 0
     for shift, byte in enumerate(data[position : position + 5]):
         value |= (byte & 0x7F) << 7 * shift

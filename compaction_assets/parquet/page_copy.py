@@ -23,6 +23,8 @@ DICTIONARY = "dictionary-encoded"
 UNFAMILIAR = "unfamiliar encoding or metadata"
 NO_STATISTICS = "no usable statistics"
 
+_DataHeader = structs.DataPageHeader | structs.DataPageHeaderV2
+
 
 class NotCopiedError(Exception):
     """Its argument is the reason, as the report gives it."""
@@ -37,16 +39,20 @@ def copy_chunk(data: memoryview, meta: ColumnMetaData, leaf: LeafColumn, rows: i
         encodings=[structs.PLAIN, structs.RLE],
         page_counts={},
         statistics=_usable_statistics(meta, leaf),
-        text_bytes=text_bytes_of(meta),
+        text_bytes=None if leaf.width else text_bytes_of(meta),
     )
-    stored = map(_checked, pages.pages_in(data))
-    counted: list[structs.DataPageHeader | structs.DataPageHeaderV2] = []
+    stored = _checked_pages(data, meta)
+    counted: list[_DataHeader] = []
+    value_bytes = 0
     for page in stored:
         if page.header.type == structs.DICTIONARY_PAGE and not counted:
             header, parts = _relabelled(page, stored, leaf, meta.codec)
         else:
             header, parts = page.header, [page.data]
         counted.append(_plain_header(header, leaf))
+        if meta.total_uncompressed_size < LEAST_PAGE_BYTES * len(counted):
+            raise NotCopiedError(SMALL_PAGES)
+        value_bytes += header.uncompressed_page_size - pages.level_bytes(header)
         size = sum(map(len, parts))
         chunk.parts += parts
         chunk.size_bytes += size
@@ -55,7 +61,7 @@ def copy_chunk(data: memoryview, meta: ColumnMetaData, leaf: LeafColumn, rows: i
         )
         chunk.values += counted[-1].num_values
         # parquet-java wants the encoding that stands for absent levels listed too.
-        if getattr(counted[-1], "repetition_level_encoding", 0) == structs.BIT_PACKED:
+        if (first := header.data_page_header) and structs.BIT_PACKED in _level_encodings(first):
             chunk.encodings = [structs.PLAIN, structs.RLE, structs.BIT_PACKED]
         kind = header.type, structs.PLAIN
         chunk.page_counts[kind] = chunk.page_counts.get(kind, 0) + 1
@@ -63,50 +69,84 @@ def copy_chunk(data: memoryview, meta: ColumnMetaData, leaf: LeafColumn, rows: i
     if chunk.values != meta.num_values or (chunk.values != rows and not leaf.is_repeated):
         raise ValueError(f"the pages of a column hold {chunk.values:,} values for {rows:,} rows")
     version_2 = [header for header in counted if isinstance(header, structs.DataPageHeaderV2)]
-    nulls_known = len(version_2) == len(counted) and not leaf.is_repeated
-    if nulls_known and sum(h.num_nulls for h in version_2) != chunk.statistics.null_count:
-        raise NotCopiedError(NO_STATISTICS)
+    if not 0 <= (chunk.text_bytes or 0) <= value_bytes:
+        raise NotCopiedError(UNFAMILIAR)
+    if len(version_2) == len(counted) and sum(h.num_rows for h in version_2) != rows:
+        raise NotCopiedError(UNFAMILIAR)
+    # Otherwise the levels are inside the compressed bodies, and their size is unknown.
+    if not leaf.is_repeated and (len(version_2) == len(counted) or not leaf.max_definition):
+        nulls = sum(header.num_nulls for header in version_2)
+        if nulls != chunk.statistics.null_count:
+            raise NotCopiedError(NO_STATISTICS)
+        if _plain_bytes(leaf, counted, chunk.text_bytes) not in (None, value_bytes):
+            raise NotCopiedError(UNFAMILIAR)
     if chunk.uncompressed_bytes < LEAST_PAGE_BYTES * len(counted):
         raise NotCopiedError(SMALL_PAGES)
     return chunk
 
 
-def _checked(page: Page) -> Page:
-    header = page.header
-    if header.crc is not None and zlib.crc32(page.body) != header.crc & 0xFFFFFFFF:
-        raise ValueError("a page fails its checksum")
-    # A field that we do not know is missing when the header is encoded again.
-    if len(compact_protocol.encode(header)) != page.header_bytes:
-        raise NotCopiedError(UNFAMILIAR)
-    return page
-
-
-def _data_header(
-    header: PageHeader, leaf: LeafColumn
-) -> structs.DataPageHeader | structs.DataPageHeaderV2:
-    first, second = header.data_page_header, header.data_page_header_v2
-    if header.type == structs.DATA_PAGE and first and (first.num_values or 0) > 0:
-        levels_known = (
-            leaf.max_definition == 0 or first.definition_level_encoding == structs.RLE
-        ) and (not leaf.is_repeated or first.repetition_level_encoding == structs.RLE)
-        if levels_known and None not in (
-            first.definition_level_encoding,
-            first.repetition_level_encoding,
+def _checked_pages(data: memoryview, meta: ColumnMetaData) -> Iterator[Page]:
+    """No checksum covers a header, so each must agree with its body, and all with the footer."""
+    unexplained_bytes = meta.total_uncompressed_size
+    for page in pages.pages_in(data):
+        header = page.header
+        if header.crc is not None and zlib.crc32(page.body) != header.crc & 0xFFFFFFFF:
+            raise ValueError("a page fails its checksum")
+        unexplained_bytes -= page.header_bytes + header.uncompressed_page_size
+        if (
+            unexplained_bytes < 0
+            # A field that we do not know is missing when the header is encoded again.
+            or len(compact_protocol.encode(header)) != page.header_bytes
+            or (header.type == structs.DATA_PAGE_V2) != bool(header.data_page_header_v2)
+            or not pages.fits_codec(page, meta.codec)
         ):
-            return first
-    if header.type == structs.DATA_PAGE_V2 and second and (second.num_values or 0) > 0:
+            raise NotCopiedError(UNFAMILIAR)
+        yield page
+    if unexplained_bytes:
+        raise NotCopiedError(UNFAMILIAR)
+
+
+def _plain_bytes(
+    leaf: LeafColumn, headers: list[_DataHeader], text_bytes: int | None
+) -> int | None:
+    """What the values of these pages take, if that is known."""
+    counts = [header.num_values - getattr(header, "num_nulls", 0) for header in headers]
+    if leaf.element.type == structs.BOOLEAN:
+        return sum((count + 7) // 8 for count in counts)
+    if leaf.width:
+        return leaf.width * sum(counts)
+    return None if text_bytes is None else text_bytes + 4 * sum(counts)
+
+
+def _level_encodings(header: structs.DataPageHeader) -> set[int]:
+    return {header.definition_level_encoding, header.repetition_level_encoding}
+
+
+def _data_header(header: PageHeader, leaf: LeafColumn) -> _DataHeader:
+    first, second = header.data_page_header, header.data_page_header_v2
+    if (
+        header.type == structs.DATA_PAGE
+        and first
+        and first.num_values > 0
+        and _level_encodings(first) <= {structs.RLE, structs.BIT_PACKED}
+        and (first.definition_level_encoding == structs.RLE or not leaf.max_definition)
+        and (first.repetition_level_encoding == structs.RLE or not leaf.is_repeated)
+    ):
+        return first
+    if header.type == structs.DATA_PAGE_V2 and second and second.num_values > 0:
         lengths = second.definition_levels_byte_length, second.repetition_levels_byte_length
-        numbers = (*lengths, second.num_nulls, second.num_rows)
-        is_sound = None not in numbers and min(numbers) >= 0
-        is_sound = is_sound and sum(lengths) <= header.compressed_page_size
-        if is_sound and (leaf.is_repeated or second.num_rows == second.num_values):
+        if (
+            min(lengths) >= 0
+            and (lengths[0] > 0, lengths[1] > 0) == (leaf.max_definition > 0, leaf.is_repeated)
+            and sum(lengths) <= header.compressed_page_size
+            and 0 <= second.num_nulls <= second.num_values
+            and (leaf.is_repeated or second.num_rows == second.num_values)
+        ):
             return second
     raise NotCopiedError(UNFAMILIAR)
 
 
-def _plain_header(
-    header: PageHeader, leaf: LeafColumn
-) -> structs.DataPageHeader | structs.DataPageHeaderV2:
+def _plain_header(header: PageHeader, leaf: LeafColumn) -> _DataHeader:
     found = _data_header(header, leaf)
     if found.encoding != structs.PLAIN:
         is_coded = found.encoding in structs.DICTIONARY_ENCODINGS
@@ -124,7 +164,7 @@ def _relabelled(
     )
     if not described or described.encoding not in (structs.PLAIN, structs.PLAIN_DICTIONARY):
         raise NotCopiedError(UNFAMILIAR)
-    entries = described.num_values or 0
+    entries = described.num_values
     if leaf.is_repeated or entries <= 0 or (leaf.width and size != entries * leaf.width):
         raise NotCopiedError(DICTIONARY)
     done, is_version_2 = 0, False
@@ -207,4 +247,9 @@ def _usable_statistics(meta: ColumnMetaData, leaf: LeafColumn) -> Statistics:
     key = leaf.sort_key()
     if (leaf.width and {len(lower), len(upper)} != {leaf.width}) or not key(lower) <= key(upper):
         raise NotCopiedError(NO_STATISTICS)
+    if leaf.is_float:
+        # The format wants a bound of zero to enclose both zeros, which not every writer does.
+        zero = bytes(len(lower))
+        statistics.min_value = lower if key(lower) else zero[1:] + b"\x80"
+        statistics.max_value = upper if key(upper) else zero
     return statistics

@@ -23,8 +23,8 @@ class Empty(Struct):
 
 @described
 class DecimalType(Struct):
-    scale: I32 = ABSENT
-    precision: I32 = ABSENT
+    scale: I32
+    precision: I32
 
 
 @described
@@ -36,14 +36,14 @@ class TimeUnit(Struct):
 
 @described
 class TimeType(Struct):
-    is_adjusted_to_utc: bool = ABSENT
-    unit: TimeUnit = ABSENT
+    is_adjusted_to_utc: bool
+    unit: TimeUnit
 
 
 @described
 class IntType(Struct):
-    bit_width: I8 = ABSENT
-    is_signed: bool = ABSENT
+    bit_width: I8
+    is_signed: bool
 
 
 @described
@@ -66,11 +66,11 @@ class LogicalType(Struct):
 
 
 @described
-class SchemaElement(Struct):
+class SchemaElement(Struct, kw_only=True):
     type: I32 | None = None
     type_length: I32 | None = None
     repetition_type: I32 | None = None
-    name: bytes = ABSENT
+    name: bytes
     num_children: I32 | None = None
     converted_type: I32 | None = None
     scale: I32 | None = None
@@ -101,28 +101,28 @@ class SizeStatistics(Struct):
 
 @described
 class KeyValue(Struct):
-    key: bytes = ABSENT
+    key: bytes
     value: bytes | None = None
 
 
 @described
 class PageEncodingStats(Struct):
-    page_type: I32 = ABSENT
-    encoding: I32 = ABSENT
-    count: I32 = ABSENT
+    page_type: I32
+    encoding: I32
+    count: I32
 
 
 @described
-class ColumnMetaData(Struct):
-    type: I32 = ABSENT
-    encodings: list[I32] = ABSENT
-    path_in_schema: list[bytes] = ABSENT
-    codec: I32 = ABSENT
-    num_values: I64 = ABSENT
-    total_uncompressed_size: I64 = ABSENT
-    total_compressed_size: I64 = ABSENT
+class ColumnMetaData(Struct, kw_only=True):
+    type: I32
+    encodings: list[I32]
+    path_in_schema: list[bytes]
+    codec: I32
+    num_values: I64
+    total_uncompressed_size: I64
+    total_compressed_size: I64
     key_value_metadata: list[KeyValue] | None = None
-    data_page_offset: I64 = ABSENT
+    data_page_offset: I64
     index_page_offset: I64 | None = None
     dictionary_page_offset: I64 | None = None
     statistics: Statistics | None = None
@@ -142,10 +142,11 @@ class ColumnMetaData(Struct):
 
 
 @described
-class ColumnChunk(Struct):
+class ColumnChunk(Struct, kw_only=True):
     file_path: bytes | None = None
-    file_offset: I64 = ABSENT
+    file_offset: I64
     meta_data: ColumnMetaData = ABSENT
+    """An encrypted column may lack it."""
     offset_index_offset: I64 | None = None
     offset_index_length: I32 | None = None
     column_index_offset: I64 | None = None
@@ -154,16 +155,16 @@ class ColumnChunk(Struct):
 
 @described
 class SortingColumn(Struct):
-    column_idx: I32 = ABSENT
-    descending: bool = ABSENT
-    nulls_first: bool = ABSENT
+    column_idx: I32
+    descending: bool
+    nulls_first: bool
 
 
 @described
 class RowGroup(Struct):
-    columns: list[ColumnChunk] = ABSENT
-    total_byte_size: I64 = ABSENT
-    num_rows: I64 = ABSENT
+    columns: list[ColumnChunk]
+    total_byte_size: I64
+    num_rows: I64
     sorting_columns: list[SortingColumn] | None = None
     file_offset: I64 | None = None
     total_compressed_size: I64 | None = None
@@ -178,10 +179,10 @@ class ColumnOrder(Struct):
 
 @described
 class FileMetaData(Struct):
-    version: I32 = ABSENT
-    schema: list[SchemaElement] = ABSENT
-    num_rows: I64 = ABSENT
-    row_groups: list[RowGroup] = ABSENT
+    version: I32
+    schema: list[SchemaElement]
+    num_rows: I64
+    row_groups: list[RowGroup]
     key_value_metadata: list[KeyValue] | None = None
     created_by: bytes | None = None
     column_orders: list[ColumnOrder] | None = None
@@ -189,37 +190,37 @@ class FileMetaData(Struct):
 
 @described
 class DataPageHeader(Struct):
-    num_values: I32 = ABSENT
-    encoding: I32 = ABSENT
-    definition_level_encoding: I32 = ABSENT
-    repetition_level_encoding: I32 = ABSENT
+    num_values: I32
+    encoding: I32
+    definition_level_encoding: I32
+    repetition_level_encoding: I32
     statistics: Statistics | None = None
 
 
 @described
 class DictionaryPageHeader(Struct):
-    num_values: I32 = ABSENT
-    encoding: I32 = ABSENT
+    num_values: I32
+    encoding: I32
     is_sorted: bool | None = None
 
 
 @described
 class DataPageHeaderV2(Struct):
-    num_values: I32 = ABSENT
-    num_nulls: I32 = ABSENT
-    num_rows: I32 = ABSENT
-    encoding: I32 = ABSENT
-    definition_levels_byte_length: I32 = ABSENT
-    repetition_levels_byte_length: I32 = ABSENT
+    num_values: I32
+    num_nulls: I32
+    num_rows: I32
+    encoding: I32
+    definition_levels_byte_length: I32
+    repetition_levels_byte_length: I32
     is_compressed: bool | None = None
     statistics: Statistics | None = None
 
 
 @described
 class PageHeader(Struct):
-    type: I32 = ABSENT
-    uncompressed_page_size: I32 = ABSENT
-    compressed_page_size: I32 = ABSENT
+    type: I32
+    uncompressed_page_size: I32
+    compressed_page_size: I32
     crc: I32 | None = None
     data_page_header: DataPageHeader | None = None
     index_page_header: Empty | None = None

@@ -11,6 +11,7 @@ from pyiceberg.io import FileIO
 
 from compaction_assets.errors import CompactionError
 from compaction_assets.parquet.input_file import InputFile
+from compaction_assets.parquet.leaves import as_lists
 from compaction_assets.parquet.limits import Limits
 from compaction_assets.parquet.output import WrittenFile
 from compaction_assets.parquet.reader import Batch, scan
@@ -120,9 +121,7 @@ def _same(first: Any, second: Any) -> bool:
 
 
 def _plain(array: Any) -> Any:
-    array = getattr(array, "storage", array)
-    if pa.types.is_map(array.type):
-        return array.cast(pa.list_(pa.struct([array.type.key_field, array.type.item_field])))
+    array = as_lists(getattr(array, "storage", array))
     return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
 
 

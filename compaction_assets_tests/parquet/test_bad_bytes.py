@@ -1,0 +1,26 @@
+"""COMPACTION_FUZZ_SECONDS and COMPACTION_FUZZ_SEED make the run longer, or a different one."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+
+def test_damaged_footers_and_page_headers_give_a_clear_error_or_the_right_rows(tmp_path):
+    seconds = os.environ.get("COMPACTION_FUZZ_SECONDS", "3")
+    seed = os.environ.get("COMPACTION_FUZZ_SEED", "0")
+    module = "compaction_assets_tests.parquet.fuzzing"
+
+    run = subprocess.run(
+        [sys.executable, "-m", module, tmp_path, seconds, seed],
+        cwd=Path(__file__).parents[2],
+        capture_output=True,
+        text=True,
+    )
+
+    last_line = run.stdout.strip().rpartition("\n")[2]
+    assert run.returncode == 0, f"Seed {last_line}:\n{run.stderr}"
+    outcomes = json.loads(last_line)
+    assert outcomes["refused"] > 10
+    assert outcomes["right, with copied pages"] > 10
