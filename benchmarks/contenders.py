@@ -23,7 +23,6 @@ class Contender:
     fetch_tools: Callable[[], object] | None = None
     fetch_s3_tools: Callable[[], object] | None = None
     needs_rest: bool = False
-    can_use_s3: bool = True
     # The process warms up or sets up first, so only its call can be compared.
     call_only: bool = False
 
@@ -84,8 +83,6 @@ PEERS = {
             environment=Environment(
                 name="repark", requirements=("repark==1.5.5",), min_python=(3, 12)
             ),
-            # Its catalogs for S3 are Glue and S3 Tables, and neither runs on loopback.
-            can_use_s3=False,
         ),
         Contender(
             name="pyiceberg",

@@ -45,7 +45,7 @@ def measure(
         # Interleaved, so that a slow minute on the machine does not fall on one contender.
         for repeat in range(1, repeats + 1):
             for contender, result in zip(contenders, results, strict=True):
-                if result.runs and result.verdict in {"timed out", "not run"}:
+                if result.runs and result.verdict == "timed out":
                     continue
                 log(f"{workload.name}: {contender.name}, run {repeat} of {repeats}")
                 run = _run_once(lake, contender, timeout if contender.role == "peer" else None)
@@ -56,8 +56,6 @@ def measure(
 
 
 def _run_once(lake: Lake, contender: Contender, timeout: int | None) -> Run:
-    if lake.storage and not contender.can_use_s3:
-        return Run(verdict="not run", problem="it cannot use this S3 server")
     with lake.pristine() as original:
         try:
             figures = _run_process(lake, contender, timeout)

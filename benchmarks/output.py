@@ -107,5 +107,4 @@ def _number(figures: Mapping[str, float], name: str, unit: float = 1, decimals: 
 def _verdict(result: Result) -> str:
     if result.verdict == "timed out":
         return str(result.runs[-1].problem)
-    is_fault = result.verdict in {"wrong", "failed"}
-    return f"[bold red]{result.verdict.upper()}[/]" if is_fault else result.verdict
+    return "right" if result.verdict == "right" else f"[bold red]{result.verdict.upper()}[/]"

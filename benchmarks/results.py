@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Literal
 
-Verdict = Literal["right", "wrong", "failed", "timed out", "not run"]
+Verdict = Literal["right", "wrong", "failed", "timed out"]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -26,7 +26,7 @@ class Result:
     @property
     def verdict(self) -> Verdict:
         """The worst of the runs: a good repeat does not excuse a bad one."""
-        worst_first = ("wrong", "failed", "timed out", "not run", "right")
+        worst_first = ("wrong", "failed", "timed out", "right")
         return min((run.verdict for run in self.runs), key=worst_first.index)
 
     @property

@@ -6,4 +6,5 @@ from benchmarks.spark import _fetch_jar, fetch_jars
 
 
 def fetch_jars_with_s3() -> list[Path]:
-    return [*fetch_jars(), _fetch_jar("org.apache.iceberg:iceberg-aws-bundle:1.10.2")]
+    # The bundle is only the AWS SDK, so its patch version need not match the runtime's.
+    return [*fetch_jars(), _fetch_jar("org.apache.iceberg:iceberg-aws-bundle:1.10.1")]
