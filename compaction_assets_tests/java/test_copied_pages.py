@@ -92,7 +92,6 @@ def test_java_reads_copied_pages_with_either_reader_and_with_filters(
     metadata = pq.read_metadata(location.removeprefix("file:"))
     assert metadata.num_row_groups == 1
     assert metadata.row_group(0).column(1).has_dictionary_page == ("dull" in writers)
-    print(report.work)
     java.assert_reads(table.name, expected)
     java.spark.conf.set(VECTORIZED, "false")
     try:

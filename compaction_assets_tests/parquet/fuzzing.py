@@ -24,7 +24,6 @@ from compaction_assets.errors import CompactionError
 from compaction_assets.iceberg import columns
 from compaction_assets.parquet import compact_protocol, page_copy
 from compaction_assets.parquet.limits import Limits
-from compaction_assets.parquet.reader import SourceReader
 from compaction_assets_tests.parquet.files import (
     Dissected,
     merged,
@@ -45,6 +44,8 @@ SCHEMA = Schema(
     t.NestedField(5, "tags", t.ListType(8, t.IntegerType(), element_required=False)),
     t.NestedField(6, "amount", t.DecimalType(25, 2)),
 )
+# Only a file with no nested column takes the path of tiny files.
+FLAT = SCHEMA.select("id", "text", "city", "amount")
 CONTENT = pa.Table.from_pylist(
     [
         {
@@ -63,9 +64,14 @@ _NUMBERS = [0, 1, 2, 3, 4, 6, 7, 8, -1, 127, 2**20, 2**31 - 1, -(2**31), 2**40, 
 
 
 def sound_files(folder):
-    """Each with its codec, and taken apart."""
+    """Each with its schema and codec, and taken apart."""
     codecs = ["zstd", "snappy", "none", "gzip", "lz4", "brotli", "zstd", "none"]
-    files = [("snappy", write_with_duckdb(folder / "duckdb", CONTENT, "COMPRESSION snappy"))]
+    flat = CONTENT.select(FLAT.column_names)
+    files = [
+        (SCHEMA, "snappy", write_with_duckdb(folder / "duckdb", CONTENT, "COMPRESSION snappy")),
+        (FLAT, "zstd", write_with_duckdb(folder / "flat-duckdb", flat)),
+        (FLAT, "zstd", write_with_pyarrow(folder / "flat-pyarrow", flat, max_rows_per_page=10)),
+    ]
     for number, codec in enumerate(codecs):
         path = write_with_pyarrow(
             folder / f"pyarrow-{number}",
@@ -78,8 +84,8 @@ def sound_files(folder):
             write_page_checksum=number % 2 == 0,
             store_schema=number == 1,
         )
-        files.append((codec, path))
-    return [(codec, path, Dissected.of(path)) for codec, path in files]
+        files.append((SCHEMA, codec, path))
+    return [(*file, Dissected.of(file[-1])) for file in files]
 
 
 def damaged(random, sound, path):
@@ -155,10 +161,8 @@ def _fields(value):
 
 def try_seed(seed, files, folder):
     random = Random(seed)
-    codec, neighbour, sound = random.choice(files)
+    schema, codec, neighbour, sound = random.choice(files)
     bad = damaged(random, sound, folder / "damaged")
-    # Mostly the path of large files, which is the one that copies.
-    SourceReader.is_tiny = _IS_TINY if random.random() < 0.15 else lambda _: False
     paths = random.choice([[bad, neighbour], [neighbour, bad]])
     options = {
         "rows": [ROWS, ROWS],
@@ -166,23 +170,19 @@ def try_seed(seed, files, folder):
         "limits": random.choice([Limits(), Limits(batch_bytes=300, read_ahead_bytes=2000)]),
     }
     try:
-        result = merged(SCHEMA, paths, **options)
+        result = merged(schema, paths, **options)
     except CompactionError as error:
         problem = str(error)
     else:
         found = rows_in(result)
-        if found == _SOUND_ROWS:
+        if found == 2 * rows_of(CONTENT.select([field.name for field in schema.fields])):
             return "right, with copied pages" if result.bytes_copied else "right"
         # The damage may leave a readable file that says something else, such as another field id.
-        assert found == rows_in(merged(SCHEMA, paths, copy_pages=False, **options))
+        assert found == rows_in(merged(schema, paths, copy_pages=False, **options))
         assert len(found) == 2 * ROWS == 2 * sum(map(len, pq.ParquetFile(bad).iter_batches(ROWS)))
         return "as the ordinary reader reads it"
     assert str(bad) in problem, problem
     return "refused"
-
-
-_IS_TINY = SourceReader.is_tiny
-_SOUND_ROWS = rows_of(CONTENT, CONTENT)
 
 
 def main(folder, seconds, first_seed):
