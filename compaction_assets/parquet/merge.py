@@ -10,6 +10,7 @@ from itertools import chain
 from pyiceberg.io import FileIO
 
 from compaction_assets import storage
+from compaction_assets.parquet import structs
 from compaction_assets.parquet.assembler import Assembler
 from compaction_assets.parquet.encoder import Encoder
 from compaction_assets.parquet.input_file import InputFile, fetch
@@ -40,12 +41,12 @@ class Job:
 
     def encoder_like(self, first: SourceReader) -> Encoder:
         """Where the table does not say, follow the first input, so its readers can read ours."""
-        metadata = first.metadata
-        leaves = range(min(metadata.num_columns, 100) if metadata.num_row_groups else 0)
-        chunks = [metadata.row_group(0).column(leaf) for leaf in leaves]
-        codec = chunks[0].compression.lower() if chunks else None
+        # Asking pyarrow for a damaged chunk's metadata would abort the process.
+        stored = [chunk for group in first.footer.row_groups[:1] for chunk in group.columns]
+        chunks = [chunk.meta_data for chunk in stored[:100] if chunk.meta_data]
+        codec = structs.CODECS.get(chunks[0].codec) if chunks else None
         codec = self.format.codec or (codec if codec in ("gzip", "snappy", "brotli") else "zstd")
-        old_names = not any("RLE_DICTIONARY" in chunk.encodings for chunk in chunks)
+        old_names = not any(structs.RLE_DICTIONARY in chunk.encodings for chunk in chunks)
         return Encoder(replace(self.format, codec=codec), self.live_rows, old_names=old_names)
 
     @property
