@@ -78,13 +78,16 @@ class Segmenter:
         live = reader.source.live_rows(rows)
         columns = range(len(chunks))
         repeating = {c for c in columns if any(_repeats(reader, meta) for meta in chunks[c])}
-        repeating |= format.dictionary_columns
+        repeating |= {column for column in format.dictionary_columns if chunks[column]}
         reasons = dict.fromkeys(columns, self._reason(copying.DELETED_ROWS))
         copied: Encoded = {}
         if self.copy_pages and live == len(rows):
             candidates = [column for column in columns if column not in repeating]
             copied, refusals = copying.copy_columns(reader, row_group, candidates, self.encoder)
             reasons = dict.fromkeys(repeating, page_copy.DICTIONARY) | dict(refusals)
+
+        for meta in (meta for column in reasons for meta in chunks[column]):
+            pages.check_counts(reader.file.read(meta.start, meta.end), meta.num_values)
 
         # A dictionary would keep the values of deleted rows.
         coded = {
@@ -150,7 +153,7 @@ class Segmenter:
             decoded[column] = arrays[0] if len(arrays) == 1 else pa.concat_arrays(arrays)
         for column, array in (reader.read_dictionaries(row_group, coded) if coded else {}).items():
             entries = array.dictionary.cast(self.encoder.fields[column].type)
-            decoded[column] = pa.DictionaryArray.from_arrays(array.indices, entries, safe=False)
+            decoded[column] = pa.DictionaryArray.from_arrays(array.indices, entries)
         return decoded
 
 
