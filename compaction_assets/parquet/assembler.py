@@ -116,7 +116,9 @@ class Assembler:
         if not self._group.rows:
             return
         chunks = self._group.finish()
-        self._file = self._file or OutputFile(self._io, self._next_location(), self._encoder)
+        self._file = self._file or OutputFile(
+            self._io, self._next_location(), self._encoder, overlap=self._limits.threads > 1
+        )
         self._file.write_row_group(self._group.rows, chunks)
         self._rows_written += self._group.rows
         self._bytes_written += int(self._group.size_bytes)

@@ -1,6 +1,7 @@
 """Write row groups of ready chunks to one file, and its footer."""
 
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
@@ -22,12 +23,15 @@ _LEAST_WRITE_BYTES = 2**16
 
 
 class OutputFile:
-    def __init__(self, io: FileIO, location: str, encoder: Encoder) -> None:
+    def __init__(self, io: FileIO, location: str, encoder: Encoder, *, overlap: bool) -> None:
+        """With `overlap`, a row group is written on another thread while the next is built."""
         self.size_bytes = 0
         self._location, self._encoder = location, encoder
         self._leaves = list(chain.from_iterable(encoder.leaves))
         self._row_groups: list[RowGroup] = []
         self._summaries: list[ColumnSummary | None] = [None] * len(self._leaves)
+        self._thread = ThreadPoolExecutor(1, "compaction-write") if overlap else None
+        self._writing: Future[None] | None = None
         with storage.accessing(location, "write"):
             self._stream: Any = io.new_output(location).create(overwrite=True)
 
@@ -70,6 +74,7 @@ class OutputFile:
             created_by=_created_by(),
         )
         self._write([footer_bytes(footer)])
+        self._wait(shutdown=True)
         with storage.accessing(self._location, "write"):
             self._stream.close()
         return WrittenFile(
@@ -82,13 +87,28 @@ class OutputFile:
 
     def abort(self) -> None:
         with suppress(Exception):
+            self._wait(shutdown=True)
+        with suppress(Exception):
             self._stream.close()
 
-    def _write(self, parts: Iterable[Bytes]) -> None:
+    def _write(self, parts: list[Bytes]) -> None:
+        self.size_bytes += sum(map(len, parts))
+        if self._thread:
+            self._wait(shutdown=False)
+            self._writing = self._thread.submit(self._send, parts)
+        else:
+            self._send(parts)
+
+    def _wait(self, *, shutdown: bool) -> None:
+        if self._thread and shutdown:
+            self._thread.shutdown()
+        if self._writing:
+            self._writing.result()
+
+    def _send(self, parts: Iterable[Bytes]) -> None:
         with storage.accessing(self._location, "write"):
             for part in _coalesced(parts):
                 self._stream.write(part)
-                self.size_bytes += len(part)
 
 
 def _coalesced(parts: Iterable[Bytes]) -> Iterator[Bytes]:
