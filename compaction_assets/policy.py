@@ -92,6 +92,10 @@ class Policy(BaseModel):
         default=None,
         description="Groups rewritten at once; 0 and 1 are sequential. Default: one per core.",
     )
+    memory_budget: Size | None = Field(
+        default=None,
+        description="Peak memory of the whole rewrite. Default: 2GiB, less in a small container.",
+    )
     partial_progress: bool = Field(
         default=False, description="Commit in several snapshots, and keep them if later work fails."
     )

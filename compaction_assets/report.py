@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
+_NOT_SUMS = ("bytes_not_copied", "peak_memory_bytes")
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CommitCost:
@@ -43,12 +45,15 @@ class Work:
     """Input bytes whose pages were kept, and not encoded again."""
     bytes_not_copied: dict[str, int] = field(default_factory=dict)
     """The other input bytes, by the reason."""
+    peak_memory_bytes: int = 0
+    """The highest among the processes that rewrote them."""
 
     def __add__(self, other: "Work") -> "Work":
-        counts = (name for name in Work.__slots__ if name != "bytes_not_copied")
+        counts = (name for name in Work.__slots__ if name not in _NOT_SUMS)
         return Work(
             **{name: getattr(self, name) + getattr(other, name) for name in counts},
             bytes_not_copied=dict(Counter(self.bytes_not_copied) + Counter(other.bytes_not_copied)),
+            peak_memory_bytes=max(self.peak_memory_bytes, other.peak_memory_bytes),
         )
 
 
@@ -84,6 +89,8 @@ class Report:
     snapshot_ids: tuple[int, ...] = ()
     commit: CommitCost = CommitCost()
     seconds: float = 0.0
+    peak_memory_bytes: int = 0
+    """Resident in this process, since it started."""
     warnings: tuple[str, ...] = ()
 
     @property
@@ -138,5 +145,6 @@ def combine(table: str, reports: Iterable[Report]) -> Report:
         snapshot_ids=tuple(dict.fromkeys(id for report in reports for id in report.snapshot_ids)),
         commit=sum((report.commit for report in reports), CommitCost()),
         seconds=sum(report.seconds for report in reports),
+        peak_memory_bytes=max((report.peak_memory_bytes for report in reports), default=0),
         warnings=tuple(dict.fromkeys(text for report in reports for text in report.warnings)),
     )

@@ -144,6 +144,10 @@ class Inventory(Protocol):
     def target_file_bytes(self) -> int:
         """The size to aim for where the policy names none."""
 
+    @property
+    def columns(self) -> int:
+        """Leaf columns in an output."""
+
     def group_notes(self, partition: Partition, files: Sequence[InputFile]) -> Raw:
         """What rewriting and committing these files will need."""
 

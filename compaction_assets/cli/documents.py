@@ -10,7 +10,7 @@ from compaction_assets.cli.failures import Failure
 from compaction_assets.report import PartitionReport, Report
 
 # These mean something only to the engine, which must stay free to change them.
-_OPAQUE = frozenset({"notes", "mark"})
+_OPAQUE = frozenset({"notes", "mark", "limits"})
 _TOTALS: dict[type, tuple[str, ...]] = {
     Report: ("files_before", "files_after", "bytes_before", "bytes_after", "work"),
     PartitionReport: ("files_after", "bytes_after"),

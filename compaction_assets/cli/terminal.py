@@ -28,6 +28,12 @@ def print_plan(plan: Plan) -> None:
         _line(console, f"{plan.table}: would rewrite {files}, aiming at {target} each.", "bold")
         headers = ("Files", "Size", "To rewrite", "Groups")
         console.print(_table(headers, plan.partitions, taken, _plan_cells, _files_to_rewrite))
+        memory = plan.memory
+        _line(
+            console,
+            f"Memory: about {_mib(memory.expected_peak_bytes)} of {_mib(memory.budget_bytes)}, "
+            f"with {_count(memory.groups_at_once, 'group')} at once",
+        )
         _reasons(console, "Taken", ((part.key, part.reason) for part in taken))
     else:
         _line(console, f"{plan.table}: nothing to compact.", "bold")
@@ -52,8 +58,14 @@ def print_report(report: Report) -> None:
         _line(console, f"{report.table}: {outcome}.", "bold")
     _print_copying(console, report.work)
     _print_commit(console, report)
+    if taken:
+        _line(console, f"Memory: peaked at {_mib(report.peak_memory_bytes)}")
     _reasons(console, "Skipped", ((part.key, part.skipped) for part in parts if part.skipped))
     _reasons(console, "Not committed, because of a conflict", report.conflicts.items())
+
+
+def _mib(size_bytes: int) -> str:
+    return f"{size_bytes / 2**20:,.0f} MiB"
 
 
 def _print_copying(console: Console, work: Work) -> None:

@@ -1,6 +1,6 @@
 """A table's schema as Arrow types with field ids, and as the leaf columns that Parquet stores."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -19,6 +19,7 @@ from compaction_assets.errors import UnsupportedTableError
 from compaction_assets.iceberg.values import kind_of
 
 FIELD_ID = b"PARQUET:field_id"
+MAX_COLUMNS, MAX_DEPTH = 100_000, 40
 
 # Large offsets, because one batch of a column may decode to more than 2 GiB.
 _ARROW_TYPES = {
@@ -83,6 +84,20 @@ def leaves(
         else:
             below = repeated or not isinstance(field_type, StructType)
             yield from leaves(children(field_type), f"{name}.", below, depth + 1)
+
+
+def refuse_beyond_limits(found: Sequence[Leaf]) -> None:
+    deepest = max(found, key=lambda leaf: leaf.depth, default=None)
+    if len(found) > MAX_COLUMNS:
+        problem = f"has {len(found):,} columns, and the limit is {MAX_COLUMNS:,}"
+    elif deepest and deepest.depth > MAX_DEPTH:
+        top = deepest.name.partition(".")[0]
+        problem = f"nests {top!r} {deepest.depth} deep, and the limit is {MAX_DEPTH}"
+    else:
+        return
+    raise UnsupportedTableError(
+        f"The table {problem}. Nothing was written; compact it with another engine."
+    )
 
 
 def _arrow_type(field: NestedField) -> pa.DataType:

@@ -30,6 +30,7 @@ class TableLayout:
         self.schemas = [schema, *sorted(metadata.schemas, key=lambda old: -old.schema_id)]
         self.fields = columns.stored(schema.fields)
         self.leaves = list(columns.leaves(self.fields))
+        columns.refuse_beyond_limits(self.leaves)
         sorted_ids = {field.source_id for field in metadata.sort_order().fields}
         self.modes = metrics.modes_for(self.leaves, metadata.properties, sorted_ids)
         self.has_lineage = metadata.format_version > 2

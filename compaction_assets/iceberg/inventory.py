@@ -40,7 +40,9 @@ class TableInventory:
         specs: dict[int, Partitioning],
         base: Snapshot | None,
         scope: Scope,
+        columns: int,
     ) -> None:
+        self.columns = columns
         self._io, self._metadata, self._specs, self._base = io, metadata, specs, base
         self.target_file_bytes = properties.target_file_bytes(metadata.properties)
         listed = read_manifest_list(io, base.manifest_list) if base else []

@@ -80,7 +80,10 @@ class Projection:
             if known.equals(file_schema) and field_ids(known) == field_ids(file_schema):
                 return mappings
         mappings = self._compile(file_schema)
-        self._recent = [(file_schema, mappings), *self._recent[:7]]
+        self._recent = [
+            (file_schema, mappings),
+            *self._recent[: min(7, 5_000 // len(self._fields))],
+        ]
         return mappings
 
     def _compile(self, file_schema: pa.Schema) -> list[ColumnMapping]:

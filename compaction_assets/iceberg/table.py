@@ -95,9 +95,9 @@ class IcebergTarget:
                 f"Its branches are: {', '.join(branches) or MAIN_BRANCH}."
             )
         refuse_encryption(planned.table)
-        _ = planned.layout
+        columns = len(planned.layout.leaves)
         scope = Scope(metadata.schema(), planned.specs, self._policy.where, keys)
-        return TableInventory(self.io, metadata, planned.specs, planned.head, scope)
+        return TableInventory(self.io, metadata, planned.specs, planned.head, scope, columns)
 
     def output_locator(self, group: FileGroup) -> Callable[[str], str]:
         table = self._planned.table

@@ -9,6 +9,7 @@ import dagster as dg
 from compaction_assets.orchestration import backoff, checks, metadata
 from compaction_assets.orchestration.lake import Lake, LakeTable, overridden
 from compaction_assets.pipeline import committing, recovery
+from compaction_assets.pipeline.machine import this_machine
 from compaction_assets.planning.plan import make_plan
 from compaction_assets.report import PartitionReport, Report
 
@@ -55,7 +56,7 @@ def commit_staged(
         return report, []
     store.target.reload()
     inventory = store.target.inventory(reported.union(idle))
-    after = make_plan(table.name, inventory, policy, held=(), now=time.time())
+    after = make_plan(table.name, inventory, policy, this_machine(), held=(), now=time.time())
     current = {part.key: part for part in after.partitions}
     snapshot = metadata.of_snapshot_read(after)
     for key in idle:

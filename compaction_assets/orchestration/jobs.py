@@ -13,7 +13,7 @@ from compaction_assets.orchestration import checks, run_config
 from compaction_assets.orchestration.commit_step import commit_staged
 from compaction_assets.orchestration.lake import Lake
 from compaction_assets.orchestration.rewrite_ops import IO_MANAGER, VALUE_STORE
-from compaction_assets.pipeline import rewriting
+from compaction_assets.pipeline.machine import cores
 
 # Loaded once for a run instead of once for each step. A name that no longer exists is ignored.
 _PRELOADED = [
@@ -32,9 +32,9 @@ class Jobs(NamedTuple):
 
 
 def build_jobs(lake: Lake, steps: Callable[[], Any]) -> Jobs:
-    limits = [rewriting.concurrency(table.policy) for table in lake.tables.values()]
+    limits = [table.policy.max_concurrent_groups or 1 for table in lake.tables.values()]
     # Set on our jobs alone: two `Definitions` that both have an executor do not merge.
-    executor = forking_executor(max(rewriting.cores(), *limits))
+    executor = forking_executor(max(cores(), *limits))
     resources = {IO_MANAGER: VALUE_STORE, "io_manager": VALUE_STORE}
 
     @dg.op(

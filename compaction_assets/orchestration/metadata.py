@@ -26,6 +26,7 @@ def of_partition(part: PartitionReport) -> dict[str, Any]:
         "rows_deleted": part.work.rows_deleted,
         "bytes_copied": part.work.bytes_copied,
         **({"bytes_not_copied": reasons} if (reasons := part.work.bytes_not_copied) else {}),
+        "step_peak_memory_bytes": part.work.peak_memory_bytes,
         "rewrite_seconds": round(part.work.rewrite_seconds, 3),
     }
 
@@ -56,7 +57,8 @@ def progress(rewritten: RewrittenGroup, number: int, total: int) -> str:
     return (
         f"Group {number} of {total}, in {rewritten.group.partition}: "
         f"{_files(work.files_removed, work.bytes_removed)} → "
-        f"{_files(work.files_added, work.bytes_added)} in {work.rewrite_seconds:.1f} s."
+        f"{_files(work.files_added, work.bytes_added)} in {work.rewrite_seconds:.1f} s. "
+        f"This step's memory has peaked at {work.peak_memory_bytes / 2**20:,.0f} MiB."
     )
 
 

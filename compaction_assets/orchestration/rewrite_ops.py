@@ -18,6 +18,7 @@ from compaction_assets import storage
 from compaction_assets.errors import CompactionError
 from compaction_assets.orchestration import backoff, metadata, packing, run_config
 from compaction_assets.orchestration.lake import Lake, LakeTable, overridden
+from compaction_assets.parquet.limits import Limits
 from compaction_assets.pipeline import marks, recovery, rewriting
 from compaction_assets.pipeline.records import STARTED, RecordStore
 from compaction_assets.pipeline.rewriting import CancelledError, cleaning_up
@@ -49,7 +50,7 @@ class Task:
     options: Mapping[str, Any]
     rewrite_id: str
     groups: Sequence[FileGroup]
-    tasks_at_once: int
+    limits: Limits
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -130,7 +131,7 @@ def _plan(context: dg.OpExecutionContext, lake: Lake) -> tuple[Planned, list[Tas
     plan = recovery.plan_around(
         store, found, policy, context.op_config.get("partitions") if keys is None else keys
     )
-    packed = packing.pack(plan.groups, policy)
+    packed, limits = packing.pack(plan, policy)
     context.log.info(
         f"{table.name}: {sum(len(group.locations) for group in plan.groups):,} files to rewrite. "
         f"Partitions: {len(plan.partitions):,}. Groups: {len(plan.groups):,}. Steps: {len(packed)}."
@@ -160,7 +161,7 @@ def _plan(context: dg.OpExecutionContext, lake: Lake) -> tuple[Planned, list[Tas
             options=options,
             rewrite_id=rewrite.id,
             groups=groups,
-            tasks_at_once=len(packed),
+            limits=limits,
         )
         for groups in packed
     ]
@@ -184,7 +185,7 @@ def _rewrite(context: dg.OpExecutionContext, lake: Lake, task: Task) -> TaskResu
                     task.rewrite_id,
                     group,
                     heartbeat,
-                    groups_at_once=task.tasks_at_once,
+                    task.limits,
                 )
             )
             context.log.info(metadata.progress(done[-1], len(done), len(task.groups)))

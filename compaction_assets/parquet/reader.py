@@ -175,6 +175,7 @@ class SourceReader:
             size = DecodedSize()
             for column in columns:
                 size += self.decoded_size(row_group, column)
+        self._limits.demand(size.indivisible_bytes, self.source.location)
         most = max(1, min(int(4 * batch_bytes / max(size.peak_row_bytes, 1)), _MAX_BATCH_ROWS))
         first = 1 if size.is_guess else batch_bytes * len(rows) // max(size.total_bytes, 1)
         reader = self._reader if self.file.is_whole else self._reader_for(row_group, columns)

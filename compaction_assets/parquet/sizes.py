@@ -10,6 +10,7 @@ from compaction_assets.parquet.leaves import LeafColumn
 from compaction_assets.parquet.structs import ColumnMetaData
 
 _OFFSET_BYTES = 8
+_USUAL_PAGE_BYTES = 2**20
 _DELTA_BYTE_ARRAY = 7
 _LENGTH = struct.Struct("<I")
 _MAX_DICTIONARY_BYTES = 2**26
@@ -21,10 +22,13 @@ class DecodedSize:
     peak_row_bytes: float = 0.0
     """What a run of the longest dictionary entries would take, per row."""
     is_guess: bool = False
+    indivisible_bytes: float = 0.0
+    """What decoding takes however small the batches: a page, and a few copies of one row."""
 
     def __iadd__(self, other: "DecodedSize") -> "DecodedSize":
         self.total_bytes += other.total_bytes
         self.peak_row_bytes += other.peak_row_bytes
+        self.indivisible_bytes += other.indivisible_bytes
         self.is_guess |= other.is_guess
         return self
 
@@ -34,6 +38,20 @@ def has_dictionary(meta: ColumnMetaData) -> bool:
 
 
 def decoded_size(
+    file: InputFile, leaf: LeafColumn, meta: ColumnMetaData, rows: int, negligible_bytes: int
+) -> DecodedSize:
+    size = _of_values(file, leaf, meta, rows, negligible_bytes)
+    page_bytes = min(meta.total_uncompressed_size, _USUAL_PAGE_BYTES)
+    if meta.encoding_stats:
+        counts = [s.count for s in meta.encoding_stats if s.page_type != structs.DICTIONARY_PAGE]
+        page_bytes = meta.total_uncompressed_size // max(sum(counts), 1)
+    packed_share = min(meta.total_compressed_size / max(meta.total_uncompressed_size, 1), 1)
+    row_bytes = max(size.peak_row_bytes, size.total_bytes / rows)
+    size.indivisible_bytes = page_bytes * (1 + packed_share) + 5 * row_bytes
+    return size
+
+
+def _of_values(
     file: InputFile, leaf: LeafColumn, meta: ColumnMetaData, rows: int, negligible_bytes: int
 ) -> DecodedSize:
     width, values = leaf.width, meta.num_values

@@ -12,6 +12,7 @@ from compaction_assets import storage
 from compaction_assets.errors import CommitConflictError, CompactionError
 from compaction_assets.iceberg.table import IcebergTarget
 from compaction_assets.pipeline import committing, recovery
+from compaction_assets.pipeline.machine import peak_memory_bytes
 from compaction_assets.pipeline.pool import rewrite_and_stage
 from compaction_assets.pipeline.records import PrivateRecordStore, RecordStore
 from compaction_assets.pipeline.rewriting import Heartbeat, cleaning_up
@@ -167,7 +168,12 @@ def _outline(planned: Plan, found: recovery.Survey) -> Report:
         )
         for partition in planned.partitions
     )
-    return Report(table=planned.table, partitions=partitions, warnings=tuple(found.warnings))
+    return Report(
+        table=planned.table,
+        partitions=partitions,
+        warnings=tuple(found.warnings),
+        peak_memory_bytes=peak_memory_bytes(),
+    )
 
 
 def _ignore(_: int) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from compaction_assets import storage
 from compaction_assets.errors import CommitOutcomeUnknownError, CompactionError
 from compaction_assets.pipeline import marks
+from compaction_assets.pipeline.machine import peak_memory_bytes
 from compaction_assets.pipeline.records import INTENT, TOMBSTONE, RecordStore
 from compaction_assets.pipeline.rewriting import cleaning_up
 from compaction_assets.report import CommitCost, PartitionReport, Report, Work, combine
@@ -52,7 +53,12 @@ def commit(store: RecordStore, records: Sequence[StagedRecord]) -> Report:
                 marks.withdraw_intent(store, record.rewrite.id, snapshot_id)
             _settle(store, record, verdict)
     reports = [_report(target.name, record, verdicts[record.rewrite.id]) for record in records]
-    overhead = Report(table=target.name, commit=cost, seconds=time.monotonic() - started)
+    overhead = Report(
+        table=target.name,
+        commit=cost,
+        seconds=time.monotonic() - started,
+        peak_memory_bytes=peak_memory_bytes(),
+    )
     return combine(target.name, [*reports, overhead])
 
 

@@ -63,7 +63,6 @@ def rewrite_and_stage(
 ) -> Generator[StagedRecord, None, None]:
     """Yield each batch's record while later batches are being rewritten."""
     batches = batches_of(plan.groups, policy)
-    workers = max(1, min(rewriting.concurrency(policy), len(plan.groups)))
     failure = _Failure(len(batches))
     running = _Running()
     unstaged: dict[int, Rewrite] = {}
@@ -79,13 +78,13 @@ def rewrite_and_stage(
         with running:
             try:
                 done = rewriting.rewrite_group(
-                    store.target, policy, rewrite_id, group, heartbeat, groups_at_once=workers
+                    store.target, policy, rewrite_id, group, heartbeat, plan.memory.limits
                 )
                 finished[batch].append(done)
             except BaseException as error:
                 failure.record(batch, error)
 
-    pool = ThreadPoolExecutor(workers, thread_name_prefix="compaction-group")
+    pool = ThreadPoolExecutor(plan.memory.groups_at_once, thread_name_prefix="compaction-group")
     try:
         futures: list[list[Future[None]]] = []
         for batch, groups in enumerate(batches):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from compaction_assets import storage
 from compaction_assets.pipeline import committing, marks, owner
+from compaction_assets.pipeline.machine import this_machine
 from compaction_assets.pipeline.records import (
     STAGED,
     STARTED,
@@ -72,7 +73,9 @@ def plan_around(
         for location in rewritten.group.locations
     }
     target = store.target
-    return make_plan(target.name, target.inventory(keys), policy, held=held, now=time.time())
+    return make_plan(
+        target.name, target.inventory(keys), policy, this_machine(), held=held, now=time.time()
+    )
 
 
 def _inspect(store: RecordStore, rewrite_id: str, listed: Listed, found: Survey) -> None:

@@ -15,6 +15,7 @@ from compaction_assets.parquet.limits import Limits
 from compaction_assets.parquet.merge import Job, concatenate
 from compaction_assets.parquet.reader import scan
 from compaction_assets.pipeline import marks
+from compaction_assets.pipeline.machine import peak_memory_bytes
 from compaction_assets.pipeline.records import STAGED, STARTED, TOMBSTONE, RecordStore
 from compaction_assets.planning.plan import Plan
 from compaction_assets.policy import Policy
@@ -40,16 +41,6 @@ Heartbeat = Callable[[int], None]
 
 class CancelledError(CompactionError):
     """The work stopped because of something that happened elsewhere. Never the first error."""
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def concurrency(policy: Policy) -> int:
-    """How many groups may be rewritten at once."""
-    limit = policy.max_concurrent_groups
-    return cores() if limit is None else max(limit, 1)
 
 
 def begin(
@@ -96,8 +87,7 @@ def rewrite_group(
     rewrite_id: str,
     group: FileGroup,
     heartbeat: Heartbeat,
-    *,
-    groups_at_once: int,
+    limits: Limits,
 ) -> RewrittenGroup:
     """Write one group's outputs. If it fails or is interrupted, it removes them all."""
     started = time.monotonic()
@@ -114,7 +104,6 @@ def rewrite_group(
 
     try:
         with target.open_group(group) as access:
-            limits = Limits(threads=max(1, cores() // groups_at_once))
             sources = access.sources(limits, heartbeat)
             job = Job(
                 io=target.io,
@@ -164,6 +153,7 @@ def rewrite_group(
         rows_read=group.rows,
         rows_deleted=group.rows - live_rows,
         rows_written=rows_written,
+        peak_memory_bytes=peak_memory_bytes(),
         rewrite_seconds=time.monotonic() - started,
     )
     return RewrittenGroup(group=group, outputs=outputs, work=work, notes=bytes(row_notes))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from msgspec import Raw
 
+from compaction_assets.planning.memory import Machine, MemoryPlan, share_budget
 from compaction_assets.planning.selection import Rules, choose_groups, why_no_group
 from compaction_assets.planning.settling import has_settled, mark_for
 from compaction_assets.policy import Policy
@@ -35,6 +36,8 @@ class Plan:
     table: str
     target_file_bytes: int
     partitions: tuple[PartitionPlan, ...]
+    columns: int
+    memory: MemoryPlan
     notes: Raw = field(repr=False)
 
     @property
@@ -51,7 +54,13 @@ class _Choice:
 
 
 def make_plan(
-    table: str, inventory: Inventory, policy: Policy, *, held: Container[str], now: float
+    table: str,
+    inventory: Inventory,
+    policy: Policy,
+    machine: Machine,
+    *,
+    held: Container[str],
+    now: float,
 ) -> Plan:
     """Plan around `held`, the files that staged rewrites are about to replace."""
     rules = Rules(
@@ -102,10 +111,15 @@ def make_plan(
                 quiet_at=min((c.quiet_at for c in choices if c.quiet_at), default=None),
             )
         )
+    every_group = [group for part in plans for group in part.groups]
+    every_file = sum(part.files for part in plans)
+    memory = share_budget(policy, machine, every_group, files=every_file, columns=inventory.columns)
     return Plan(
         table=table,
         target_file_bytes=rules.target_bytes,
         partitions=tuple(plans),
+        columns=inventory.columns,
+        memory=memory,
         notes=inventory.shared_notes(taken),
     )
 

@@ -234,7 +234,7 @@ def test_outputs_of_a_killed_run_are_swept_but_not_while_it_lives(site):
     rewrite = rewriting.begin(store, plan, plan.groups, policy, Owner(run_id=run.run_id))
     heartbeat = rewriting.watch(store, rewrite.id)
     rewriting.rewrite_group(
-        store.target, policy, rewrite.id, plan.groups[0], heartbeat, groups_at_once=1
+        store.target, policy, rewrite.id, plan.groups[0], heartbeat, plan.memory.limits
     )
 
     site.tick(defs, "sweep")
