@@ -65,7 +65,7 @@ def read_bytes(io: FileIO, location: str) -> bytes:
 
 
 def read_whole(io: FileIO, location: str, size_bytes: int) -> Any:
-    """A data file's bytes, as a buffer."""
+    """The bytes of a file whose size is on record, as a buffer."""
     with accessing(location, "read"), closing(open_file(io, location, size_bytes)) as stream:
         return read_from(stream, None)
 
@@ -79,6 +79,10 @@ def open_file(io: FileIO, location: str, size_bytes: int) -> Any:
     # Told the size, an object store's file is opened without a request.
     filesystem, path = _arrow_filesystem(io, location)
     return ParquetFileFormat().make_fragment(path, filesystem, file_size=size_bytes).open()
+
+
+def is_plain_disk(io: FileIO, location: str) -> bool:
+    return type(io) is PyArrowFileIO and is_local(location)
 
 
 def is_local(location: str) -> bool:

@@ -168,9 +168,14 @@ def fetch_manifests(io: FileIO, manifests: Sequence[Manifest]) -> Iterator[Manif
         raise UnsupportedTableError(
             "The table uses encryption, which cannot be carried over. Nothing was changed."
         )
-    return storage.concurrently(
-        lambda m: ManifestFile(m, storage.read_bytes(io, m.manifest_path)), manifests, limit
-    )
+
+    def fetch(row: Manifest) -> ManifestFile:
+        data = storage.read_whole(io, row.manifest_path, row.manifest_length)
+        return ManifestFile(row, bytes(data))
+
+    if manifests and storage.is_plain_disk(io, manifests[0].manifest_path):
+        return storage.read_ahead(fetch, manifests, lambda _: 1, limit, is_slow=False)
+    return storage.concurrently(fetch, manifests, limit)
 
 
 _FORMATS = {"PARQUET": "PARQUET", "parquet": "PARQUET"}
