@@ -1,6 +1,7 @@
 """Benchmark compaction-assets. Tables and peers are set up on first use, under .cache/.
 
-The exit code is 1 if a run of ours failed or changed the rows, or if `commit` missed a target.
+The exit code is 1 if a run of ours failed or changed the rows, or if `commit` or `memory` missed a
+target.
 """
 
 import argparse
@@ -18,6 +19,7 @@ from rich.table import Table
 from benchmarks.commit import PARTS, measure_commit
 from benchmarks.contenders import OURS, PEERS, REFERENCES, ours_with_concurrency, usual_references
 from benchmarks.harness import measure
+from benchmarks.memory import CASES, HEADINGS, cells_of
 from benchmarks.output import as_json, comparison_table, concurrency_table, targets_table
 from benchmarks.results import Result
 from benchmarks.workloads import WORKLOADS, with_groups
@@ -56,6 +58,16 @@ def commit(args: argparse.Namespace) -> None:
         with args.json as file:
             json.dump([asdict(figure) for figure in figures], file, indent=2)
     sys.exit(not all(figure.is_met for figure in figures))
+
+
+def memory(args: argparse.Namespace) -> None:
+    table, outcomes = Table(*HEADINGS, box=box.MARKDOWN), []
+    for outcome in (outcome for name in args.cases for outcome in CASES[name]()):
+        _log(" | ".join(cells_of(outcome)))
+        table.add_row(*cells_of(outcome))
+        outcomes.append(outcome)
+    _show(table)
+    sys.exit(not all(outcome.is_met for outcome in outcomes))
 
 
 def _log(message: str) -> None:
@@ -108,6 +120,10 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     sub = commands.add_parser("commit", parents=[common], help="a commit's time and memory")
     sub.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     sub.set_defaults(run=commit)
+
+    sub = commands.add_parser("memory", help="peak resident memory against the budget")
+    sub.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    sub.set_defaults(run=memory)
 
     has_command = argv and argv[0] in {*commands.choices, "-h", "--help"}
     return parser.parse_args(argv if has_command else ["compare", *argv])

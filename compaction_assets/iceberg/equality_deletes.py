@@ -27,6 +27,7 @@ from compaction_assets.parquet.source import ColumnMapping, Source
 
 # Hash tables hold a copy of the keys, and double in size as they grow.
 _COPIES, _BYTES_PER_KEY_COLUMN = 4, 100
+_BYTES_PER_LOOK_UP = 40
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,10 +41,15 @@ class _Keys:
     def __len__(self) -> int:
         return len(self.columns[0])
 
-    @property
-    def cost_bytes(self) -> int:
+    def bytes_to_index(self) -> int:
+        return self._bytes(_COPIES, _BYTES_PER_KEY_COLUMN)
+
+    def bytes_to_look_up(self) -> int:
+        return self._bytes(1, _BYTES_PER_LOOK_UP)
+
+    def _bytes(self, copies: int, per_value: int) -> int:
         stored: int = sum(column.get_total_buffer_size() for column in self.columns)
-        return _COPIES * stored + _BYTES_PER_KEY_COLUMN * len(self) * len(self.columns)
+        return copies * stored + per_value * len(self) * len(self.columns)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -67,12 +73,12 @@ class EqualityMatcher:
             stored = Projection(fields, self.name_mapping, self.partition_values).map_columns
             complete = _demanding(Projection(fields, self.name_mapping, {}), ids)
             keys = self._read([(file, 0) for file in files], complete)
-            for part in _in_parts(keys, self.limits.row_group_bytes):
+            for part in _in_parts(keys, _Keys.bytes_to_index, self.limits.row_group_bytes):
                 newest = part[0].sequence_number
                 placed = zip(inputs, first_rows(inputs), strict=True)
                 older = [(e, first) for e, first in placed if e.sequence_number < newest]
-                index = _KeyIndex(part)
-                for rows in _in_parts(self._read(older, stored), self.limits.segment_bytes):
+                index, batches = _KeyIndex(part), self._read(older, stored)
+                for rows in _in_parts(batches, _Keys.bytes_to_look_up, self.limits.segment_bytes):
                     deleted |= bitmap_of(index.deleted_among(rows))
                 del index
         return deleted
@@ -149,12 +155,14 @@ def _per_row(parts: Sequence[_Keys], values: list[int]) -> Numbers:
     return np.repeat(np.array(values, np.int64), [len(part) for part in parts])
 
 
-def _in_parts(batches: Iterable[_Keys], limit_bytes: int) -> Iterator[list[_Keys]]:
+def _in_parts(
+    batches: Iterable[_Keys], cost: Callable[[_Keys], int], limit_bytes: int
+) -> Iterator[list[_Keys]]:
     part: list[_Keys] = []
     room = limit_bytes
     for keys in batches:
         part.append(keys)
-        room -= keys.cost_bytes
+        room -= cost(keys)
         if room <= 0:
             yield part
             part, room = [], limit_bytes

@@ -12,6 +12,7 @@ from compaction_assets.parquet.output_file import OutputFile
 from compaction_assets.parquet.row_group import ColumnHabits, RowGroupBuilder, Segment, sample_of
 
 _SAMPLE_BYTES = 2**20
+_BYTES_PER_FOOTER_ENTRY = 1200
 
 
 class Assembler:
@@ -31,6 +32,7 @@ class Assembler:
         self._target_bytes, self._rows_to_come = target_file_bytes, expected_rows
         self._max_rows = min(encoder.format.row_group_rows or MAX_ROWS, MAX_ROWS)
         self._rows_written = self._bytes_written = self._first_bytes = 0
+        self._footer_bytes = 0
         self._first: list[Segment] | None = []
         self._file: OutputFile | None = None
 
@@ -123,9 +125,13 @@ class Assembler:
         self._rows_written += self._group.rows
         self._bytes_written += int(self._group.size_bytes)
         self._group = RowGroupBuilder(self._encoder, self._habits, self._limits)
+        self._footer_bytes += len(chunks) * _BYTES_PER_FOOTER_ENTRY
+        del chunks
+        if self._footer_bytes > self._limits.footer_bytes:
+            self._end_file()
 
     def _end_file(self) -> None:
         self._end_row_group()
         if self._file:
             self.files.append(self._file.close())
-            self._file = None
+            self._file, self._footer_bytes = None, 0

@@ -15,6 +15,9 @@ from compaction_assets.parquet.output import OutputFormat
 MAX_ROWS = 2**26
 """The most that pyarrow puts in one row group."""
 
+# A view is a large object, and keeps the whole buffer alive, footer and all.
+_WORTH_A_VIEW_BYTES = 4096
+
 Encoded = dict[int, list[Chunk]]
 """A chunk for each leaf, by top-level column."""
 
@@ -85,6 +88,9 @@ class Encoder:
         encoded = {}
         for column, array in arrays.items():
             encoded[column] = [chunk_of(file, next(stored).meta_data) for _ in self.leaves[column]]
+            for chunk in encoded[column]:
+                if chunk.size_bytes < _WORTH_A_VIEW_BYTES:
+                    chunk.parts = [bytes(part) for part in chunk.parts]
             for leaf, nans in count_nans(array):
                 encoded[column][leaf].nans = nans
         return encoded

@@ -33,6 +33,8 @@ class InputFile:
         self._io, self._location = io, location
         self._held = _Range(0, memoryview(data if self.is_whole else b"").cast("B"))
         self._stream: Any = None
+        self.held_reader: Any = None
+        """Whatever reads the held range, kept here so that it goes when the range does."""
 
     def close(self) -> None:
         if self._stream is not None:
@@ -58,11 +60,15 @@ class InputFile:
 
     def hold(self, start: int, end: int) -> None:
         if not self.is_whole:
-            self._held = _Range(0, memoryview(b""))
+            self._held, self.held_reader = _Range(0, memoryview(b"")), None
             self._held = _Range(start, self.read(start, end))
 
     def holds(self, start: int, end: int) -> bool:
         return self._held.covers(start, end)
+
+    def is_near(self, start: int, end: int) -> bool:
+        """Whether many small reads of this range are cheap."""
+        return self.holds(start, end) or storage.is_local(self._location)
 
     def for_pyarrow(self, start: int, end: int) -> Any:
         """A file from which this range can be read."""

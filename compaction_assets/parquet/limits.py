@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from compaction_assets.errors import InvalidPolicyError
 
 MIB = 2**20
+THREAD_WORK_BYTES = 384 * MIB
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -19,15 +20,24 @@ class Limits:
     read_ahead_bytes: int = 32 * MIB
     work_bytes: int = 1024 * MIB
     """All of the above, and what pyarrow needs to work on them."""
-    other_bytes: int = 0
-    """The part of the budget that is no group's work."""
-    groups_at_once: int = 1
+    shared_bytes: int = 0
+    """The part of the budget that is no group's."""
+    overhead_bytes: int = 0
+    """What each group takes besides its work."""
+    most_groups: int = 1
+    """How many would run at once, were the budget no limit."""
 
     @classmethod
     def within(
-        cls, work_bytes: int, *, cores: int, other_bytes: int, groups_at_once: int
+        cls,
+        work_bytes: int,
+        *,
+        cores: int,
+        shared_bytes: int,
+        overhead_bytes: int,
+        most_groups: int,
     ) -> "Limits":
-        threads = max(1, min(cores, work_bytes // (384 * MIB)))
+        threads = max(1, min(cores, work_bytes // THREAD_WORK_BYTES))
         # Threads keep a segment each under way, and a second row group that is being written.
         segments, row_groups = (1, 1) if threads == 1 else ((threads + 2) / 2, 2)
         return cls(
@@ -37,8 +47,9 @@ class Limits:
             row_group_bytes=int(0.42 * work_bytes / row_groups),
             read_ahead_bytes=min(work_bytes // 12, 32 * MIB),
             work_bytes=work_bytes,
-            other_bytes=other_bytes,
-            groups_at_once=groups_at_once,
+            shared_bytes=shared_bytes,
+            overhead_bytes=overhead_bytes,
+            most_groups=most_groups,
         )
 
     @property
@@ -46,17 +57,23 @@ class Limits:
         """A file up to this size is fetched with one request."""
         return self.read_ahead_bytes // 2
 
+    @property
+    def footer_bytes(self) -> int:
+        """What the open output may remember of the row groups that it has written."""
+        return self.work_bytes // 5
+
     def demand(self, decoding_bytes: float, location: str) -> None:
-        """Refuse an input whose pages or values, which cannot be split, would break the budget."""
+        """Refuse an input if what cannot be split, such as a page or a value, breaks the budget."""
         # The rest is for the output's open row group.
         needed = int(decoding_bytes / 0.55)
         if needed > self.work_bytes:
+            # A larger budget may be shared among more groups than this one is.
             least, alone = (
-                -(-(self.other_bytes + groups * needed) // MIB)
-                for groups in (self.groups_at_once, 1)
+                -(-(self.shared_bytes + groups * (self.overhead_bytes + needed)) // MIB)
+                for groups in (self.most_groups, 1)
             )
             other_way = f", or to {alone}MiB with max_concurrent_groups=1" if alone < least else ""
             raise InvalidPolicyError(
-                f"The pages or values of {location} are too large for memory_budget. The table is "
-                f"unchanged. Set it to at least {least}MiB{other_way}."
+                f"The pages, values or footer of {location} are too large for memory_budget. "
+                f"The table is unchanged. Set it to at least {least}MiB{other_way}."
             )

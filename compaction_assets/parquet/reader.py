@@ -24,6 +24,7 @@ from compaction_assets.parquet.structs import ColumnMetaData, FileMetaData
 _MAX_BATCH_ROWS = 65_536
 _MAX_SLICE_COLUMNS = 1_000
 _MAX_REMEMBERED_LEAVES = 2_000
+_BYTES_PER_FOOTER_ENTRY = 2_500
 
 Batch = tuple[int, dict[int, Any]]
 """A number of rows, and their arrays by output column."""
@@ -76,6 +77,10 @@ class SourceReader:
                 source.location,
                 f"it holds {self.metadata.num_rows:,} rows where {source.rows:,} are recorded",
             )
+        # The budget allows for one row group's entries with each column.
+        entries = max(self.metadata.num_row_groups - 1, 0) * self.metadata.num_columns
+        self._footer_bytes = entries * _BYTES_PER_FOOTER_ENTRY
+        limits.demand(self._footer_bytes, source.location)
         self._schema = cache.schema_of(self._reader)
         self.mappings = source.map_columns(self._schema.arrow)
 
@@ -106,10 +111,10 @@ class SourceReader:
         if position is None:
             return []
         first, end = self._schema.first_leaves[position : position + 2]
-        chunks = self.footer.row_groups[row_group].columns[first:end]
-        if not all(chunk.meta_data for chunk in chunks):
+        metas = [chunk.meta_data for chunk in self.footer.row_groups[row_group].columns[first:end]]
+        if not all(metas):
             raise ValueError("a column is encrypted, or has no metadata")
-        return list(zip(self._leaves[position], (c.meta_data for c in chunks), strict=True))
+        return list(zip(self._leaves[position], metas, strict=True))
 
     def decoded_size(self, row_group: int, column: int) -> DecodedSize:
         if known := self._sizes.get((row_group, column)):
@@ -175,7 +180,7 @@ class SourceReader:
             size = DecodedSize()
             for column in columns:
                 size += self.decoded_size(row_group, column)
-        self._limits.demand(size.indivisible_bytes, self.source.location)
+        self._limits.demand(self._footer_bytes + size.indivisible_bytes, self.source.location)
         most = max(1, min(int(4 * batch_bytes / max(size.peak_row_bytes, 1)), _MAX_BATCH_ROWS))
         first = 1 if size.is_guess else batch_bytes * len(rows) // max(size.total_bytes, 1)
         reader = self._reader if self.file.is_whole else self._reader_for(row_group, columns)
@@ -209,6 +214,12 @@ class SourceReader:
         start, end = span_of(chunks)
         if not self.file.holds(start, end) and end - start <= self._limits.read_ahead_bytes:
             self.file.hold(start, end)
+        if self.file.holds(start, end) and not options:
+            # Opening one takes time in all of the file's columns, however few are read.
+            self.file.held_reader = self.file.held_reader or _open(
+                self.file.for_pyarrow(start, end), metadata=self.metadata
+            )
+            return self.file.held_reader
         share = self._limits.read_ahead_bytes // max(len(chunks), 1)
         buffer_size = 0 if self.file.holds(start, end) else max(share, 1024)
         options = {"metadata": self.metadata, "buffer_size": buffer_size, **options}

@@ -18,6 +18,7 @@ from compaction_assets.parquet.limits import Limits
 
 _PIECE_BYTES = 2 * 2**20
 _ARRAY_OVERHEAD_BYTES = 700
+_PART_OVERHEAD_BYTES = 64
 _RESPECTABLE_ROWS = 100_000
 
 
@@ -160,7 +161,7 @@ class RowGroupBuilder:
         self._habits.note(encoded, rows)
         self._encoder.append(self._encoded, encoded)
         self.size_bytes += size
-        self.memory_bytes += size
+        self.memory_bytes += size + _PART_OVERHEAD_BYTES * len(encoded)
 
 
 def sample_of(segments: Sequence[Segment], size_bytes: int) -> Segment:

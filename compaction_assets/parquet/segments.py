@@ -77,7 +77,16 @@ class Segmenter:
 
         live = reader.source.live_rows(rows)
         columns = range(len(chunks))
-        repeating = {c for c in columns if any(_repeats(reader, meta) for meta in chunks[c])}
+        can_batch = len(columns) < _MANY_COLUMNS or any(map(self.encoder.has_bloom_filter, columns))
+        # Rows too wide to wait decoded are encoded plain, so small chunks need not be looked at.
+        is_too_wide = not can_batch and 4 * live * len(columns) > self.limits.segment_bytes // 2
+        least_bytes = page_copy.LEAST_PAGE_BYTES if is_too_wide else 0
+        repeating = {
+            column
+            for column in columns
+            for meta in chunks[column]
+            if meta.total_uncompressed_size >= least_bytes and _repeats(reader, meta)
+        }
         repeating |= {column for column in format.dictionary_columns if chunks[column]}
         reasons = dict.fromkeys(columns, self._reason(copying.DELETED_ROWS))
         copied: Encoded = {}
@@ -106,7 +115,7 @@ class Segmenter:
         held_bytes += sum(4 * live + chunks[c][0].total_uncompressed_size + 2000 for c in coded)
         if held_bytes > self.limits.segment_bytes // 2 or any(sizes[c].is_guess for c in held):
             # Unless rows are very wide, batches of them lose nothing and keep their dictionaries.
-            if len(columns) < _MANY_COLUMNS or any(map(self.encoder.has_bloom_filter, columns)):
+            if can_batch:
                 return None
             held, coded = set(), set()
 

@@ -7,11 +7,13 @@ from compaction_assets.parquet import pages, structs
 from compaction_assets.parquet.chunks import text_bytes_of
 from compaction_assets.parquet.input_file import InputFile
 from compaction_assets.parquet.leaves import LeafColumn
-from compaction_assets.parquet.structs import ColumnMetaData
+from compaction_assets.parquet.structs import ColumnMetaData, PageHeader
 
 _OFFSET_BYTES = 8
 _USUAL_PAGE_BYTES = 2**20
+_USUAL_HEADER_BYTES, _MAX_HEADER_BYTES = 2**14, 2**24
 _DELTA_BYTE_ARRAY = 7
+_DICTIONARY_ENCODINGS = frozenset(structs.DICTIONARY_ENCODINGS)
 _LENGTH = struct.Struct("<I")
 _MAX_DICTIONARY_BYTES = 2**26
 
@@ -20,7 +22,7 @@ _MAX_DICTIONARY_BYTES = 2**26
 class DecodedSize:
     total_bytes: int = 0
     peak_row_bytes: float = 0.0
-    """What a run of the longest dictionary entries would take, per row."""
+    """What a run of the longest values would take, per row."""
     is_guess: bool = False
     indivisible_bytes: float = 0.0
     """What decoding takes however small the batches: a page, and a few copies of one row."""
@@ -34,7 +36,7 @@ class DecodedSize:
 
 
 def has_dictionary(meta: ColumnMetaData) -> bool:
-    return any(encoding in structs.DICTIONARY_ENCODINGS for encoding in meta.encodings)
+    return not _DICTIONARY_ENCODINGS.isdisjoint(meta.encodings)
 
 
 def decoded_size(
@@ -45,6 +47,13 @@ def decoded_size(
     if meta.encoding_stats:
         counts = [s.count for s in meta.encoding_stats if s.page_type != structs.DICTIONARY_PAGE]
         page_bytes = meta.total_uncompressed_size // max(sum(counts), 1)
+    if (
+        leaf.width is None
+        and meta.total_uncompressed_size > negligible_bytes
+        and file.is_near(meta.start, meta.end)
+    ):
+        page_bytes, value_bytes = _largest_and_densest(file, meta, negligible_bytes)
+        size.peak_row_bytes = max(size.peak_row_bytes, value_bytes * meta.num_values / rows)
     packed_share = min(meta.total_compressed_size / max(meta.total_uncompressed_size, 1), 1)
     row_bytes = max(size.peak_row_bytes, size.total_bytes / rows)
     size.indivisible_bytes = page_bytes * (1 + packed_share) + 5 * row_bytes
@@ -73,8 +82,32 @@ def _of_values(
     return DecodedSize(structure + text, longest * max(present / rows, 1))
 
 
+def _largest_and_densest(
+    file: InputFile, meta: ColumnMetaData, run_bytes: int
+) -> tuple[int, float]:
+    """The largest page, and the bytes per value of the densest run of pages. Averages hide both."""
+    at, largest, densest = meta.start, 0, 0.0
+    size = values = 0
+    while at < meta.end:
+        header, length = _header_at(file, at, meta.end)
+        at += length + header.compressed_page_size
+        largest = max(largest, header.uncompressed_page_size)
+        if counted := header.data_page_header or header.data_page_header_v2:
+            size, values = size + header.uncompressed_page_size, values + counted.num_values
+            if size >= run_bytes:
+                densest, size, values = max(densest, size / max(values, 1)), 0, 0
+    return largest, densest
+
+
+def _header_at(file: InputFile, start: int, end: int) -> tuple[PageHeader, int]:
+    try:
+        return pages.read_header(file.read(start, min(end, start + _USUAL_HEADER_BYTES)))
+    except ValueError:
+        return pages.read_header(file.read(start, min(end, start + _MAX_HEADER_BYTES)))
+
+
 def _longest_entry(file: InputFile, meta: ColumnMetaData) -> int:
-    header, length = pages.read_header(file.read(meta.start, min(meta.end, meta.start + 256)))
+    header, length = _header_at(file, meta.start, meta.end)
     size = header.uncompressed_page_size
     if not header.dictionary_page_header or meta.codec not in structs.CODECS:
         return size

@@ -9,14 +9,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from compaction_assets.errors import InvalidPolicyError
-from compaction_assets.parquet.limits import MIB, Limits
+from compaction_assets.parquet.limits import MIB, THREAD_WORK_BYTES, Limits
 from compaction_assets.policy import Policy
+from compaction_assets.storage import is_local
 from compaction_assets.target import FileGroup
 
 _PROCESS_BYTES = 200 * MIB
 _STEP_PROCESS_BYTES = 280 * MIB
-_BYTES_PER_FILE = 1536
+_BYTES_PER_FILE = 1024
 _BYTES_PER_COLUMN = 16 * 2**10
+
+_REMOTE_GROUPS_PER_CORE = 4
 
 _LEAST_WORK_BYTES = 96 * MIB
 _SECOND_GROUP_WORK_BYTES = 128 * MIB
@@ -50,7 +53,8 @@ def share_budget(
     """`steps` is the most processes to spread the groups over. Without it, they share this one."""
     budget = policy.memory_budget or machine.default_budget_bytes
     shared = files * _BYTES_PER_FILE + (0 if steps else _PROCESS_BYTES)
-    each = columns * _BYTES_PER_COLUMN + (_STEP_PROCESS_BYTES if steps else 0)
+    column_bytes = columns * _BYTES_PER_COLUMN
+    each = column_bytes + (_STEP_PROCESS_BYTES if steps else 0)
 
     def fitting(work_bytes: int) -> int:
         return (budget - shared) // (each + work_bytes)
@@ -61,17 +65,29 @@ def share_budget(
             f"memory_budget cannot be {budget / MIB:,.0f}MiB: {files:,} files of {columns:,} "
             f"columns need at least {least}MiB. Nothing was written."
         )
+    wanted = policy.max_concurrent_groups
+    if wanted is None:
+        # On an object store a group spends most of its time waiting. Steps cost too much to idle.
+        is_remote = groups and not steps and not is_local(groups[0].locations[0])
+        wanted = machine.cores * (_REMOTE_GROUPS_PER_CORE if is_remote else 1)
+    wanted = max(1, min(wanted, len(groups), steps or wanted))
+    most = fitting(_LEAST_WORK_BYTES)
     if policy.max_concurrent_groups is None:
         # Past two, more groups at once are not worth smaller row groups.
-        most = max(fitting(_FULL_ROW_GROUP_WORK_BYTES), min(fitting(_SECOND_GROUP_WORK_BYTES), 2))
-        most = min(most, machine.cores)
-    else:
-        most = min(fitting(_LEAST_WORK_BYTES), policy.max_concurrent_groups)
-    at_once = max(1, min(most, len(groups), steps or most))
+        largest_group = max((group.size_bytes for group in groups), default=0)
+        ample = min(_FULL_ROW_GROUP_WORK_BYTES, _SECOND_GROUP_WORK_BYTES + 4 * largest_group)
+        most = max(fitting(ample), min(fitting(_SECOND_GROUP_WORK_BYTES), 2))
+    at_once = max(1, min(most, wanted))
     other = shared + at_once * each
     work = (budget - other) // at_once
+    # Each further thread has another input open, with all of its columns.
+    threads = (work + column_bytes) // (THREAD_WORK_BYTES + column_bytes)
     limits = Limits.within(
-        work, cores=machine.cores // at_once, other_bytes=other, groups_at_once=at_once
+        work,
+        cores=min(machine.cores // at_once, threads),
+        shared_bytes=shared,
+        overhead_bytes=each,
+        most_groups=wanted,
     )
     largest = sorted((group.size_bytes for group in groups), reverse=True)[:at_once]
     # Small groups cannot fill their share, unless their rows expand a lot.

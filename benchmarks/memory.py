@@ -1,0 +1,217 @@
+"""Show that the memory budget holds. Each run has a fresh process, and its rows are checked."""
+
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from statistics import median
+from typing import Any
+
+from benchmarks import CACHE, commit_tables
+from benchmarks.contents import Contents
+from benchmarks.lake import Lake
+from benchmarks.memory_rows import contents_of
+from benchmarks.memory_run import Usage, in_fresh_process
+from benchmarks.memory_tables import (
+    DeletedKeys,
+    Documents,
+    Embeddings,
+    LongStrings,
+    OneRowFiles,
+    Wide,
+)
+from benchmarks.workloads import LARGE, Workload
+
+MIB = 2**20
+_SMALL, _MEDIUM = 512 * MIB, 1024 * MIB
+_DOCUMENTS = Documents(name="memory-xml", files=72)
+_STRINGS = LongStrings(name="memory-strings", files=6, rows_per_file=444)
+_LARGE_REPEATS = 5
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Outcome:
+    case: str
+    budget_bytes: int
+    peak_bytes: int
+    expected_bytes: int | None = None
+    seconds: float | None = None
+    cpu_seconds: float | None = None
+    has_right_rows: bool
+    also: str = ""
+    also_holds: bool = True
+
+    @property
+    def is_met(self) -> bool:
+        return self.has_right_rows and self.also_holds and self.peak_bytes <= self.budget_bytes
+
+
+class _Lake(Lake):
+    def contents(self, scans: int = 1) -> Contents:
+        return contents_of(self.table())
+
+    def is_compacted(self) -> bool:
+        found = self.contents()
+        return found.has_rows_of(self.original) and found.files < self.original.files
+
+
+def _outcome(case: str, usage: Usage, has_right_rows: bool) -> Outcome:
+    return Outcome(
+        case=case,
+        budget_bytes=usage.budget_bytes,
+        peak_bytes=usage.peak_bytes,
+        expected_bytes=usage.expected_bytes,
+        seconds=usage.seconds,
+        cpu_seconds=usage.cpu_seconds,
+        has_right_rows=has_right_rows,
+    )
+
+
+def _compact(case: str, table: Workload | _Lake, budget: int | None, **options: Any) -> Outcome:
+    lake = table if isinstance(table, _Lake) else _Lake(table)
+    with lake.pristine():
+        usage = in_fresh_process(
+            "compact", lake.catalog_file, lake.warehouse, memory_budget=budget, **options
+        )
+        return _outcome(case, usage, lake.is_compacted())
+
+
+def _slowdown(outcome: Any, base: Any) -> tuple[float, float, str]:
+    wall, cpu = outcome.seconds / base.seconds, outcome.cpu_seconds / base.cpu_seconds
+    return wall, cpu, f"{wall:.2f} times the time ({cpu:.2f} in CPU)"
+
+
+def _xml() -> Iterator[Outcome]:
+    lake = _Lake(_DOCUMENTS)
+    yield _compact("72 files of XML", lake, _SMALL)
+    yield _compact("72 files of XML, copy_pages off", lake, _SMALL, copy_pages=False)
+
+
+def _ten_times() -> Iterator[Outcome]:
+    base = _compact("72 files of XML", _DOCUMENTS, _SMALL)
+    more = _compact("720 files of XML", Documents(name="memory-xml-720", files=720), _SMALL)
+    moved = more.peak_bytes / base.peak_bytes - 1
+    _, cpu, time = _slowdown(more, base)
+    yield base
+    yield replace(
+        more, also=f"peak {moved:+.0%}; {time}", also_holds=abs(moved) < 0.2 and cpu <= 13
+    )
+
+
+def _strings() -> Iterator[Outcome]:
+    yield _compact("1 MiB strings", _STRINGS, _SMALL)
+    bare = replace(_STRINGS, name="memory-strings-bare", size_statistics=False)
+    yield _compact("1 MiB strings, no size statistics", bare, _SMALL)
+
+
+def _past_2_gib() -> Iterator[Outcome]:
+    chunks = LongStrings(name="memory-2gib", files=2, rows_per_file=36_000, value_bytes=2**16)
+    lake = _Lake(chunks)
+    yield _compact("Column chunks of 2.2 GiB", lake, _SMALL, min_input_files=2)
+    options = {"min_input_files": 2, "verify": "content"}
+    yield _compact("Column chunks of 2.2 GiB, verify=content", lake, _SMALL, **options)
+
+
+def _wide() -> Iterator[Outcome]:
+    base = _compact("8,500 columns", Wide(name="memory-8500", columns=8_500), _MEDIUM)
+    wide = _compact("34,000 columns", Wide(name="memory-34000", columns=34_000), _MEDIUM)
+    wall, cpu, time = _slowdown(wide, base)
+    yield base
+    yield replace(wide, also=time, also_holds=max(wall, cpu) <= 5 and (wide.seconds or 0) < 60)
+
+
+def _one_row_files() -> Iterator[Outcome]:
+    yield _compact("20,000 one-row files", OneRowFiles(name="memory-rows", files=20_000), _SMALL)
+
+
+def _deletes() -> Iterator[Outcome]:
+    keys = DeletedKeys(name="memory-deletes", key_megabytes=2_048, rows=600_000)
+    yield _compact("2 GiB of equality delete keys", keys, _SMALL)
+
+
+def _embeddings() -> Iterator[Outcome]:
+    lake = _Lake(Embeddings(name="memory-embeddings", files=24, rows_per_file=4_000))
+    yield _compact("2,048-wide embeddings", lake, _SMALL)
+    yield _compact("2,048-wide embeddings, copy_pages off", lake, _SMALL, copy_pages=False)
+
+
+def _large() -> Iterator[Outcome]:
+    lake = _Lake(LARGE)
+    # Interleaved, so that a slow minute on the machine does not fall on one budget.
+    pairs = [
+        (_compact("`large`, default budget", lake, None), _compact("`large`", lake, _SMALL))
+        for _ in range(_LARGE_REPEATS)
+    ]
+    base, small = map(_typical, zip(*pairs, strict=True))
+    wall, cpu, time = _slowdown(small, base)
+    yield base
+    yield replace(small, also=time, also_holds=max(wall, cpu) <= 1.25)
+
+
+def _typical(runs: Sequence[Any]) -> Outcome:
+    """The median times, and the highest peak."""
+    return replace(
+        runs[0],
+        peak_bytes=max(run.peak_bytes for run in runs),
+        seconds=median(run.seconds for run in runs),
+        cpu_seconds=median(run.cpu_seconds for run in runs),
+        has_right_rows=all(run.has_right_rows for run in runs),
+    )
+
+
+def _dagster() -> Iterator[Outcome]:
+    from benchmarks.memory_dagster import step_peaks
+
+    lake = _Lake(LARGE)
+    with lake.pristine():
+        options = {"memory_budget": "1GiB", "max_concurrent_groups": 2}
+        peaks = step_peaks(lake.catalog_file, lake.warehouse, **options)
+        at_once = [peak for step, peak in peaks.items() if step.startswith("rewrite")]
+        yield Outcome(
+            case="`large` through Dagster",
+            budget_bytes=_MEDIUM,
+            peak_bytes=max(sum(at_once), *peaks.values()),
+            has_right_rows=lake.is_compacted(),
+            also="steps of " + " and ".join(f"{peak / MIB:.0f}" for peak in at_once) + " MiB",
+            also_holds=len(at_once) == 2,
+        )
+
+
+def _million() -> Iterator[Outcome]:
+    folder = CACHE / "workloads" / "memory-million"
+    built = folder / "built"
+    if not built.exists() or built.read_text() != str(folder):
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        commit_tables.build(folder, manifests=100, entries_each=10_000, inputs=100)
+        built.write_text(str(folder))
+    usage = in_fresh_process("plan", folder / "catalog.db", folder)
+    yield _outcome("Planning a million files", usage, usage.files_planned == 1_000_000)
+
+
+CASES: dict[str, Callable[[], Iterator[Outcome]]] = {
+    "xml": _xml,
+    "ten-times": _ten_times,
+    "strings": _strings,
+    "past-2-gib": _past_2_gib,
+    "wide": _wide,
+    "one-row-files": _one_row_files,
+    "deletes": _deletes,
+    "embeddings": _embeddings,
+    "large": _large,
+    "dagster": _dagster,
+    "million": _million,
+}
+
+HEADINGS = ("Case", "Budget MiB", "Expected", "Peak", "Seconds", "CPU", "Rows", "Also", "Met")
+
+
+def cells_of(outcome: Outcome) -> list[str]:
+    sizes = outcome.budget_bytes, outcome.expected_bytes, outcome.peak_bytes
+    return [
+        outcome.case,
+        *(f"{size / MIB:,.0f}" if size else "" for size in sizes),
+        *(f"{time:.1f}" if time else "" for time in (outcome.seconds, outcome.cpu_seconds)),
+        "right" if outcome.has_right_rows else "WRONG",
+        outcome.also,
+        "yes" if outcome.is_met else "NO",
+    ]
