@@ -64,21 +64,10 @@ def read_bytes(io: FileIO, location: str) -> bytes:
         return stream.read()
 
 
-def read_whole(io: FileIO, location: str, size_bytes: int) -> Any:
-    """The bytes of a file whose size is on record, as a buffer."""
-    with accessing(location, "read"), closing(open_file(io, location, size_bytes)) as stream:
+def read_whole(io: FileIO, location: str) -> Any:
+    """A data file's bytes, in Arrow's memory where the FileIO allows."""
+    with accessing(location, "read"), closing(io.new_input(location).open()) as stream:
         return read_from(stream, None)
-
-
-def open_file(io: FileIO, location: str, size_bytes: int) -> Any:
-    # A subclass may do its own work in `new_input`, so only pyiceberg's own is taken past it.
-    if type(io) is not PyArrowFileIO or is_local(location):
-        return io.new_input(location).open()
-    from pyarrow.dataset import ParquetFileFormat
-
-    # Told the size, an object store's file is opened without a request.
-    filesystem, path = _arrow_filesystem(io, location)
-    return ParquetFileFormat().make_fragment(path, filesystem, file_size=size_bytes).open()
 
 
 def is_plain_disk(io: FileIO, location: str) -> bool:

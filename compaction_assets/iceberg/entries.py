@@ -170,8 +170,7 @@ def fetch_manifests(io: FileIO, manifests: Sequence[Manifest]) -> Iterator[Manif
         )
 
     def fetch(row: Manifest) -> ManifestFile:
-        data = storage.read_whole(io, row.manifest_path, row.manifest_length)
-        return ManifestFile(row, bytes(data))
+        return ManifestFile(row, storage.read_bytes(io, row.manifest_path))
 
     if manifests and storage.is_plain_disk(io, manifests[0].manifest_path):
         return storage.read_ahead(fetch, manifests, lambda _: 1, limit, is_slow=False)

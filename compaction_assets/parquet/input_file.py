@@ -81,7 +81,7 @@ class InputFile:
 
     def _open(self) -> Any:
         if self._stream is None:
-            self._stream = storage.open_file(self._io, self._location, self.size_bytes)
+            self._stream = self._io.new_input(self._location).open()
         return self._stream
 
 
@@ -95,7 +95,7 @@ def fetch(
 
     def request(source: Stored) -> tuple[Stored, InputFile]:
         is_small = source.size_bytes <= limits.whole_file_bytes
-        data = storage.read_whole(io, source.location, source.size_bytes) if is_small else None
+        data = storage.read_whole(io, source.location) if is_small else None
         return source, InputFile(io, source.location, source.size_bytes, data)
 
     is_remote = bool(sources) and not storage.is_local(sources[0].location)

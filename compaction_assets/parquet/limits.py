@@ -54,7 +54,7 @@ class Limits:
 
     @property
     def whole_file_bytes(self) -> int:
-        """A file up to this size is fetched with one request."""
+        """A file up to this size is fetched with one read."""
         return self.read_ahead_bytes // 2
 
     @property
