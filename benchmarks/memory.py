@@ -15,6 +15,7 @@ from benchmarks.memory_tables import (
     DeletedKeys,
     Documents,
     Embeddings,
+    Labels,
     LongStrings,
     OneRowFiles,
     Wide,
@@ -80,15 +81,18 @@ def _slowdown(outcome: Any, base: Any) -> tuple[float, float, str]:
     return wall, cpu, f"{wall:.2f} times the time ({cpu:.2f} in CPU)"
 
 
-def _xml() -> Iterator[Outcome]:
+def _xml_in_groups() -> Iterator[Outcome]:
     lake = _Lake(_DOCUMENTS)
-    yield _compact("72 files of XML", lake, _SMALL)
-    yield _compact("72 files of XML, copy_pages off", lake, _SMALL, copy_pages=False)
+    yield _compact("72 files of XML in 4 groups", lake, _SMALL, max_group_size="100MB")
 
 
 def _ten_times() -> Iterator[Outcome]:
-    base = _compact("72 files of XML", _DOCUMENTS, _SMALL)
+    lake = _Lake(_DOCUMENTS)
+    bases = [_compact("72 files of XML", lake, _SMALL)]
     more = _compact("720 files of XML", Documents(name="memory-xml-720", files=720), _SMALL)
+    # One short run is too noisy a yardstick for a long one.
+    bases += [_compact("72 files of XML", lake, _SMALL) for _ in range(2)]
+    base = _typical(bases)
     moved = more.peak_bytes / base.peak_bytes - 1
     _, cpu, time = _slowdown(more, base)
     yield base
@@ -128,10 +132,13 @@ def _deletes() -> Iterator[Outcome]:
     yield _compact("2 GiB of equality delete keys", keys, _SMALL)
 
 
+def _labels() -> Iterator[Outcome]:
+    yield _compact("60 million repeating labels", Labels(name="memory-labels", files=60), _SMALL)
+
+
 def _embeddings() -> Iterator[Outcome]:
-    lake = _Lake(Embeddings(name="memory-embeddings", files=24, rows_per_file=4_000))
-    yield _compact("2,048-wide embeddings", lake, _SMALL)
-    yield _compact("2,048-wide embeddings, copy_pages off", lake, _SMALL, copy_pages=False)
+    vectors = Embeddings(name="memory-embeddings", files=24, rows_per_file=4_000)
+    yield _compact("2,048-wide embeddings", vectors, _SMALL)
 
 
 def _large() -> Iterator[Outcome]:
@@ -189,13 +196,14 @@ def _million() -> Iterator[Outcome]:
 
 
 CASES: dict[str, Callable[[], Iterator[Outcome]]] = {
-    "xml": _xml,
-    "ten-times": _ten_times,
+    "xml": _ten_times,
+    "xml-groups": _xml_in_groups,
     "strings": _strings,
     "past-2-gib": _past_2_gib,
     "wide": _wide,
     "one-row-files": _one_row_files,
     "deletes": _deletes,
+    "labels": _labels,
     "embeddings": _embeddings,
     "large": _large,
     "dagster": _dagster,

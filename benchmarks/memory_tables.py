@@ -32,7 +32,7 @@ from compaction_assets.iceberg.partitions import partitionings
 from compaction_assets.parquet.footer import footer_bytes, footer_length, parse_footer
 
 _ID = NestedField(1, "id", LongType())
-_DISTINCT_FILES = 6
+_DISTINCT_FILES = 3
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -72,12 +72,29 @@ class LongStrings:
 
     def build(self, catalog: Catalog) -> None:
         table, files = _create(catalog, body=StringType()), []
-        values = pa.array([letter * self.value_bytes for letter in "abc"])
+        values = pa.array([letter * self.value_bytes for letter in "abc"[: self.rows_per_file]])
         for ids in _ids(self.files, self.rows_per_file):
             body = pa.DictionaryArray.from_arrays((ids % len(values)).astype("int32"), values)
             file = _write(table, {"id": ids, "body": body}, dictionary_pagesize_limit=2**30)
             files.append(file if self.size_statistics else _without_size_statistics(file))
         _commit(catalog, table, files)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Labels:
+    """Many narrow rows of a few short values, which wait decoded for their dictionary."""
+
+    name: str
+    files: int
+    rows_per_file: int = 1_000_000
+
+    def build(self, catalog: Catalog) -> None:
+        table, random, files = _create(catalog, label=StringType()), np.random.default_rng(0), []
+        for ids in _ids(2, self.rows_per_file):
+            labels = pa.array([f"label {ids[0] + number}" for number in range(50)])
+            columns = {"id": ids, "label": labels.take(random.integers(50, size=len(ids)))}
+            files.append(_write(table, columns, use_dictionary=["label"]))
+        _commit(catalog, table, _linked(files, self.files))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -70,24 +70,24 @@ class Projection:
         self._fields, self._name_mapping = fields, name_mapping
         self._partition_values = partition_values
         self.schema = arrow_schema(fields)
-        self._recent: list[tuple[pa.Schema, list[ColumnMapping]]] = []
+        self._recent: list[tuple[pa.Schema, list[Any], list[ColumnMapping]]] = []
 
     def map_columns(self, file_schema: pa.Schema) -> list[ColumnMapping]:
-        for known, mappings in self._recent:
+        for known, _, mappings in self._recent:
             if known is file_schema:
                 return mappings
-        for known, mappings in self._recent:
-            if known.equals(file_schema) and field_ids(known) == field_ids(file_schema):
+        ids = field_ids(file_schema)
+        for known, known_ids, mappings in self._recent:
+            if known_ids == ids and known.equals(file_schema):
                 return mappings
-        mappings = self._compile(file_schema)
+        mappings = self._compile(file_schema, has_ids=any(id is not None for id in ids))
         self._recent = [
-            (file_schema, mappings),
+            (file_schema, ids, mappings),
             *self._recent[: min(7, 5_000 // len(self._fields))],
         ]
         return mappings
 
-    def _compile(self, file_schema: pa.Schema) -> list[ColumnMapping]:
-        has_ids = any(field_id is not None for field_id in field_ids(file_schema))
+    def _compile(self, file_schema: pa.Schema, *, has_ids: bool) -> list[ColumnMapping]:
         if not has_ids and self._name_mapping is None:
             raise MappingError(
                 "it has no field ids to find its columns by. "

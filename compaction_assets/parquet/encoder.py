@@ -82,7 +82,7 @@ class Encoder:
             **self._options,
         ) as writer:
             writer.write_table(table, row_group_size=MAX_ROWS)
-        file = memoryview(sink.getvalue()).cast("B")
+        file = _trimmed(sink.getvalue())
         (row_group,) = parse_footer(file).row_groups
         stored = iter(row_group.columns)
         encoded = {}
@@ -105,6 +105,13 @@ class Encoder:
         sink = pa.BufferOutputStream()
         pq.ParquetWriter(sink, self.format.schema, **self._options).close()
         return parse_footer(memoryview(sink.getvalue()).cast("B"))
+
+
+def _trimmed(buffer: Any) -> memoryview:
+    """A stream's buffer grows by doubling, so up to half of it would be held for nothing."""
+    copy = memoryview(pa.allocate_buffer(buffer.size)).cast("B")
+    copy[:] = memoryview(buffer).cast("B")
+    return copy.toreadonly()
 
 
 def _needs_version_2(element: structs.SchemaElement) -> bool:

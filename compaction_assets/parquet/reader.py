@@ -19,7 +19,7 @@ from compaction_assets.parquet.limits import Limits
 from compaction_assets.parquet.output import leaf_count
 from compaction_assets.parquet.sizes import DecodedSize, decoded_size
 from compaction_assets.parquet.source import BadFileError, Source, reading
-from compaction_assets.parquet.structs import ColumnMetaData, FileMetaData
+from compaction_assets.parquet.structs import ColumnMetaData, FileMetaData, SchemaElement
 
 _MAX_BATCH_ROWS = 65_536
 _MAX_SLICE_COLUMNS = 1_000
@@ -44,6 +44,13 @@ class SchemaCache:
 
     def __init__(self) -> None:
         self._recent: list[_FileSchema] = []
+        self._last: tuple[list[SchemaElement], list[list[LeafColumn]]] | None = None
+
+    def leaves_of(self, elements: list[SchemaElement]) -> list[list[LeafColumn]]:
+        last = self._last
+        if last is None or last[0] != elements:
+            last = self._last = elements, leaves_by_column(elements)
+        return last[1]
 
     def schema_of(self, reader: Any) -> _FileSchema:
         stored = reader.metadata.schema
@@ -65,7 +72,7 @@ class SourceReader:
     """Use it inside `reading`, which turns its errors into ones that name the file."""
 
     def __init__(self, source: Source, file: InputFile, limits: Limits, cache: SchemaCache) -> None:
-        self.source, self.file, self._limits = source, file, limits
+        self.source, self.file, self._limits, self._cache = source, file, limits, cache
         self._sizes: dict[tuple[int, int], DecodedSize] = {}
         self._tail = file.tail()
         self._reader = _open(
@@ -94,7 +101,7 @@ class SourceReader:
 
     @cached_property
     def _leaves(self) -> list[list[LeafColumn]]:
-        return leaves_by_column(self.footer.schema)
+        return self._cache.leaves_of(self.footer.schema)
 
     @cached_property
     def row_ranges(self) -> list[range]:

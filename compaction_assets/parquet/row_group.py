@@ -129,7 +129,8 @@ class RowGroupBuilder:
             self.memory_bytes -= waiting.memory_bytes
             self.size_bytes -= waiting.expected_bytes
             if any(map(_is_dictionary, waiting.arrays)):
-                self._encode_dictionary(column, _one_dictionary(waiting.arrays))
+                coded = _one_dictionary(waiting.arrays, self._limits.segment_bytes)
+                self._encode_dictionary(column, coded)
             else:
                 by_length[waiting.rows][column] = pa.chunked_array(waiting.arrays)
         for rows, arrays in by_length.items():
@@ -142,7 +143,7 @@ class RowGroupBuilder:
             self._take(self._encoder.encode(arrays, dictionaries=dictionaries), rows)
 
     def _encode_dictionary(self, column: int, array: Any) -> None:
-        values = array.dictionary
+        values = array.chunk(0).dictionary
         longest = (pc.max(pc.binary_length(values)).as_py() or 0) + 8
         worthwhile = values.nbytes <= self._encoder.format.dictionary_bytes
         worthwhile = worthwhile or len(array) >= 8 * len(values)
@@ -153,7 +154,7 @@ class RowGroupBuilder:
             return
         step = max(1, self._limits.batch_bytes // longest)
         for start in range(0, len(array), step):
-            dense = array.slice(start, step).dictionary_decode()
+            dense = array.slice(start, step).cast(values.type)
             self._take(self._encoder.encode({column: dense}), len(dense))
 
     def _take(self, encoded: Encoded, rows: int) -> None:
@@ -183,7 +184,17 @@ def _is_dictionary(array: Any) -> bool:
     return isinstance(array, pa.DictionaryArray)
 
 
-def _one_dictionary(arrays: list[Any]) -> Any:
-    # Given a second dictionary, pyarrow's writer would fall back to plain pages.
-    coded = [array if _is_dictionary(array) else array.dictionary_encode() for array in arrays]
-    return pa.concat_arrays(pa.chunked_array(coded).unify_dictionaries().chunks)
+def _one_dictionary(arrays: list[Any], spare_bytes: int) -> Any:
+    """Given a second dictionary, pyarrow's writer would fall back to plain pages."""
+    for at, array in enumerate(arrays):
+        arrays[at] = array if _is_dictionary(array) else array.dictionary_encode()
+    if sum(map(_memory_of, arrays)) <= spare_bytes:
+        return pa.chunked_array(arrays).unify_dictionaries()
+    # Slower, but each array is freed as soon as it has been copied.
+    entries = pa.chunked_array([array.dictionary for array in arrays])
+    numbers, start = entries.dictionary_encode().combine_chunks(), 0
+    for at, array in enumerate(arrays):
+        indices = numbers.indices.slice(start, len(array.dictionary)).take(array.indices)
+        arrays[at] = pa.DictionaryArray.from_arrays(indices, numbers.dictionary, safe=False)
+        start += len(array.dictionary)
+    return pa.chunked_array(arrays)

@@ -1,7 +1,8 @@
 """Estimate what an input's column chunks decode to, which can be 1,000 times their size on disk."""
 
 import struct
-from dataclasses import dataclass
+
+import msgspec
 
 from compaction_assets.parquet import pages, structs
 from compaction_assets.parquet.chunks import text_bytes_of
@@ -18,8 +19,7 @@ _LENGTH = struct.Struct("<I")
 _MAX_DICTIONARY_BYTES = 2**26
 
 
-@dataclass(slots=True)
-class DecodedSize:
+class DecodedSize(msgspec.Struct, gc=False):
     total_bytes: int = 0
     peak_row_bytes: float = 0.0
     """What a run of the longest values would take, per row."""

@@ -25,6 +25,10 @@ _LEAST_WORK_BYTES = 96 * MIB
 _SECOND_GROUP_WORK_BYTES = 128 * MIB
 _FULL_ROW_GROUP_WORK_BYTES = 320 * MIB
 
+# For the expected peak only. The allowances above include a margin, which is seldom used.
+_SMALL_GROUP_WORK_BYTES, _USUAL_WORK_BYTES = 32 * MIB, 260 * MIB
+_SHARE_USED = 0.85
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Machine:
@@ -91,7 +95,9 @@ def share_budget(
     )
     largest = sorted((group.size_bytes for group in groups), reverse=True)[:at_once]
     # Small groups cannot fill their share, unless their rows expand a lot.
-    used = sum(min(work, _LEAST_WORK_BYTES + 2 * size) for size in largest)
+    most_used = min(work, limits.threads * _USUAL_WORK_BYTES)
+    used = sum(min(most_used, _SMALL_GROUP_WORK_BYTES + 2 * size) for size in largest)
+    expected = int(_SHARE_USED * (other + used))
     return MemoryPlan(
-        budget_bytes=budget, groups_at_once=at_once, expected_peak_bytes=other + used, limits=limits
+        budget_bytes=budget, groups_at_once=at_once, expected_peak_bytes=expected, limits=limits
     )

@@ -4,6 +4,7 @@ from pyiceberg.types import ListType, LongType, NestedField, StructType
 
 from compaction_assets import InvalidPolicyError, Policy, UnsupportedTableError, compact, plan
 from compaction_assets.iceberg import columns
+from compaction_assets.parquet.limits import Limits
 
 
 def nested(depth, wrap):
@@ -65,3 +66,13 @@ def test_columns_within_structs_count_towards_the_limit(lake, monkeypatch):
 
     with pytest.raises(UnsupportedTableError, match="has 3 columns"):
         plan(table)
+
+
+def test_file_ends_before_its_footer_outgrows_the_budget(lake, monkeypatch):
+    table = lake.fragmented(rows=8, properties={"write.parquet.row-group-limit": "2"})
+    monkeypatch.setattr(Limits, "footer_bytes", 10_000)
+
+    compact(table)
+
+    assert len(lake.files(table)) == 4
+    assert lake.ids(table) == list(range(40))

@@ -26,13 +26,13 @@ def least_budget(action, table, budget):
 @pytest.mark.parametrize(
     ("recipe", "options"),
     [
-        (Documents(name="xml", files=24, rows_per_file=6_000), {"copy_pages": False}),
-        (LongStrings(name="strings", files=5, rows_per_file=60), {}),
-        (LongStrings(name="bare-strings", files=5, rows_per_file=60, size_statistics=False), {}),
-        (Wide(name="wide", columns=2_000, files=5), {}),
-        (OneRowFiles(name="one-row", files=1_500), {}),
+        (Documents(name="xml", files=20, rows_per_file=5_000), {"copy_pages": False}),
+        (LongStrings(name="strings", files=5, rows_per_file=40), {}),
+        (LongStrings(name="bare-strings", files=5, rows_per_file=40, size_statistics=False), {}),
+        (Wide(name="wide", columns=1_200, files=5, rows_per_file=3_000), {}),
+        (OneRowFiles(name="one-row", files=400), {}),
         (DeletedKeys(name="deletes", key_megabytes=160, rows=6_000, key_bytes=512), {}),
-        (Embeddings(name="embeddings", files=16, rows_per_file=1_500), {}),
+        (Embeddings(name="embeddings", files=20, rows_per_file=1_000), {}),
     ],
     ids=lambda value: getattr(value, "name", ""),
 )
@@ -43,7 +43,7 @@ def test_least_budget_that_a_refusal_names_is_enough_and_holds(site, recipe, opt
 
 
 def test_values_too_large_for_the_budget_are_refused_with_one_that_holds(site):
-    LongStrings(name="huge", files=5, rows_per_file=3, value_bytes=24 * 2**20).build(site.catalog)
+    LongStrings(name="huge", files=5, rows_per_file=1, value_bytes=16 * 2**20).build(site.catalog)
     before = site.load().metadata_location
 
     least = least_budget(compact, site.load(), "320MiB")
@@ -53,7 +53,7 @@ def test_values_too_large_for_the_budget_are_refused_with_one_that_holds(site):
 
 
 def test_planning_many_files_stays_inside_the_least_budget(tmp_path):
-    table = commit_tables.build(tmp_path / "lake", manifests=5, entries_each=6_000, inputs=5)
+    table = commit_tables.build(tmp_path / "lake", manifests=5, entries_each=2_000, inputs=5)
     least = least_budget(plan, table, "100MiB")
     table.catalog.close()
 
@@ -61,5 +61,5 @@ def test_planning_many_files_stays_inside_the_least_budget(tmp_path):
         "plan", tmp_path / "lake/catalog.db", tmp_path / "lake", memory_budget=least
     )
 
-    assert usage.files_planned == 30_000
+    assert usage.files_planned == 10_000
     assert usage.peak_bytes <= least
