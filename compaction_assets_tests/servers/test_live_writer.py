@@ -51,7 +51,8 @@ def test_every_compaction_commits_beside_a_streaming_writer(lake, postgres_uri):
     warehouse = lake.properties["warehouse"]
     lake.catalog = SqlCatalog("lake", uri=postgres_uri, warehouse=warehouse)
     lake.catalog.create_namespace("db")
-    table = lake.create(partition_by=["city"])
+    # About a quarter of attempts lose by chance, so the default of five would now and then run out.
+    table = lake.create(partition_by=["city"], properties={"commit.retry.num-retries": "8"})
     rival = Rival(lake.catalog, table.name())
     # Rome is never compacted, so the table never has fewer than 500 manifests.
     rival.stream([["Rome"]] * 500, snapshot_each=True)
