@@ -50,6 +50,14 @@ def _parse_duration(value: Any) -> Any:
     raise ValueError("give a duration with its unit, such as 30s, 10m, 2h or 3d")
 
 
+def _parse_columns(value: Any) -> Any:
+    items = [value] if isinstance(value, str) else value or []
+    if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
+        raise ValueError("give column names, as a list or with commas between them")
+    # Not the comma in bucket(16, id).
+    return [part.strip() for item in items for part in re.split(r",(?![^(]*\))", item)]
+
+
 Count = Annotated[int, BeforeValidator(_not_a_switch)]
 Size = Annotated[int, Field(gt=0), BeforeValidator(_parse_size)]
 Duration = Annotated[
@@ -59,6 +67,7 @@ Duration = Annotated[
     PlainSerializer(lambda duration: f"{duration.total_seconds():f}s", when_used="json"),
 ]
 Text = Annotated[str, Field(min_length=1)]
+Columns = Annotated[tuple[Text, ...], BeforeValidator(_parse_columns)]
 
 
 class Policy(BaseModel):
@@ -102,6 +111,21 @@ class Policy(BaseModel):
     max_commits: Count = Field(
         default=10, ge=0, description="Most snapshots under partial_progress; 0 counts as 1."
     )
+    strategy: Literal["binpack", "sort", "zorder"] = Field(
+        default="binpack", description="How rows are arranged. binpack keeps their order."
+    )
+    sort_by: Columns = Field(
+        default=(), description="Such as 'day(ts)' or 'id desc'. Default: the table's sort order."
+    )
+    max_overlap_depth: Count = Field(
+        default=4, ge=1, description="Well-sized files that overlap deeper than this are sorted."
+    )
+    deduplicate_by: Columns = Field(
+        default=(), description="Keep one row per key in each partition. This changes the rows."
+    )
+    latest_by: Text | None = Field(
+        default=None, description="Of rows with one key, the highest in this column stays."
+    )
     copy_pages: bool = Field(
         default=True, description="Keep compressed pages as they are, where that is provably right."
     )
@@ -122,6 +146,13 @@ class Policy(BaseModel):
             super().__init__(**options)
         except ValidationError as error:
             raise InvalidPolicyError(" ".join(map(_explain, error.errors()))) from None
+        if self.sort_by and self.strategy == "binpack":
+            raise InvalidPolicyError("sort_by needs a strategy that orders rows: sort or zorder.")
+        if bool(self.deduplicate_by) != bool(self.latest_by):
+            raise InvalidPolicyError(
+                "Give deduplicate_by and latest_by together. Compaction erases the order of "
+                "commits, so a column has to say which row is the latest."
+            )
 
 
 def _explain(problem: Any) -> str:

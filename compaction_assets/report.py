@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-_NOT_SUMS = ("bytes_not_copied", "peak_memory_bytes")
+_NOT_SUMS = ("bytes_not_copied", "peak_fan_in", "peak_memory_bytes")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -39,12 +39,16 @@ class Work:
     bytes_added: int = 0
     rows_read: int = 0
     rows_deleted: int = 0
+    rows_deduplicated: int = 0
     rows_written: int = 0
     rewrite_seconds: float = 0.0
     bytes_copied: int = 0
     """Input bytes whose pages were kept, and not encoded again."""
     bytes_not_copied: dict[str, int] = field(default_factory=dict)
     """The other input bytes, by the reason."""
+    runs: int = 0
+    peak_fan_in: int = 0
+    """The most sorted runs that one group had open at once."""
     peak_memory_bytes: int = 0
     """The highest among the processes that rewrote them."""
 
@@ -53,6 +57,7 @@ class Work:
         return Work(
             **{name: getattr(self, name) + getattr(other, name) for name in counts},
             bytes_not_copied=dict(Counter(self.bytes_not_copied) + Counter(other.bytes_not_copied)),
+            peak_fan_in=max(self.peak_fan_in, other.peak_fan_in),
             peak_memory_bytes=max(self.peak_memory_bytes, other.peak_memory_bytes),
         )
 

@@ -15,6 +15,7 @@ from msgspec import Raw
 from pyiceberg.io import FileIO
 
 from compaction_assets.parquet.limits import Limits
+from compaction_assets.parquet.ordering import Arrangement, Position
 from compaction_assets.parquet.output import OutputFormat, WrittenFile
 from compaction_assets.parquet.source import Source
 from compaction_assets.report import CommitCost, Work
@@ -33,6 +34,8 @@ class InputFile:
     deleted_rows: int = 0
     """An estimate."""
     delete_files: int = 0
+    key_range: tuple[Position, Position] | None = None
+    """Encloses its rows in the order that the policy asks for."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -56,6 +59,8 @@ class FileGroup:
     mark: str
     """Ends each output's name, so that the next plan knows the partition has settled."""
     notes: Raw = field(repr=False)
+    runs: int = 0
+    """Sorted runs, by the files' metadata. 0 where rows are not sorted."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -104,6 +109,8 @@ class Rewrite:
     output_folders: tuple[str, ...]
     partitions: dict[str, PartitionSize]
     notes: Raw = field(repr=False)
+    changes_rows: bool = False
+    """It drops duplicates, so it never shares a snapshot with work that only moves rows."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -148,6 +155,10 @@ class Inventory(Protocol):
     def columns(self) -> int:
         """Leaf columns in an output."""
 
+    @property
+    def arrangement(self) -> str:
+        """Differs whenever the order that rows get does. Empty where they keep theirs."""
+
     def group_notes(self, partition: Partition, files: Sequence[InputFile]) -> Raw:
         """What rewriting and committing these files will need."""
 
@@ -160,6 +171,9 @@ class GroupAccess(Protocol):
 
     @property
     def output_format(self) -> OutputFormat: ...
+
+    @property
+    def arrangement(self) -> Arrangement: ...
 
     def sources(self, limits: Limits, heartbeat: Callable[[int], None]) -> Sequence[Source]:
         """With their deleted rows masked."""

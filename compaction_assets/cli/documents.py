@@ -7,11 +7,13 @@ from typing import Any
 import click
 
 from compaction_assets.cli.failures import Failure
+from compaction_assets.planning.plan import Plan
 from compaction_assets.report import PartitionReport, Report
 
 # These mean something only to the engine, which must stay free to change them.
 _OPAQUE = frozenset({"notes", "mark", "limits"})
 _TOTALS: dict[type, tuple[str, ...]] = {
+    Plan: ("runs", "peak_fan_in"),
     Report: ("files_before", "files_after", "bytes_before", "bytes_after", "work"),
     PartitionReport: ("files_after", "bytes_after"),
 }

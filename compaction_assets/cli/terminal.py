@@ -28,6 +28,7 @@ def print_plan(plan: Plan) -> None:
         _line(console, f"{plan.table}: would rewrite {files}, aiming at {target} each.", "bold")
         headers = ("Files", "Size", "To rewrite", "Groups")
         console.print(_table(headers, plan.partitions, taken, _plan_cells, _files_to_rewrite))
+        _print_runs(console, plan.runs, plan.peak_fan_in)
         memory = plan.memory
         _line(
             console,
@@ -56,12 +57,20 @@ def print_report(report: Report) -> None:
     else:
         outcome = "nothing was committed" if report.conflicts else "nothing to compact"
         _line(console, f"{report.table}: {outcome}.", "bold")
+    _print_runs(console, report.work.runs, report.work.peak_fan_in)
+    if duplicates := report.work.rows_deduplicated:
+        _line(console, f"Dropped {_count(duplicates, 'duplicate row')}")
     _print_copying(console, report.work)
     _print_commit(console, report)
     if taken:
         _line(console, f"Memory: peaked at {_mib(report.peak_memory_bytes)}")
     _reasons(console, "Skipped", ((part.key, part.skipped) for part in parts if part.skipped))
     _reasons(console, "Not committed, because of a conflict", report.conflicts.items())
+
+
+def _print_runs(console: Console, runs: int, peak_fan_in: int) -> None:
+    if runs:
+        _line(console, f"Sorting: {_count(runs, 'run')}, at most {peak_fan_in:,} open at once")
 
 
 def _mib(size_bytes: int) -> str:

@@ -79,6 +79,12 @@ class StoredEntry(msgspec.Struct, frozen=True, gc=False):
     block_size_span: tuple[int, Any, int] | None
     first_row_id_span: tuple[int, Any, int] | None
 
+    @property
+    def metrics(self) -> list[dict[int, Any]]:
+        """Lower and upper bounds and, if read `with_counts`, null and NaN counts."""
+        fields = self.file_span[1]
+        return [dict(pairs or ()) for pairs in (*fields[7:9], *fields[15:])]
+
 
 class ManifestFile:
     """The bytes of one manifest."""
@@ -95,7 +101,9 @@ class ManifestFile:
                 self._container.decompress_now()
         self.schema_json = self._container.schema_json
 
-    def live_entries(self, partitioning: Partitioning) -> Iterator[StoredEntry]:
+    def live_entries(
+        self, partitioning: Partitioning, *, with_counts: bool = False
+    ) -> Iterator[StoredEntry]:
         """Can be called once."""
         manifest = self.manifest
         digest, next_row_id = manifest.digest, manifest.first_row_id
@@ -104,7 +112,9 @@ class ManifestFile:
         # As keys, 0.0 and -0.0 would be one partition.
         can_remember = not any(is_float(field.kind) for field in partitioning.fields)
         with decoding(manifest.manifest_path):
-            read = _entry_reader(self.schema_json, tuple(f.id for f in partitioning.fields))
+            read = _entry_reader(
+                self.schema_json, tuple(f.id for f in partitioning.fields), with_counts
+            )
             for block, row in self._container.records(read):
                 status, snapshot_id, sequence, file_sequence, file_span = row
                 if status == DELETED:
@@ -120,7 +130,7 @@ class ManifestFile:
                     content, location, format, stored_partition, rows, size_bytes, block_size_span,
                     lower, upper, key_metadata, equality_ids, row_id_span, referenced, offset,
                     length,
-                ) = file_span[1]  # fmt: skip
+                ) = file_span[1][:15]  # fmt: skip
 
                 first_row_id = None
                 if next_row_id is not None and not content:
@@ -186,7 +196,9 @@ def _only_path(lower: Any, upper: Any) -> str | None:
 
 
 @lru_cache(maxsize=64)
-def _entry_reader(schema_json: bytes, partition_field_ids: tuple[int, ...]) -> avro.Reader:
+def _entry_reader(
+    schema_json: bytes, partition_field_ids: tuple[int, ...], with_counts: bool
+) -> avro.Reader:
     compiler = avro.Compiler()
 
     def partition(schema: Any) -> avro.Reader:
@@ -205,6 +217,7 @@ def _entry_reader(schema_json: bytes, partition_field_ids: tuple[int, ...]) -> a
         )
         wanted |= {102: partition, 105: with_span, 142: with_span}
         wanted |= {125: compiler.bytes_by_id, 128: compiler.bytes_by_id}
+        wanted |= dict.fromkeys((110, 137) if with_counts else ())
         return avro.spanning(compiler.record(schema, wanted))
 
     return compiler.record(

@@ -15,6 +15,7 @@ from compaction_assets.iceberg.equality_deletes import EqualityMatcher
 from compaction_assets.iceberg.partitions import Partitioning
 from compaction_assets.iceberg.position_deletes import first_rows, rows_deleted_by_position
 from compaction_assets.iceberg.projection import Projection
+from compaction_assets.iceberg.sorting import TableSorting
 from compaction_assets.parquet.limits import Limits
 from compaction_assets.parquet.mask import RowMask
 from compaction_assets.parquet.output import WrittenFile
@@ -65,10 +66,16 @@ def _decimals_with_defaults(fields: Sequence[NestedField]) -> frozenset[int]:
 
 class TableGroup:
     def __init__(
-        self, io: FileIO, layout: TableLayout, spec: Partitioning, group: notes.GroupNotes
+        self,
+        io: FileIO,
+        layout: TableLayout,
+        spec: Partitioning,
+        group: notes.GroupNotes,
+        sorting: TableSorting,
     ) -> None:
         self._io, self._layout, self._group = io, layout, group
         self.output_format = layout.format
+        self.arrangement, self._sort_order_id = sorting.arrangement, sorting.order_id
         self._identities = {
             field.source_id: field.native(value)
             for field, value in zip(spec.fields, group.inputs[0].partition, strict=True)
@@ -96,7 +103,7 @@ class TableGroup:
     def describe(self, written: WrittenFile) -> Raw:
         layout = self._layout
         measured = metrics.measure(written, layout.leaves, layout.modes)
-        return notes.encode(notes.OutputNotes(layout.schema_id, measured))
+        return notes.encode(notes.OutputNotes(layout.schema_id, measured, self._sort_order_id))
 
     def describe_rows(self, *, in_order: bool) -> Raw:
         return notes.encode(notes.RowNotes.of(self._dropped, self._by_position, in_order))

@@ -15,7 +15,7 @@ from pyroaring import BitMap64
 
 from compaction_assets.iceberg import notes
 from compaction_assets.iceberg.delete_index import DeleteIndex, is_global
-from compaction_assets.iceberg.entries import DATA, Entry, fetch_manifests
+from compaction_assets.iceberg.entries import DATA, Entry, PartitionId, fetch_manifests
 from compaction_assets.iceberg.manifest_list import Manifest
 from compaction_assets.iceberg.notes import RowNotes
 from compaction_assets.iceberg.partitions import Partitioning
@@ -28,6 +28,7 @@ from compaction_assets.target import RewrittenGroup, StagedRecord
 class StagedGroup:
     rewritten: RewrittenGroup
     notes: notes.GroupNotes
+    changes_rows: bool
 
     @property
     def index(self) -> int:
@@ -45,7 +46,10 @@ class Staged:
         self.record = record
         self.id = record.rewrite.id
         self.base = notes.shared_notes(record.rewrite.notes)
-        self.groups = [StagedGroup(g, notes.group_notes(g.group.notes)) for g in record.groups]
+        self.groups = [
+            StagedGroup(g, notes.group_notes(g.group.notes), record.rewrite.changes_rows)
+            for g in record.groups
+        ]
         of_groups = (entry for g in self.groups for entry in (*g.notes.inputs, *g.notes.deletes))
         self.known_entries = list(dict.fromkeys(chain(of_groups, self.base.entries)))
 
@@ -62,6 +66,7 @@ class HeadView:
     ) -> None:
         self.partitions = {group.notes.partition_id for group in record.groups}
         self.named_files, self.positions = reader.named_files, reader.positions
+        self._record = record
         self._whole = set(record.base.whole_partitions)
         self._last_sequence_number = record.base.last_sequence_number
         self.data_files: dict[str, list[Entry]] = {}
@@ -72,6 +77,13 @@ class HeadView:
             else:
                 self.deletes.append(entry)
         self.delete_index = DeleteIndex(self.deletes, specs)
+
+    def changed_deletes(self, partition: PartitionId) -> set[Entry]:
+        """Those that came or went since the base, in the partition or for the whole table."""
+        known = (entry for entry in self._record.known_entries if entry.content != DATA)
+        changed = {delete.anywhere for delete in known} ^ {d.anywhere for d in self.deletes}
+        everywhere = {delete.anywhere for delete in self.delete_index.global_deletes}
+        return {d for d in changed if d.partition_id == partition or d in everywhere}
 
     def sees_all_under(self, delete: Entry) -> bool:
         """Whether `data_files` has every file of its partition that this delete could reach."""

@@ -20,6 +20,9 @@ from compaction_assets.iceberg.manifest_list import Manifest, read_manifest_list
 from compaction_assets.iceberg.partitions import Partitioning
 from compaction_assets.iceberg.position_deletes import is_readable
 from compaction_assets.iceberg.scope import Scope
+from compaction_assets.iceberg.sorting import TableSorting
+from compaction_assets.iceberg.summary import REWRITES
+from compaction_assets.planning.runs import KeyRange
 from compaction_assets.target import InputFile, Partition
 
 
@@ -41,7 +44,10 @@ class TableInventory:
         base: Snapshot | None,
         scope: Scope,
         columns: int,
+        sorting: TableSorting,
     ) -> None:
+        self.arrangement, self._sorting = sorting.signature, sorting
+        self._key_ranges: dict[str, KeyRange | None] = {}
         self.columns = columns
         self._io, self._metadata, self._specs, self._base = io, metadata, specs, base
         self.target_file_bytes = properties.target_file_bytes(metadata.properties)
@@ -113,11 +119,16 @@ class TableInventory:
         self._read(needed, lambda entry: entry.content != DATA or entry.partition_id in self._data)
 
     def _read(self, manifests: Sequence[Manifest], keep: Callable[[Entry], bool]) -> None:
+        sorts = self._sorting.arrangement.strategy == "sort"
         for file in fetch_manifests(self._io, manifests):
-            for stored in file.live_entries(self._specs[file.manifest.partition_spec_id]):
+            spec = self._specs[file.manifest.partition_spec_id]
+            for stored in file.live_entries(spec, with_counts=sorts):
                 if keep(entry := stored.entry):
                     kind = self._data if entry.content == DATA else self._deletes
                     kind[entry.partition_id].append(entry)
+                    if sorts and entry.content == DATA:
+                        found = self._sorting.key_range(entry.rows, *stored.metrics)
+                        self._key_ranges[entry.location] = found
 
     def _describe(self) -> list[Partition]:
         snapshots = self._metadata.snapshots
@@ -125,7 +136,7 @@ class TableInventory:
         compactions = {
             s.snapshot_id
             for s in snapshots
-            if s.summary and s.summary.operation == Operation.REPLACE
+            if s.summary and (s.summary.operation == Operation.REPLACE or s.summary[REWRITES])
         }
         listings = Counter(entry.location for entry in chain.from_iterable(self._data.values()))
 
@@ -159,6 +170,7 @@ class TableInventory:
                     refusal=refusal or _file_refusal(entry, listings[entry.location]),
                     deleted_rows=burden.deleted_rows,
                     delete_files=burden.delete_files,
+                    key_range=self._key_ranges.get(entry.location),
                     entry=entry,
                 )
                 for entry, burden in zip(entries, weighed, strict=True)

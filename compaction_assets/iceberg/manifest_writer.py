@@ -25,6 +25,7 @@ class NewFile:
 
     entry: Entry
     metrics: Metrics = field(default_factory=Metrics)
+    sort_order_id: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +99,7 @@ class ManifestWriter:
             "upper_bounds": _pairs(metrics.upper_bounds),
             "split_offsets": metrics.split_offsets or None,
             "equality_ids": list(entry.equality_ids) or None,
+            "sort_order_id": file.sort_order_id,
             "referenced_data_file": entry.referenced_location,
             "content_offset": entry.content_offset,
             "content_size_in_bytes": entry.content_size_bytes,

@@ -59,6 +59,7 @@ class RowNotes(msgspec.Struct, frozen=True, omit_defaults=True):
 class OutputNotes(msgspec.Struct, frozen=True):
     schema_id: int
     metrics: Metrics
+    sort_order_id: int | None = None
 
 
 def encode(notes: GroupNotes | SharedNotes | RowNotes | OutputNotes) -> msgspec.Raw:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from pyiceberg.table.metadata import TableMetadataV3
-from pyiceberg.table.snapshots import Snapshot
+from pyiceberg.table.snapshots import Operation, Snapshot
 from pyroaring import BitMap64
 
 from compaction_assets.iceberg import notes
@@ -95,6 +95,9 @@ def propose(
     write_manifest_list(table.io, location, rows, header)
 
     counts = {"created": len(ours), "kept": len(kept), "replaced": len(replaced)}
+    changes_rows = any(item.group.changes_rows for item in accepted)
+    # Streaming readers skip a `replace`, trusting it to hold its parent's rows.
+    operation = Operation.OVERWRITE if changes_rows else Operation.REPLACE
     new_deletes = [file.entry for file in carried]
     snapshot = Snapshot(
         snapshot_id=snapshot_id,
@@ -103,7 +106,9 @@ def propose(
         # Java refuses to load a table whose log runs backwards, as it would behind a fast clock.
         timestamp_ms=max(int(time.time() * 1000), metadata.last_updated_ms),
         manifest_list=location,
-        summary=summarize(parent, outputs + new_deletes, removed + dead, counts, left_out),
+        summary=summarize(
+            parent, outputs + new_deletes, removed + dead, counts, left_out, operation
+        ),
         schema_id=metadata.current_schema_id,
         **row_ids,
     )
@@ -145,7 +150,8 @@ def _outputs(group: StagedGroup) -> list[NewFile]:
                 sequence_number=group.notes.base_sequence_number,
                 snapshot_id=None,
             ),
-            notes.output_notes(output.notes).metrics,
+            (noted := notes.output_notes(output.notes)).metrics,
+            noted.sort_order_id,
         )
         for output in group.rewritten.outputs
     ]

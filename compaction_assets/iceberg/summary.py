@@ -28,6 +28,7 @@ def summarize(
     removed: Sequence[Entry],
     manifests: Mapping[str, int],
     left_out: Mapping[str, Collection[int]],
+    operation: Operation,
 ) -> Summary:
     gained, lost = _count(added), _count(removed)
     counters = {f"added-{name}": amount for name, amount in gained.items()}
@@ -42,14 +43,14 @@ def summarize(
             counters[f"total-{name}"] = total
     rewrites = ",".join("!".join([id, *map(str, groups)]) for id, groups in left_out.items())
     texts = {name: str(amount) for name, amount in counters.items()}
-    return Summary(Operation.REPLACE, **texts, **{REWRITES: rewrites})
+    return Summary(operation, **texts, **{REWRITES: rewrites})
 
 
 def committed_rewrites(metadata: TableMetadata) -> dict[str, Verdict]:
     """The verdicts that retained snapshots bear witness to, by rewrite id."""
     verdicts = {}
     for snapshot in metadata.snapshots:
-        if snapshot.summary is not None and snapshot.summary.operation == Operation.REPLACE:
+        if snapshot.summary is not None:
             for rewrite in filter(None, (snapshot.summary[REWRITES] or "").split(",")):
                 rewrite_id, *left_out = rewrite.split("!")
                 conflicts = dict.fromkeys(map(int, left_out), "it conflicted with another commit")

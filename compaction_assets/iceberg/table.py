@@ -19,6 +19,7 @@ from compaction_assets.iceberg.inventory import TableInventory
 from compaction_assets.iceberg.partitions import Partitioning, partitionings
 from compaction_assets.iceberg.refusals import refuse_encryption
 from compaction_assets.iceberg.scope import Scope
+from compaction_assets.iceberg.sorting import TableSorting
 from compaction_assets.iceberg.summary import committed_rewrites
 from compaction_assets.policy import Policy
 from compaction_assets.target import FileGroup, Publication, Rewrite, StagedRecord, Verdict
@@ -97,7 +98,15 @@ class IcebergTarget:
         refuse_encryption(planned.table)
         columns = len(planned.layout.leaves)
         scope = Scope(metadata.schema(), planned.specs, self._policy.where, keys)
-        return TableInventory(self.io, metadata, planned.specs, planned.head, scope, columns)
+        return TableInventory(
+            self.io,
+            metadata,
+            planned.specs,
+            planned.head,
+            scope,
+            columns,
+            TableSorting(metadata, self._policy),
+        )
 
     def output_locator(self, group: FileGroup) -> Callable[[str], str]:
         table = self._planned.table
@@ -111,8 +120,13 @@ class IcebergTarget:
     @contextmanager
     def open_group(self, group: FileGroup) -> Iterator[TableGroup]:
         planned = notes.group_notes(group.notes)
+        sorting = TableSorting(self._planned.table.metadata, self._policy)
         yield TableGroup(
-            self.io, self._planned.layout, self._planned.specs[planned.partition_id[0]], planned
+            self.io,
+            self._planned.layout,
+            self._planned.specs[planned.partition_id[0]],
+            planned,
+            sorting,
         )
 
     def publish(

@@ -44,6 +44,7 @@ def judge(group: StagedGroup, head: HeadView, metadata: TableMetadata) -> Judgem
         _table_changed(group, metadata)
         or inputs_changed(group, head)
         or _path_reused(group, head)
+        or _deleted_during_deduplication(group, [*late, *undone], head)
         or _positions_uncertain(positions)
         or deletes_undone(group, undone, late, positions, head)
         or late_equality_deletes(group, late, metadata)
@@ -123,6 +124,18 @@ def late_equality_deletes(
                 delete.equality_ids
             ):
                 return f"the delete file {delete.location} compares a column that was dropped"
+    return None
+
+
+def _deleted_during_deduplication(
+    group: StagedGroup, on_inputs: Sequence[Entry], head: HeadView
+) -> str | None:
+    # With the latest row of a key deleted, one that we dropped should have stayed.
+    if group.changes_rows and (
+        changed := {*on_inputs, *head.changed_deletes(group.notes.partition_id)}
+    ):
+        location = min(map(_by_location, changed))
+        return f"the delete file {location} came or went while its partition was deduplicated"
     return None
 
 

@@ -39,10 +39,11 @@ def rows_kept(
     return dg.AssetCheckResult(
         asset_key=table.compacted,
         check_name=_ROWS_KEPT,
-        passed=rows == work.rows_read - work.rows_deleted,
+        passed=rows == work.rows_read - work.rows_deleted - work.rows_deduplicated,
         metadata={
             "rows_in_old_files": work.rows_read,
             "rows_deleted": work.rows_deleted,
+            "rows_deduplicated": work.rows_deduplicated,
             "rows_in_new_files": rows,
         },
     )

@@ -87,12 +87,20 @@ class Assembler:
         while True:
             group = self._group
             room = self._room_in_file(segment)
-            if not group.rows and self._file and room < 0.05 * self._target_bytes:
+            is_full = self._file and room < 0.05 * self._target_bytes
+            # A key with more rows than half a file has to be split after all.
+            tied = _rows_tied_to_the_last(segment) if room > -0.5 * self._target_bytes else 0
+            if is_full and not tied and (not group.rows or segment.may_start_file is not None):
                 self._end_file()
                 continue
             room = min(room, self._encoder.format.row_group_bytes - group.size_bytes)
             fitting = int(room * segment.rows / max(self._habits.expected_bytes(segment), 1e-3))
-            rows = min(max(fitting, 0 if group.rows else 1), self._max_rows - group.rows)
+            rows = max(fitting, 0 if group.rows else 1)
+            if tied and room < 0.05 * self._target_bytes:
+                rows = tied
+            elif 0 < rows < segment.rows:
+                rows += _rows_tied_to_the_last(segment.slice(rows, min(segment.rows - rows, rows)))
+            rows = min(rows, self._max_rows - group.rows)
             if rows >= segment.rows:
                 self._append(segment)
                 return
@@ -135,3 +143,11 @@ class Assembler:
         if self._file:
             self.files.append(self._file.close())
             self._file, self._footer_bytes = None, 0
+
+
+def _rows_tied_to_the_last(segment: Segment) -> int:
+    """How many rows at its start have the key of the row before it."""
+    starts = segment.may_start_file
+    if starts is None:
+        return 0
+    return int(starts.argmax()) if starts.any() else segment.rows

@@ -30,13 +30,17 @@ class Segment:
     arrays: dict[int, Any]
     encoded: Encoded = field(default_factory=dict)
     encoded_bytes: int = 0
+    may_start_file: Any = None
+    """By row, where rows are sorted. Files that share no key do not overlap."""
 
     @property
     def decoded_bytes(self) -> int:
         return sum(map(_memory_of, self.arrays.values()))
 
     def slice(self, start: int, rows: int) -> "Segment":
-        return Segment(rows, {n: array.slice(start, rows) for n, array in self.arrays.items()})
+        arrays = {n: array.slice(start, rows) for n, array in self.arrays.items()}
+        starts = None if self.may_start_file is None else self.may_start_file[start : start + rows]
+        return Segment(rows, arrays, may_start_file=starts)
 
 
 class ColumnHabits:

@@ -17,8 +17,14 @@ from compaction_assets.target import StagedRecord, Verdict
 def commit(store: RecordStore, records: Sequence[StagedRecord]) -> Report:
     """Commit what can be. A record that conflicts is discarded, and reported, not raised.
 
-    If this raises, the records stay staged and it can be called again.
+    Records that change rows get a second snapshot. If this raises, the uncommitted records stay
+    staged and it can be called again.
     """
+    kinds = [[r for r in records if r.rewrite.changes_rows == kind] for kind in (False, True)]
+    return combine(store.target.name, [_commit_alike(store, alike) for alike in kinds if alike])
+
+
+def _commit_alike(store: RecordStore, records: Sequence[StagedRecord]) -> Report:
     started = time.monotonic()
     target = store.target
     snapshot_id = secrets.randbits(63) or 1

@@ -6,15 +6,16 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain, count
+from dataclasses import replace
+from itertools import count
 
 from compaction_assets import storage
 from compaction_assets.errors import CompactionError
-from compaction_assets.parquet import verification
+from compaction_assets.parquet.duplicates import without_duplicates
 from compaction_assets.parquet.limits import Limits
-from compaction_assets.parquet.merge import Job, concatenate
-from compaction_assets.parquet.reader import scan
+from compaction_assets.parquet.merge import Job
 from compaction_assets.pipeline import marks
+from compaction_assets.pipeline.arranging import write_arranged
 from compaction_assets.pipeline.machine import peak_memory_bytes
 from compaction_assets.pipeline.records import STAGED, STARTED, TOMBSTONE, RecordStore
 from compaction_assets.planning.plan import Plan
@@ -63,6 +64,7 @@ def begin(
             if partition.key in keys
         },
         notes=plan.notes,
+        changes_rows=bool(policy.deduplicate_by),
     )
     store.put(rewrite.id, STARTED, rewrite)
     return rewrite
@@ -114,12 +116,12 @@ def rewrite_group(
                 target_file_bytes=group.target_file_bytes,
                 heartbeat=heartbeat,
             )
-            merged = concatenate(job, copy_pages=policy.copy_pages)
-            for file in merged.files:
-                verification.check_footer(target.io, file)
-            if policy.verify == "content":
-                expected = chain.from_iterable(scan(target.io, sources, limits))
-                verification.check_content(target.io, merged.files, expected, limits, heartbeat)
+            arrangement, undeleted = access.arrangement, job.live_rows
+            if arrangement.latest:
+                unique = without_duplicates(job, arrangement.unique_keys, arrangement.latest)
+                job = replace(job, sources=unique)
+            arranged = write_arranged(job, arrangement, policy)
+            merged = arranged.merged
             outputs = tuple(
                 OutputFile(
                     location=file.location,
@@ -129,8 +131,10 @@ def rewrite_group(
                 )
                 for file in merged.files
             )
-            row_notes = access.describe_rows(in_order=True)
-        live_rows = sum(source.live_rows() for source in sources)
+            row_notes = access.describe_rows(
+                in_order=arrangement.strategy == "binpack" and not arrangement.latest
+            )
+        live_rows = job.live_rows
         rows_written = sum(output.rows for output in outputs)
         if rows_written != live_rows:
             raise CompactionError(
@@ -151,7 +155,10 @@ def rewrite_group(
         bytes_copied=merged.bytes_copied,
         bytes_not_copied=dict(merged.bytes_not_copied),
         rows_read=group.rows,
-        rows_deleted=group.rows - live_rows,
+        rows_deleted=group.rows - undeleted,
+        rows_deduplicated=undeleted - live_rows,
+        runs=arranged.runs,
+        peak_fan_in=arranged.peak_fan_in,
         rows_written=rows_written,
         peak_memory_bytes=peak_memory_bytes(),
         rewrite_seconds=time.monotonic() - started,

@@ -2,11 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Container, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from msgspec import Raw
 
+from compaction_assets.parquet.sorter import fan_in_limit
+from compaction_assets.planning.clustering import badly_clustered
 from compaction_assets.planning.memory import Machine, MemoryPlan, share_budget
+from compaction_assets.planning.runs import runs_of
 from compaction_assets.planning.selection import Rules, choose_groups, why_no_group
 from compaction_assets.planning.settling import has_settled, mark_for
 from compaction_assets.policy import Policy
@@ -44,6 +47,15 @@ class Plan:
     def groups(self) -> list[FileGroup]:
         return [group for partition in self.partitions for group in partition.groups]
 
+    @property
+    def runs(self) -> int:
+        return sum(group.runs for group in self.groups)
+
+    @property
+    def peak_fan_in(self) -> int:
+        most = max((group.runs for group in self.groups), default=0)
+        return min(most, fan_in_limit(self.memory.limits, self.columns))
+
 
 @dataclass(frozen=True, slots=True)
 class _Choice:
@@ -69,8 +81,8 @@ def make_plan(
         min_input_files=policy.min_input_files,
         rewrite_all=policy.rewrite_all,
         delete_file_threshold=policy.delete_file_threshold,
+        arrangement=inventory.arrangement,
     )
-    quiet_seconds = policy.quiet_period.total_seconds() if policy.quiet_period else 0.0
     by_key: dict[str, list[Partition]] = defaultdict(list)
     for partition in inventory.partitions:
         by_key[partition.key].append(partition)
@@ -79,7 +91,7 @@ def make_plan(
     taken: list[Partition] = []
     planned_groups = 0
     for key, partitions in sorted(by_key.items()):
-        choices = [_choose(part.files, rules, held, quiet_seconds, now) for part in partitions]
+        choices = [_choose(part.files, rules, held, policy, now) for part in partitions]
         groups: list[FileGroup] = []
         for partition, choice in zip(partitions, choices, strict=True):
             if choice.groups:
@@ -94,6 +106,9 @@ def make_plan(
                         rows=sum(file.rows for file in files),
                         target_file_bytes=rules.target_bytes,
                         mark=choice.mark,
+                        runs=len(runs_of([file.key_range for file in files]))
+                        if policy.strategy == "sort"
+                        else 0,
                         notes=inventory.group_notes(partition, files),
                     )
                 )
@@ -125,7 +140,7 @@ def make_plan(
 
 
 def _choose(
-    files: Sequence[InputFile], rules: Rules, held: Container[str], quiet_seconds: float, now: float
+    files: Sequence[InputFile], rules: Rules, held: Container[str], policy: Policy, now: float
 ) -> _Choice:
     refusals = list(dict.fromkeys(file.refusal for file in files if file.refusal))
     usable = [file for file in files if not file.refusal]
@@ -136,20 +151,37 @@ def _choose(
     def because(reason: str) -> str:
         return "; ".join([reason, *refusals] if free else refusals)
 
-    candidates = list(filter(rules.is_candidate, free))
-    groups = choose_groups(candidates, rules)
+    if policy.strategy != "binpack":
+        well_sized = [file for file in free if not rules.is_candidate(file)]
+        rules = replace(rules, badly_clustered=badly_clustered(well_sized, policy))
+    if policy.deduplicate_by and refusals:
+        return _Choice("; ".join(["deduplication needs all of its files", *refusals]))
+    candidates = free if policy.deduplicate_by else list(filter(rules.is_candidate, free))
+    groups = [free] if policy.deduplicate_by else choose_groups(candidates, rules)
     if not groups:
         return _Choice(because(why_no_group(candidates, rules)))
+    # Where order matters, outputs can make candidates of their neighbours.
+    watched = free if rules.arrangement else candidates
     burdened = sum(map(rules.is_burdened, candidates))
-    if not (rules.rewrite_all or burdened) and has_settled(candidates, rules):
+    if not (rules.rewrite_all or burdened) and has_settled(watched, rules):
         return _Choice(because("unchanged since it was compacted"))
+    quiet_seconds = policy.quiet_period.total_seconds() if policy.quiet_period else 0.0
     quiet_at = max(file.written_at for file in files) + quiet_seconds
     if quiet_seconds and quiet_at > now:
         return _Choice(because("written to within quiet_period"), quiet_at=quiet_at)
 
     chosen = {file.location for group in groups for file in group}
-    mark = mark_for((file for file in candidates if file.location not in chosen), rules)
-    causes = {"badly sized": len(chosen) - burdened, "burdened by deletes": burdened}
+    mark = mark_for((file for file in watched if file.location not in chosen), rules)
+    return _Choice(because(_cause(len(chosen), burdened, rules, policy)), groups, mark)
+
+
+def _cause(chosen: int, burdened: int, rules: Rules, policy: Policy) -> str:
+    if rules.rewrite_all or policy.deduplicate_by:
+        return "rewrite_all is set" if rules.rewrite_all else "it may hold duplicates"
+    causes = {
+        "badly sized": chosen - burdened - len(rules.badly_clustered),
+        "burdened by deletes": burdened,
+        "overlapping too deeply": len(rules.badly_clustered),
+    }
     found = (f"{n} {'file is' if n == 1 else 'files are'} {so}" for so, n in causes.items() if n)
-    cause = "rewrite_all is set" if rules.rewrite_all else " and ".join(found)
-    return _Choice(because(cause), groups, mark)
+    return " and ".join(found)

@@ -21,6 +21,8 @@ class Rules:
     min_input_files: int
     rewrite_all: bool
     delete_file_threshold: int = 20
+    arrangement: str = ""
+    badly_clustered: frozenset[str] = frozenset()
 
     def is_small(self, file: InputFile) -> bool:
         # Not the target: compressed sizes vary, and a near miss is not worth a rewrite.
@@ -34,7 +36,8 @@ class Rules:
         return is_hollow or file.delete_files >= self.delete_file_threshold
 
     def needs_rewriting_alone(self, file: InputFile) -> bool:
-        return self.is_oversized(file) or self.is_burdened(file)
+        overlaps = file.location in self.badly_clustered
+        return self.is_oversized(file) or self.is_burdened(file) or overlaps
 
     def is_candidate(self, file: InputFile) -> bool:
         return self.rewrite_all or self.is_small(file) or self.needs_rewriting_alone(file)

@@ -21,11 +21,15 @@ def mark_for(left_alone: Iterable[InputFile], rules: Rules) -> str:
     return _mark(sum(_digest(file.location) for file in left_alone), rules)
 
 
+def mark_of(file: InputFile) -> str | None:
+    return found[1] if (found := _MARK.search(file.location)) else None
+
+
 def has_settled(candidates: Sequence[InputFile], rules: Rules) -> bool:
     by_mark: dict[str, int] = defaultdict(int)
     for file in candidates:
-        if found := _MARK.search(file.location):
-            by_mark[found[1]] += _digest(file.location)
+        if found := mark_of(file):
+            by_mark[found] += _digest(file.location)
     if not by_mark:
         return False
     total = sum(_digest(file.location) for file in candidates)
@@ -34,6 +38,7 @@ def has_settled(candidates: Sequence[InputFile], rules: Rules) -> bool:
 
 def _mark(digest_of_files: int, rules: Rules) -> str:
     sizing = f"{rules.target_bytes} {rules.max_group_bytes} {rules.min_input_files}"
+    sizing += rules.arrangement
     return f"c{_digest(f'{sizing} {digest_of_files}'):012x}"
 
 

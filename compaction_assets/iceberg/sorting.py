@@ -1,0 +1,215 @@
+"""Turn a policy's columns, or the table's sort order, into keys for rows and ranges for files."""
+
+import math
+import re
+import struct
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyiceberg.table.metadata import TableMetadata
+from pyiceberg.table.sorting import NullOrder, SortDirection, SortField
+from pyiceberg.transforms import IdentityTransform, Transform, parse_transform
+from pyiceberg.types import NestedField, StructType
+
+from compaction_assets.errors import InvalidPolicyError, describe
+from compaction_assets.iceberg import columns, values
+from compaction_assets.parquet import zorder
+from compaction_assets.parquet.ordering import AFTER_ALL, BEFORE_ALL, Arrangement, SortKey
+from compaction_assets.planning.runs import KeyRange
+from compaction_assets.policy import Policy
+
+_TERM = re.compile(
+    r"(?P<term>.+?)(?:\s+(?P<way>asc|desc))?(?:\s+nulls\s+(?P<nulls>first|last))?", re.I
+)
+_CALL = re.compile(r"(year|month|day|hour|bucket|truncate)s?\(\s*(?:(\d+)\s*,)?\s*(.+?)\s*\)", re.I)
+_WIDTHS = {
+    "boolean": (1,),
+    "int": (4,),
+    "date": (4,),
+    "float": (4,),
+    "long": (4, 8),
+    "double": (4, 8),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class _Column:
+    name: str
+    field: NestedField
+    path: tuple[int, ...]
+
+
+class TableSorting:
+    """Building it refuses an order that cannot be had."""
+
+    def __init__(self, metadata: TableMetadata, policy: Policy) -> None:
+        is_wanted = policy.strategy != "binpack" or policy.deduplicate_by
+        fields = columns.stored(metadata.schema().fields) if is_wanted else []
+        self._columns = {column.field.field_id: column for column in _sortable(fields)}
+        self._order: list[SortField] = []
+        if policy.strategy != "binpack":
+            given = [self._parse(term) for term in policy.sort_by]
+            self._order = given or list(metadata.sort_order().fields)
+            self._check_order(policy)
+        self.order_id = next(
+            (
+                order.order_id
+                for order in metadata.sort_orders
+                if policy.strategy == "sort" and list(order.fields) == self._order
+            ),
+            None,
+        )
+        self.arrangement = Arrangement(
+            strategy=policy.strategy,
+            keys=[self._key(field) for field in self._order],
+            unique_keys=[self._plain_key("deduplicate_by", n) for n in policy.deduplicate_by],
+            latest=self._plain_key("latest_by", policy.latest_by) if policy.latest_by else None,
+        )
+        self.signature = (
+            f"{policy.strategy} {self._order} {policy.deduplicate_by} {policy.latest_by}"
+        )
+        self.signature = self.signature if is_wanted else ""
+
+    def key_range(
+        self,
+        rows: int,
+        lower: Mapping[int, bytes],
+        upper: Mapping[int, bytes],
+        nulls: Mapping[int, int],
+        nans: Mapping[int, int],
+    ) -> KeyRange | None:
+        """From a file's metrics. Each column's extremes enclose a key of several, if loosely."""
+        firsts: list[Any] = []
+        lasts: list[Any] = []
+        for field, key in zip(self._order, self.arrangement.keys, strict=True):
+            source = self._columns[field.source_id].field
+            field_id, kind = source.field_id, values.kind_of(source.field_type)
+            found: list[Any] | None = []
+            if nulls.get(field_id) != rows:
+                found = _bounds(field, source, lower.get(field_id), upper.get(field_id))
+            if found is None:
+                return ((*firsts, BEFORE_ALL), (*lasts, AFTER_ALL)) if firsts else None
+            is_never_null = source.required and len(self._columns[field_id].path) == 1
+            if nulls.get(field_id) != 0 and not is_never_null:
+                found.append(None)
+            if values.is_float(kind) and nans.get(field_id) != 0:
+                found.append(math.nan)
+            places = [key.place(value) for value in found or [None]]
+            firsts.append(min(places))
+            lasts.append(max(places))
+        return tuple(firsts), tuple(lasts)
+
+    def _check_order(self, policy: Policy) -> None:
+        if not self._order:
+            raise self._refusal("sort_by", "", "the table has no sort order to fall back on")
+        if any(field.source_id not in self._columns for field in self._order):
+            raise self._refusal("sort_by", "", "the table's sort order has an unsortable column")
+        if policy.strategy == "zorder" and len(self._order) > zorder.MAX_COLUMNS:
+            raise InvalidPolicyError(f"Give at most {zorder.MAX_COLUMNS} columns for a z-order.")
+
+    def _parse(self, text: str) -> SortField:
+        parts = _TERM.fullmatch(text)
+        # A column's own name wins over anything that it may look like.
+        is_name = not parts or any(column.name == text for column in self._columns.values())
+        name, way, nulls = (text, None, None) if is_name or not parts else parts.groups()
+        transform: Transform[Any, Any] = IdentityTransform()
+        if not is_name and (call := _CALL.fullmatch(name)):
+            kind, size, name = call[1].lower(), int(call[2] or 0), call[3]
+            if bool(size) != (kind in ("bucket", "truncate")):
+                raise self._refusal("sort_by", text, "write it like day(ts) or bucket(16, id)")
+            transform = parse_transform(f"{kind}[{size}]" if size else kind)
+        descending = (way or "").lower() == "desc"
+        nulls_first = nulls.lower() == "first" if nulls else not descending
+        return SortField(
+            self._find("sort_by", name).field.field_id,
+            transform,
+            SortDirection.DESC if descending else SortDirection.ASC,
+            NullOrder.NULLS_FIRST if nulls_first else NullOrder.NULLS_LAST,
+        )
+
+    def _find(self, option: str, name: str) -> _Column:
+        for column in self._columns.values():
+            if column.name == name:
+                return column
+        raise self._refusal(option, name, "there is no such column outside lists and maps")
+
+    def _plain_key(self, option: str, name: str) -> SortKey:
+        return self._key(SortField(self._find(option, name).field.field_id, IdentityTransform()))
+
+    def _key(self, field: SortField) -> SortKey:
+        column = self._columns[field.source_id]
+        top, *below = column.path
+        apply = _applying(field.transform, column)
+        return SortKey(
+            top,
+            lambda array: apply(pc.struct_field(array, below) if below else array),
+            descending=field.direction == SortDirection.DESC,
+            nulls_first=field.null_order == NullOrder.NULLS_FIRST,
+        )
+
+    def _refusal(self, option: str, text: str, reason: str) -> InvalidPolicyError:
+        names = [column.name for column in self._columns.values()]
+        choices = ", ".join(names[:50]) + (", ..." if len(names) > 50 else "")
+        given = repr(text) if text else "left out"
+        return InvalidPolicyError(f"{option} cannot be {given}: {reason}. Choose from {choices}.")
+
+
+def _sortable(
+    fields: Sequence[NestedField], prefix: str = "", path: tuple[int, ...] = ()
+) -> Iterator[_Column]:
+    for position, field in enumerate(fields):
+        if field.field_type.is_primitive:
+            yield _Column(prefix + field.name, field, (*path, position))
+        elif isinstance(field.field_type, StructType):
+            below = columns.children(field.field_type)
+            yield from _sortable(below, f"{prefix}{field.name}.", (*path, position))
+
+
+def _applying(transform: Transform[Any, Any], column: _Column) -> Callable[[Any], Any]:
+    if isinstance(transform, IdentityTransform):
+        return lambda array: array
+    source = column.field.field_type
+    small = {pa.large_string(): pa.string(), pa.large_binary(): pa.binary()}
+    try:
+        if not transform.can_transform(source):
+            raise ValueError(f"it does not apply to {source}")
+        kernel = transform.pyarrow_transform(source)
+
+        def apply(array: Any) -> Any:
+            array = getattr(array, "storage", array)
+            return kernel(array.cast(small.get(array.type, array.type)))
+
+        apply(pa.nulls(1, columns.arrow_schema([column.field])[0].type))
+    except Exception as error:
+        raise InvalidPolicyError(
+            f"Cannot sort by {transform} of {column.name!r}: {describe(error)}. "
+            "Give another order in sort_by."
+        ) from error
+    return apply
+
+
+def _bounds(
+    field: SortField, source: NestedField, lower: bytes | None, upper: bytes | None
+) -> list[Any] | None:
+    kind = values.kind_of(source.field_type)
+    is_identity = isinstance(field.transform, IdentityTransform)
+    if lower is None or upper is None or not (is_identity or field.transform.preserves_order):
+        return None
+    widths = _WIDTHS.get(kind, (8,) if kind.startswith("time") else None)
+    if (widths and not {len(lower), len(upper)} <= set(widths)) or (
+        kind == "decimal" and not is_identity
+    ):
+        return None
+    try:
+        least, most = values.from_bytes(kind, lower), values.from_bytes(kind, upper)
+        if not least <= most or not values.readers_agree_on_order(kind, least, most):
+            return None
+        if values.is_float(kind):
+            return [least or -0.0, most or 0.0]
+        transform = field.transform.transform(source.field_type)
+        return [least, most] if is_identity else [transform(least), transform(most)]
+    except (ValueError, LookupError, OverflowError, struct.error):
+        return None

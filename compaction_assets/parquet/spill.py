@@ -1,0 +1,42 @@
+"""Keep a sorted run on the scratch disk. Its file has no name, so not even a crash leaves it."""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+
+import pyarrow as pa
+
+from compaction_assets.errors import CompactionError, describe
+
+
+class SpilledRun:
+    def __init__(self, batches: Iterable[pa.RecordBatch]) -> None:
+        """At least one batch."""
+        batches = iter(batches)
+        first = next(batches)
+        with _using_scratch():
+            self._file = tempfile.TemporaryFile(prefix="compaction-", buffering=0)  # noqa: SIM115
+            writer = pa.ipc.new_stream(self._file, first.schema)
+        for batch in chain([first], batches):
+            with _using_scratch():
+                writer.write_batch(batch)
+        with _using_scratch():
+            writer.close()
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        """Can be called once."""
+        with self._file, _using_scratch():
+            self._file.seek(0)
+            yield from pa.ipc.open_stream(self._file)
+
+
+@contextmanager
+def _using_scratch() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise CompactionError(
+            f"Cannot sort through the scratch folder {tempfile.gettempdir()}: {describe(error)}. "
+            "The table is unchanged. Free some space, set TMPDIR, or raise memory_budget."
+        ) from error

@@ -1,0 +1,126 @@
+"""Write a group's rows in the order that its policy asks for."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from itertools import chain
+
+import pyarrow as pa
+from pyroaring import BitMap64
+
+from compaction_assets.errors import CompactionError
+from compaction_assets.parquet import verification
+from compaction_assets.parquet.input_file import fetch
+from compaction_assets.parquet.keyed_rows import KeyedRows, sorted_range, values_of
+from compaction_assets.parquet.mask import bitmap_of
+from compaction_assets.parquet.merge import Job, Merged, concatenate
+from compaction_assets.parquet.ordering import Arrangement, SortKey, starts_of_ties
+from compaction_assets.parquet.reader import Batch, SchemaCache, SourceReader, scan
+from compaction_assets.parquet.row_group import Segment
+from compaction_assets.parquet.sorter import Run, Sorter, fan_in_limit, merge_bytes
+from compaction_assets.parquet.source import reading
+from compaction_assets.parquet.zorder import z_values
+from compaction_assets.planning.runs import runs_of
+from compaction_assets.policy import Policy
+
+_REORDERED = "rows were reordered"
+
+
+@dataclass(frozen=True, slots=True)
+class Arranged:
+    merged: Merged
+    runs: int = 0
+    peak_fan_in: int = 0
+
+
+def write_arranged(job: Job, arrangement: Arrangement, policy: Policy) -> Arranged:
+    if arrangement.strategy == "binpack":
+        result = Arranged(concatenate(job, copy_pages=policy.copy_pages))
+        expected: Iterator[Batch] = chain.from_iterable(scan(job.io, job.sources, job.limits))
+    else:
+        # Threads would hold a second row group, in memory that sorting needs.
+        job = replace(job, limits=replace(job.limits, threads=1))
+        ordered = _OrderedRows(job, arrangement)
+        with closing(fetch(job.io, job.sources[:1], job.limits)) as files:
+            source, file = next(files)
+            with closing(file), reading(source.location):
+                encoder = job.encoder_like(SourceReader(source, file, job.limits, SchemaCache()))
+        del file
+        written = job.write(encoder, ordered.segments())
+        size_bytes = sum(source.size_bytes for source in job.sources)
+        job.heartbeat(size_bytes)
+        merged = Merged(written, 0, {_REORDERED: size_bytes})
+        result = Arranged(merged, ordered.runs, ordered.sorter.peak_fan_in)
+        expected = ordered.each_row_once()
+    for output in result.merged.files:
+        verification.check_footer(job.io, output)
+    if policy.verify == "content":
+        verification.check_content(job.io, result.merged.files, expected, job.limits, job.heartbeat)
+    return result
+
+
+class _OrderedRows:
+    def __init__(self, job: Job, arrangement: Arrangement) -> None:
+        self._job, self.runs = job, 0
+        is_z = arrangement.strategy == "zorder"
+        self._keys = [SortKey(0)] if is_z else arrangement.keys
+        key_values = z_values(job, arrangement.keys) if is_z else values_of(self._keys)
+        width = len(job.format.schema)
+        self._rows = KeyedRows(job, key_values, range(width), keep=True)
+        self.sorter = Sorter(
+            [*self._keys, SortKey(0)], job.limits, fan_in_limit(job.limits, width), job.heartbeat
+        )
+        live = [index for index, source in enumerate(job.sources) if source.live_rows()]
+        self._unsorted, self._chains = live, list[list[int]]()
+        if not is_z:
+            # Metadata is never trusted: the key columns show what is sorted, and its exact range.
+            key_columns = sorted({key.column for key in self._keys})
+            surveyed = KeyedRows(job, key_values, key_columns, keep=False).of(live, job.limits)
+            ranges = {
+                n: sorted_range(self._keys, rows) for n, rows in zip(live, surveyed, strict=True)
+            }
+            self._unsorted = [index for index in live if ranges[index] is None]
+            in_order = [index for index in live if ranges[index] is not None]
+            runs = runs_of([ranges[index] for index in in_order])
+            self._chains = [[in_order[n] for n in run] for run in runs]
+
+    def segments(self) -> Iterator[Segment]:
+        previous = None
+        for batch in self._batches():
+            keys = batch.columns[: len(self._keys)]
+            yield Segment(*self._values(batch), may_start_file=starts_of_ties(keys, previous))
+            previous = [column.take([len(column) - 1]) for column in keys]
+
+    def each_row_once(self) -> Iterator[Batch]:
+        """The same rows again, with proof that sorting neither lost nor doubled one."""
+        seen, rows = BitMap64(), 0
+        for batch in self._batches():
+            seen |= bitmap_of(batch.column(len(self._keys)).to_numpy())
+            rows += len(batch)
+            yield self._values(batch)
+        if not len(seen) == rows == self._job.live_rows:
+            raise CompactionError(
+                f"Sorting gave {len(seen):,} of {self._job.live_rows:,} rows. The rewrite was "
+                "dropped and the table is unchanged. Please report this."
+            )
+
+    def _values(self, batch: pa.RecordBatch) -> Batch:
+        return len(batch), dict(enumerate(batch.columns[len(self._keys) + 1 :]))
+
+    def _batches(self) -> Run:
+        limits = self._job.limits
+        runs = self.sorter.runs_of(chain.from_iterable(self._rows.of(self._unsorted, limits)))
+        self.runs = len(runs) + len(self._chains)
+        share = merge_bytes(limits) // max(1, min(self.runs, self.sorter.fan_in))
+        return self.sorter.merged(runs + [self._chained(inputs, share) for inputs in self._chains])
+
+    def _chained(self, inputs: Sequence[int], share_bytes: int) -> Run:
+        """Opens a file only when the one before it is drained."""
+        limits = self._job.limits
+        limits = replace(
+            limits,
+            batch_bytes=min(limits.batch_bytes, share_bytes // 4),
+            read_ahead_bytes=min(limits.read_ahead_bytes, share_bytes // 4),
+        )
+        for index in inputs:
+            yield from chain.from_iterable(self._rows.of([index], limits))

@@ -1,0 +1,54 @@
+"""Chain files whose key ranges do not overlap into sorted runs, so a merge opens few at once.
+
+The fewest runs that will do is the deepest overlap. Ranges that touch overlap.
+"""
+
+import heapq
+from collections.abc import Sequence
+
+from compaction_assets.parquet.ordering import Position
+
+KeyRange = tuple[Position, Position]
+
+
+def sections(ranges: Sequence[KeyRange | None]) -> list[list[int]]:
+    """Indexes of the known ranges, by lower end. No range overlaps one of another section."""
+    known = [(r, index) for index, r in enumerate(ranges) if r and r[0] <= r[1]]
+    found: list[list[int]] = []
+    reach: Position = ()
+    for (lower, upper), index in sorted(known):
+        if not found or lower > reach:
+            found.append([])
+        found[-1].append(index)
+        reach = max(reach, upper)
+    return found
+
+
+def runs_of(ranges: Sequence[KeyRange | None]) -> list[list[int]]:
+    """Every index, in runs. A missing or inverted range may overlap anything, and stands alone."""
+    runs: list[list[int]] = []
+    ends: list[tuple[Position, int]] = []
+    chained = [index for section in sections(ranges) for index in section]
+    for index in chained:
+        lower, upper = ranges[index] or ((), ())
+        if ends and ends[0][0] < lower:
+            run = heapq.heappop(ends)[1]
+        else:
+            run = len(runs)
+            runs.append([])
+        runs[run].append(index)
+        heapq.heappush(ends, (upper, run))
+    return runs + [[index] for index in sorted(set(range(len(ranges))).difference(chained))]
+
+
+def overlapping_deeper_than(limit: int, ranges: Sequence[KeyRange | None]) -> list[int]:
+    """The indexes in every section that is too deep, with the unknown ranges that deepen it."""
+    found = sections(ranges)
+    unknown = sorted(set(range(len(ranges))).difference(*found))
+    deep = [
+        index
+        for section in found
+        if len(runs_of([ranges[index] for index in section])) + len(unknown) > limit
+        for index in section
+    ]
+    return deep + unknown if deep or len(unknown) > limit else []
