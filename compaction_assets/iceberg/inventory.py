@@ -16,6 +16,7 @@ from compaction_assets.iceberg.delete_burden import Burden, burdens
 from compaction_assets.iceberg.delete_index import DeleteIndex, with_two_vectors
 from compaction_assets.iceberg.entries import DATA, Entry, PartitionId, fetch_manifests
 from compaction_assets.iceberg.handle import last_sequence_number
+from compaction_assets.iceberg.key_ranges import key_range
 from compaction_assets.iceberg.manifest_list import Manifest, read_manifest_list
 from compaction_assets.iceberg.partitions import Partitioning
 from compaction_assets.iceberg.position_deletes import is_readable
@@ -127,7 +128,7 @@ class TableInventory:
                     kind = self._data if entry.content == DATA else self._deletes
                     kind[entry.partition_id].append(entry)
                     if sorts and entry.content == DATA:
-                        found = self._sorting.key_range(entry.rows, *stored.metrics)
+                        found = key_range(self._sorting.terms, entry.rows, *stored.metrics)
                         self._key_ranges[entry.location] = found
 
     def _describe(self) -> list[Partition]:

@@ -1,9 +1,7 @@
-"""Turn a policy's columns, or the table's sort order, into keys for rows and ranges for files."""
+"""Turn a policy's columns, or the table's sort order, into keys for rows."""
 
-import math
 import re
-import struct
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,24 +13,15 @@ from pyiceberg.transforms import IdentityTransform, Transform, parse_transform
 from pyiceberg.types import NestedField, StructType
 
 from compaction_assets.errors import InvalidPolicyError, describe
-from compaction_assets.iceberg import columns, values
+from compaction_assets.iceberg import columns
 from compaction_assets.parquet import zorder
-from compaction_assets.parquet.ordering import AFTER_ALL, BEFORE_ALL, Arrangement, SortKey
-from compaction_assets.planning.runs import KeyRange
+from compaction_assets.parquet.ordering import Arrangement, SortKey
 from compaction_assets.policy import Policy
 
 _TERM = re.compile(
     r"(?P<term>.+?)(?:\s+(?P<way>asc|desc))?(?:\s+nulls\s+(?P<nulls>first|last))?", re.I
 )
 _CALL = re.compile(r"(year|month|day|hour|bucket|truncate)s?\(\s*(?:(\d+)\s*,)?\s*(.+?)\s*\)", re.I)
-_WIDTHS = {
-    "boolean": (1,),
-    "int": (4,),
-    "date": (4,),
-    "float": (4,),
-    "long": (4, 8),
-    "double": (4, 8),
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +29,14 @@ class _Column:
     name: str
     field: NestedField
     path: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class SortTerm:
+    source: NestedField
+    transform: Transform[Any, Any]
+    key: SortKey
+    is_never_null: bool
 
 
 class TableSorting:
@@ -62,9 +59,10 @@ class TableSorting:
             ),
             None,
         )
+        self.terms = [self._term(field) for field in self._order]
         self.arrangement = Arrangement(
             strategy=policy.strategy,
-            keys=[self._key(field) for field in self._order],
+            keys=[term.key for term in self.terms],
             unique_keys=[self._plain_key("deduplicate_by", n) for n in policy.deduplicate_by],
             latest=self._plain_key("latest_by", policy.latest_by) if policy.latest_by else None,
         )
@@ -72,35 +70,6 @@ class TableSorting:
             f"{policy.strategy} {self._order} {policy.deduplicate_by} {policy.latest_by}"
         )
         self.signature = self.signature if is_wanted else ""
-
-    def key_range(
-        self,
-        rows: int,
-        lower: Mapping[int, bytes],
-        upper: Mapping[int, bytes],
-        nulls: Mapping[int, int],
-        nans: Mapping[int, int],
-    ) -> KeyRange | None:
-        """From a file's metrics. Each column's extremes enclose a key of several, if loosely."""
-        firsts: list[Any] = []
-        lasts: list[Any] = []
-        for field, key in zip(self._order, self.arrangement.keys, strict=True):
-            source = self._columns[field.source_id].field
-            field_id, kind = source.field_id, values.kind_of(source.field_type)
-            found: list[Any] | None = []
-            if nulls.get(field_id) != rows:
-                found = _bounds(field, source, lower.get(field_id), upper.get(field_id))
-            if found is None:
-                return ((*firsts, BEFORE_ALL), (*lasts, AFTER_ALL)) if firsts else None
-            is_never_null = source.required and len(self._columns[field_id].path) == 1
-            if nulls.get(field_id) != 0 and not is_never_null:
-                found.append(None)
-            if values.is_float(kind) and nans.get(field_id) != 0:
-                found.append(math.nan)
-            places = [key.place(value) for value in found or [None]]
-            firsts.append(min(places))
-            lasts.append(max(places))
-        return tuple(firsts), tuple(lasts)
 
     def _check_order(self, policy: Policy) -> None:
         if not self._order:
@@ -134,7 +103,12 @@ class TableSorting:
         for column in self._columns.values():
             if column.name == name:
                 return column
-        raise self._refusal(option, name, "there is no such column outside lists and maps")
+        raise self._refusal(option, name, "no column of single values has that name")
+
+    def _term(self, field: SortField) -> SortTerm:
+        column = self._columns[field.source_id]
+        is_never_null = column.field.required and len(column.path) == 1
+        return SortTerm(column.field, field.transform, self._key(field), is_never_null)
 
     def _plain_key(self, option: str, name: str) -> SortKey:
         return self._key(SortField(self._find(option, name).field.field_id, IdentityTransform()))
@@ -189,27 +163,3 @@ def _applying(transform: Transform[Any, Any], column: _Column) -> Callable[[Any]
             "Give another order in sort_by."
         ) from error
     return apply
-
-
-def _bounds(
-    field: SortField, source: NestedField, lower: bytes | None, upper: bytes | None
-) -> list[Any] | None:
-    kind = values.kind_of(source.field_type)
-    is_identity = isinstance(field.transform, IdentityTransform)
-    if lower is None or upper is None or not (is_identity or field.transform.preserves_order):
-        return None
-    widths = _WIDTHS.get(kind, (8,) if kind.startswith("time") else None)
-    if (widths and not {len(lower), len(upper)} <= set(widths)) or (
-        kind == "decimal" and not is_identity
-    ):
-        return None
-    try:
-        least, most = values.from_bytes(kind, lower), values.from_bytes(kind, upper)
-        if not least <= most or not values.readers_agree_on_order(kind, least, most):
-            return None
-        if values.is_float(kind):
-            return [least or -0.0, most or 0.0]
-        transform = field.transform.transform(source.field_type)
-        return [least, most] if is_identity else [transform(least), transform(most)]
-    except (ValueError, LookupError, OverflowError, struct.error):
-        return None
