@@ -22,7 +22,7 @@ from benchmarks.harness import measure
 from benchmarks.memory import CASES, HEADINGS, cells_of
 from benchmarks.output import as_json, comparison_table, concurrency_table, targets_table
 from benchmarks.results import Result
-from benchmarks.workloads import WORKLOADS, with_groups
+from benchmarks.workloads import SHUFFLED, WORKLOADS, with_groups
 
 STEPS = [1, 2, 4, 8]
 
@@ -32,6 +32,8 @@ def compare(args: argparse.Namespace) -> list[list[Result]]:
     for name in args.workloads:
         references = usual_references(name) if args.references is None else args.references
         contenders = [OURS, *map(REFERENCES.get, references), *map(PEERS.get, args.peers)]
+        if name == SHUFFLED.name:
+            contenders = [each for each in contenders if each.sorts]
         results = measure(WORKLOADS[name], contenders, args.repeats, _log, args.timeout)
         _show(comparison_table(results))
         by_workload.append(results)

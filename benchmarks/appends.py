@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from pyiceberg.catalog import Catalog
 from pyiceberg.io.pyarrow import _dataframe_to_data_files
+from pyiceberg.transforms import IdentityTransform
 
 from benchmarks.rows import SCHEMA, create_table, events, random_hex
 
@@ -52,6 +53,24 @@ class OnePartition:
                     part = rows.slice(start, count)
                     for file in _dataframe_to_data_files(table.metadata, part, table.io):
                         append.append_data_file(file)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Shuffled:
+    """`like` with its ids shuffled over the whole table, whose sort order is by id."""
+
+    name: str
+    like: Appends
+
+    def build(self, catalog: Catalog) -> None:
+        table, like = create_table(catalog), self.like
+        ids = np.random.default_rng(1).permutation(
+            like.appends * like.partitions * like.rows_per_file
+        )
+        for rows, drawn in zip(like.batches(), np.split(ids, like.appends), strict=True):
+            table.append(rows.set_column(0, "id", pa.array(drawn)))
+        with table.update_sort_order() as order:
+            order.asc("id", IdentityTransform())
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -23,6 +23,8 @@ class Contender:
     fetch_tools: Callable[[], object] | None = None
     fetch_s3_tools: Callable[[], object] | None = None
     needs_rest: bool = False
+    # Whether its runner can be asked to sort. If not, it sits out the workloads that need that.
+    sorts: bool = False
     # The process warms up or sets up first, so only its call can be compared.
     call_only: bool = False
 
@@ -39,12 +41,14 @@ class Contender:
         return [self.install(), "-m", f"benchmarks.runners.{self.runner}"]
 
 
-OURS = Contender(name="compaction-assets", runner="ours", role="ours")
+OURS = Contender(name="compaction-assets", runner="ours", role="ours", sorts=True)
 
-RE_ENCODING = replace(OURS, name="re-encoding", options={"copy_pages": False})
+RE_ENCODING = replace(OURS, name="re-encoding", options={"copy_pages": False}, sorts=False)
 PLAIN_COPY = Contender(name="plain-copy", runner="plain_copy", role="copy")
-COMMAND_LINE = replace(OURS, name="command-line", runner="command_line", call_only=True)
-DAGSTER = replace(OURS, name="dagster", runner="dagster_job", call_only=True)
+COMMAND_LINE = replace(
+    OURS, name="command-line", runner="command_line", call_only=True, sorts=False
+)
+DAGSTER = replace(OURS, name="dagster", runner="dagster_job", call_only=True, sorts=False)
 REFERENCES = {each.name: each for each in (RE_ENCODING, PLAIN_COPY, COMMAND_LINE, DAGSTER)}
 
 SPARK = Contender(
@@ -53,6 +57,7 @@ SPARK = Contender(
     environment=Environment(name="spark", requirements=("pyspark==3.5.10", "psutil")),
     fetch_tools=fetch_jars,
     fetch_s3_tools=fetch_jars_with_s3,
+    sorts=True,
 )
 
 PEERS = {
@@ -62,6 +67,7 @@ PEERS = {
             name="zamboni",
             runner="zamboni",
             environment=Environment(name="zamboni", requirements=("iceberg-zamboni==0.7.0",)),
+            sorts=True,
         ),
         Contender(
             name="iceberg-compaction",

@@ -5,11 +5,14 @@ taken to be on `id`, which no two partitions share.
 """
 
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import duckdb
+import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 from pyiceberg.manifest import DataFileContent, ManifestEntry
 from pyiceberg.table import Table
 
@@ -64,6 +67,18 @@ def read_contents(table: Table, local_path: Callable[[str], str], scans: int) ->
         rows=rows,
         row_hash=row_hash,
         scan_seconds=min(times),
+    )
+
+
+def is_sorted_by_id(table: Table, local_path: Callable[[str], str]) -> bool:
+    """Whether each partition's files, laid end to end, have their ids in order."""
+    partitions = defaultdict(list)
+    for task in table.scan().plan_files():
+        ids = pq.ParquetFile(local_path(task.file.file_path)).read(["id"])[0].to_numpy()
+        partitions[task.file.partition].append(ids)
+    return all(
+        np.all(np.diff(np.concatenate(sorted(files, key=lambda ids: ids[0]))) >= 0)
+        for files in partitions.values()
     )
 
 

@@ -82,6 +82,7 @@ def _run_process(lake: Lake, contender: Contender, timeout: int | None) -> dict[
             metadata_location=lake.table().metadata_location,
             rest_uri=rest_uri,
             options=contender.options,
+            sort=lake.wants_sorting,
             timing_file=str(timing),
         )
         stopwatch = [sys.executable, "-m", "benchmarks.stopwatch", usage]
@@ -127,6 +128,8 @@ def _judge(lake: Lake, original: Contents, figures: dict[str, float]) -> Run:
     }
     if not found.has_rows_of(original):
         return Run(verdict="wrong", problem=f"{original} became {found}", figures=figures)
+    if lake.wants_sorting and not lake.is_sorted():
+        return Run(verdict="wrong", problem="the rows are not in order", figures=figures)
     if found.files >= original.files:
         return Run(verdict="failed", problem=f"{found.files:,} files remain", figures=figures)
     return Run(verdict="right", figures=figures)

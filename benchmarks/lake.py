@@ -16,7 +16,7 @@ from pyiceberg.catalog import Catalog
 from pyiceberg.table import Table
 
 from benchmarks import CACHE
-from benchmarks.contents import Contents, read_contents
+from benchmarks.contents import Contents, is_sorted_by_id, read_contents
 from benchmarks.runners.job import TABLE, open_catalog
 from benchmarks.workloads import Workload
 
@@ -52,6 +52,13 @@ class Lake:
 
     def contents(self, scans: int = 1) -> Contents:
         return read_contents(self.table(), self.local_path, scans)
+
+    @property
+    def wants_sorting(self) -> bool:
+        return not self.table().sort_order().is_unsorted
+
+    def is_sorted(self) -> bool:
+        return is_sorted_by_id(self.table(), self.local_path)
 
     @cached_property
     def original(self) -> Contents:

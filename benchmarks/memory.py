@@ -18,9 +18,10 @@ from benchmarks.memory_tables import (
     Labels,
     LongStrings,
     OneRowFiles,
+    OverlappingEmbeddings,
     Wide,
 )
-from benchmarks.workloads import LARGE, Workload
+from benchmarks.workloads import LARGE, SHUFFLED, Workload
 
 MIB = 2**20
 _SMALL, _MEDIUM = 512 * MIB, 1024 * MIB
@@ -154,6 +155,42 @@ def _large() -> Iterator[Outcome]:
     yield replace(small, also=time, also_holds=max(wall, cpu) <= 1.25)
 
 
+def _sort(lake: _Lake, action: str, budget: int, **options: Any) -> tuple[Usage, bool]:
+    """What it used, and whether it left the same rows in order."""
+    with lake.pristine():
+        options |= {"memory_budget": budget, "strategy": "sort", "sort_by": "id"}
+        usage = in_fresh_process(action, lake.catalog_file, lake.warehouse, **options)
+        return usage, action == "compact" and lake.is_sorted() and lake.is_compacted()
+
+
+def _sorted_runs() -> Iterator[Outcome]:
+    lake = _Lake(OverlappingEmbeddings(name="sorted-runs", files=44, rows_per_file=3_000))
+    (runs, is_right), (streams, are_streams_right), (runs_read, _), (streams_read, _) = (
+        _sort(lake, action, 768 * MIB, stream_per_file=per_file)
+        for action in ("compact", "read")
+        for per_file in (False, True)
+    )
+    saved = 1 - runs_read.reader_bytes / streams_read.reader_bytes
+    wall, cpu, time = _slowdown(runs, streams)
+    yield replace(
+        _outcome("44 sorted files, two deep", runs, is_right and are_streams_right),
+        also=(
+            f"fan-in {runs.peak_fan_in}; readers hold {runs_read.reader_bytes / MIB:.0f} MiB, "
+            f"{saved:.1%} less, in {time}, against one stream per file: fan-in "
+            f"{streams.peak_fan_in}, readers {streams_read.reader_bytes / MIB:.0f} MiB, peak "
+            f"{streams.peak_bytes / MIB:.0f} MiB, {streams.seconds:.1f} s "
+            f"({streams.cpu_seconds:.1f} in CPU)"
+        ),
+        also_holds=runs.peak_fan_in == 2 and saved >= 0.9 and max(wall, cpu) <= 1 / 0.9,
+    )
+
+
+def _shuffled() -> Iterator[Outcome]:
+    usage, is_right = _sort(_Lake(SHUFFLED), "compact", _SMALL)
+    outcome = _outcome("Sorting `large-shuffled`", usage, is_right)
+    yield replace(outcome, also=f"fan-in {usage.peak_fan_in}")
+
+
 def _typical(runs: Sequence[Any]) -> Outcome:
     """The median times, and the highest peak."""
     return replace(
@@ -206,6 +243,8 @@ CASES: dict[str, Callable[[], Iterator[Outcome]]] = {
     "labels": _labels,
     "embeddings": _embeddings,
     "large": _large,
+    "large-shuffled": _shuffled,
+    "sorted-runs": _sorted_runs,
     "dagster": _dagster,
     "million": _million,
 }

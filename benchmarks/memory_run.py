@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import time
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -21,12 +22,17 @@ class Usage:
     peak_bytes: int
     seconds: float
     cpu_seconds: float
+    peak_fan_in: int
+    reader_bytes: int
 
 
 def in_fresh_process(
     action: str, catalog_file: Path, warehouse: Path | str, **options: Any
 ) -> Usage:
-    """`action` is "plan" or "compact". The peak is the kernel's figure for the whole process."""
+    """`action` is "plan", "compact" or "read", which merges sorted files and writes nothing.
+
+    The options are a policy's, and `stream_per_file`. The peak is the kernel's, for the process.
+    """
     with TemporaryDirectory() as scratch:
         usage = Path(scratch, "usage.json")
         stopwatch = [sys.executable, "-m", "benchmarks.stopwatch", usage]
@@ -37,22 +43,32 @@ def in_fresh_process(
 
 
 def main(action: str, catalog_file: str, warehouse: str, options: str) -> None:
-    from compaction_assets import Policy, plan
+    from benchmarks import memory_readers
+    from compaction_assets import Policy, Report, plan
     from compaction_assets.iceberg.table import IcebergTarget
     from compaction_assets.pipeline.api import compact_target
 
     table = open_catalog(catalog_file, warehouse).load_table(TABLE)
-    policy, plans = Policy(**json.loads(options)), []
+    settings = json.loads(options)
+    per_file = settings.pop("stream_per_file", False)
+    policy, plans = Policy(**settings), []
 
     def follow(planned: Any) -> Any:
         plans.append(planned)
         return lambda _: None
 
+    def compact() -> Report:
+        return compact_target(IcebergTarget.open(table, policy), policy, follow)
+
+    peak_fan_in = reader_bytes = 0
     cpu, wall = time.process_time(), time.perf_counter()
-    if action == "plan":
-        follow(plan(table, policy))
-    else:
-        compact_target(IcebergTarget.open(table, policy), policy, follow)
+    with memory_readers.one_stream_per_file() if per_file else nullcontext():
+        if action == "plan":
+            follow(plan(table, policy))
+        elif action == "read":
+            reader_bytes = memory_readers.bytes_held_by_readers(compact)
+        else:
+            peak_fan_in = compact().work.peak_fan_in
     usage = Usage(
         budget_bytes=plans[0].memory.budget_bytes,
         expected_bytes=plans[0].memory.expected_peak_bytes,
@@ -60,6 +76,8 @@ def main(action: str, catalog_file: str, warehouse: str, options: str) -> None:
         peak_bytes=0,
         seconds=time.perf_counter() - wall,
         cpu_seconds=time.process_time() - cpu,
+        peak_fan_in=peak_fan_in,
+        reader_bytes=reader_bytes,
     )
     print(json.dumps(asdict(usage)))
 

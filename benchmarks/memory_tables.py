@@ -153,6 +153,26 @@ class Embeddings:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class OverlappingEmbeddings:
+    """Files sorted by id. Each one's ids alternate with those of the file before, then the next."""
+
+    name: str
+    files: int
+    rows_per_file: int
+    width: int = 2_048
+
+    def build(self, catalog: Catalog) -> None:
+        table = _create(catalog, vector=ListType(3, FloatType(), element_required=False))
+        kind = table.schema().as_arrow().field("vector").type
+        random, rows = np.random.default_rng(0), self.rows_per_file
+        for file in range(self.files):
+            ids = file * rows + 2 * np.arange(rows) + file % 2
+            numbers = random.random(rows * self.width, np.float32)
+            vectors = pa.FixedSizeListArray.from_arrays(numbers, self.width).cast(kind)
+            table.append(pa.table({"id": ids, "vector": vectors}))
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class DeletedKeys:
     """Data files, and then delete files whose keys are all distinct and remove every third row."""
 

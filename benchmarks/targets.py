@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from benchmarks.contenders import COMMAND_LINE, DAGSTER, OURS, PEERS, PLAIN_COPY, RE_ENCODING
+from benchmarks.contenders import COMMAND_LINE, DAGSTER, OURS, PEERS, PLAIN_COPY, RE_ENCODING, SPARK
 from benchmarks.results import Result
 
 _SPEED_UPS = {
@@ -12,9 +12,11 @@ _SPEED_UPS = {
     "large-spark": 4,
     "large-one-partition": 4,
     "large-repeating": 1.3,
+    "large-shuffled": 1,
     "tiny-files": 2.5,
     "standard-s3": 2,
 }
+_SPEED_UPS_OVER_SPARK = {"large-shuffled": 2}
 _PROCESS_SPEED_UPS = {"standard": 1}
 _DAGSTER_EXTRA_SECONDS = {"large": 10}
 _OVER_RE_ENCODING = (("Size", "output_bytes", 1.05), ("DuckDB's scan", "scan_seconds", 1.1))
@@ -54,6 +56,9 @@ def standings(results: Sequence[Result]) -> Iterator[Standing]:
             seconds, peer = min(times)
             figure = f"{label}: times as fast as the fastest peer, {peer}"
             yield standing(figure, seconds / ours[name], at_least=targets.get(workload))
+    if (spark := right.get(SPARK.name)) and (least := _SPEED_UPS_OVER_SPARK.get(workload)):
+        speed_up = spark["call_seconds"] / ours["call_seconds"]
+        yield standing("Call: times as fast as spark", speed_up, at_least=least)
     if copy := right.get(PLAIN_COPY.name):
         yield standing("Call over a plain copy", ours["call_seconds"] / copy["call_seconds"])
     if encoded := right.get(RE_ENCODING.name):

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from pyiceberg.catalog import Catalog
 
-from benchmarks.appends import Appends, OnePartition, Repeating
+from benchmarks.appends import Appends, OnePartition, Repeating, Shuffled
 from benchmarks.spark_written import SparkWritten
 from benchmarks.upserts import Upserts
 
@@ -33,6 +33,7 @@ class OnS3:
 
 STANDARD = Appends(name="standard", partitions=8, appends=8, rows_per_file=30_000)
 LARGE = replace(STANDARD, name="large", appends=80)
+SHUFFLED = Shuffled(name="large-shuffled", like=LARGE)
 
 WORKLOADS: dict[str, Workload] = {
     workload.name: workload
@@ -43,6 +44,7 @@ WORKLOADS: dict[str, Workload] = {
         SparkWritten(name="large-spark", like=LARGE),
         OnePartition(name="large-one-partition", like=LARGE),
         Repeating(name="large-repeating", like=LARGE, distinct_values=1_000),
+        SHUFFLED,
         Appends(name="tiny-files", partitions=4, appends=500, rows_per_file=200),
         Upserts(name="upserts", partitions=4, commits=125, rows_per_file=10_000),
     )

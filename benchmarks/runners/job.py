@@ -47,6 +47,8 @@ class Job:
     metadata_location: str
     rest_uri: str | None
     options: dict[str, Any]
+    # By the table's sort order.
+    sort: bool
     timing_file: str
 
     @classmethod

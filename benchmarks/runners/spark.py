@@ -18,7 +18,8 @@ if job.storage:
     }
     settings["spark.driver.extraClassPath"] = os.pathsep.join(map(str, fetch_jars_with_s3()))
     settings["spark.sql.warehouse.dir"] = str(Path(job.timing_file).parent)
-rewrite = f"CALL default.system.rewrite_data_files(table => '{TABLE}')"
+strategy = "sort" if job.sort else "binpack"
+rewrite = f"CALL default.system.rewrite_data_files(table => '{TABLE}', strategy => '{strategy}')"
 
 with spark_session(Path(job.catalog_file), Path(job.warehouse), settings) as spark:
     if job.options.get("warm"):
