@@ -44,7 +44,7 @@ def in_fresh_process(
 
 def main(action: str, catalog_file: str, warehouse: str, options: str) -> None:
     from benchmarks import memory_readers
-    from compaction_assets import Policy, Report, plan
+    from compaction_assets import Policy, plan
     from compaction_assets.iceberg.table import IcebergTarget
     from compaction_assets.pipeline.api import compact_target
 
@@ -57,7 +57,7 @@ def main(action: str, catalog_file: str, warehouse: str, options: str) -> None:
         plans.append(planned)
         return lambda _: None
 
-    def compact() -> Report:
+    def compact() -> Any:
         return compact_target(IcebergTarget.open(table, policy), policy, follow)
 
     peak_fan_in = reader_bytes = 0
