@@ -84,22 +84,23 @@ class Assembler:
         self._append(segment)
 
     def _place_by_rows(self, segment: Segment) -> None:
+        # A file may overrun so that a key stays in one piece. A larger key is split after all.
+        slack, overrun = 0.05 * self._target_bytes, 0.5 * self._target_bytes
         while True:
             group = self._group
             room = self._room_in_file(segment)
-            is_full = self._file and room < 0.05 * self._target_bytes
-            # A key with more rows than half a file has to be split after all.
-            tied = _rows_tied_to_the_last(segment) if room > -0.5 * self._target_bytes else 0
-            if is_full and not tied and (not group.rows or segment.may_start_file is not None):
+            is_full = self._file and room < slack
+            is_sorted = segment.may_start_file is not None
+            is_tied = is_sorted and not segment.may_start_file[0] and room > slack - overrun
+            if is_full and not is_tied and (is_sorted or not group.rows):
                 self._end_file()
                 continue
-            room = min(room, self._encoder.format.row_group_bytes - group.size_bytes)
-            fitting = int(room * segment.rows / max(self._habits.expected_bytes(segment), 1e-3))
-            rows = max(fitting, 0 if group.rows else 1)
-            if tied and room < 0.05 * self._target_bytes:
-                rows = tied
-            elif 0 < rows < segment.rows:
-                rows += _rows_tied_to_the_last(segment.slice(rows, min(segment.rows - rows, rows)))
+            row_bytes = max(self._habits.expected_bytes(segment), 1e-3) / segment.rows
+            rows = int(max(0, min(room / row_bytes, segment.rows)))
+            if is_sorted and rows < segment.rows:
+                rows = int(min(_next_key_at(segment, rows), (room + overrun) / row_bytes))
+            in_group = int((self._encoder.format.row_group_bytes - group.size_bytes) / row_bytes)
+            rows = max(min(rows, in_group), 0 if group.rows else 1)
             rows = min(rows, self._max_rows - group.rows)
             if rows >= segment.rows:
                 self._append(segment)
@@ -145,9 +146,7 @@ class Assembler:
             self._file, self._footer_bytes = None, 0
 
 
-def _rows_tied_to_the_last(segment: Segment) -> int:
-    """How many rows at its start have the key of the row before it."""
-    starts = segment.may_start_file
-    if starts is None:
-        return 0
-    return int(starts.argmax()) if starts.any() else segment.rows
+def _next_key_at(segment: Segment, row: int) -> int:
+    """The first row from this one on that starts a key, or else the segment's end."""
+    starts = segment.may_start_file[row:]
+    return row + int(starts.argmax()) if starts.any() else segment.rows

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain
 
 import pyarrow as pa
@@ -16,13 +16,21 @@ class SpilledRun:
         batches = iter(batches)
         first = next(batches)
         with _using_scratch():
-            self._file = tempfile.TemporaryFile(prefix="compaction-", buffering=0)  # noqa: SIM115
-            writer = pa.ipc.new_stream(self._file, first.schema)
-        for batch in chain([first], batches):
+            # Buffered, since Arrow would not notice that a nearly full disk took half a write.
+            self._file = tempfile.TemporaryFile(prefix="compaction-")  # noqa: SIM115
+        try:
             with _using_scratch():
-                writer.write_batch(batch)
-        with _using_scratch():
-            writer.close()
+                writer = pa.ipc.new_stream(self._file, first.schema)
+            for batch in chain([first], batches):
+                with _using_scratch():
+                    writer.write_batch(batch)
+            with _using_scratch():
+                writer.close()
+                self._file.flush()
+        except BaseException:
+            with suppress(OSError):
+                self._file.close()
+            raise
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """Can be called once."""

@@ -2,19 +2,29 @@
 
 from collections.abc import Sequence
 
-from compaction_assets.planning.runs import overlapping_deeper_than
-from compaction_assets.planning.settling import mark_of
+from compaction_assets.planning.runs import runs_of, sections
+from compaction_assets.planning.selection import Rules
+from compaction_assets.planning.settling import layer_of
 from compaction_assets.policy import Policy
 from compaction_assets.target import InputFile
 
 
-def badly_clustered(well_sized: Sequence[InputFile], policy: Policy) -> frozenset[str]:
+def badly_clustered(
+    well_sized: Sequence[InputFile], rules: Rules, policy: Policy
+) -> frozenset[str]:
     """Small files do not count, or a trickle of random keys would rewrite everything each time."""
-    if policy.strategy == "sort":
-        ranges = [file.key_range for file in well_sized]
-        deep = overlapping_deeper_than(policy.max_overlap_depth, ranges)
-        return frozenset(well_sized[index].location for index in deep)
-    # Metrics cannot show a z-order. The outputs of one run count as one layer.
-    layers = {mark_of(file) or file.location for file in well_sized}
-    is_deep = policy.strategy == "zorder" and len(layers) > policy.max_overlap_depth
-    return frozenset(file.location for file in well_sized if is_deep)
+
+    def is_too_deep(files: Sequence[InputFile]) -> bool:
+        # Metrics cannot show a z-order, a bucket or the end of a long key. Sorting one run's
+        # outputs again would not change that.
+        layers = {layer_of(file, rules) for file in files}
+        runs = runs_of([file.key_range for file in files])
+        return min(len(layers), len(runs)) > policy.max_overlap_depth
+
+    found = sections([file.key_range for file in well_sized])
+    # A file with no range may overlap anything, so it deepens every section.
+    unknown = [well_sized[n] for n in set(range(len(well_sized))).difference(*found)]
+    if is_too_deep(unknown):
+        return frozenset(file.location for file in well_sized)
+    piles = ([*(well_sized[n] for n in section), *unknown] for section in found)
+    return frozenset(file.location for pile in piles if is_too_deep(pile) for file in pile)

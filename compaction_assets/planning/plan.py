@@ -153,7 +153,7 @@ def _choose(
 
     if policy.strategy != "binpack":
         well_sized = [file for file in free if not rules.is_candidate(file)]
-        rules = replace(rules, badly_clustered=badly_clustered(well_sized, policy))
+        rules = replace(rules, badly_clustered=badly_clustered(well_sized, rules, policy))
     if policy.deduplicate_by and refusals:
         return _Choice("; ".join(["deduplication needs all of its files", *refusals]))
     candidates = free if policy.deduplicate_by else list(filter(rules.is_candidate, free))

@@ -39,16 +39,3 @@ def runs_of(ranges: Sequence[KeyRange | None]) -> list[list[int]]:
         runs[run].append(index)
         heapq.heappush(ends, (upper, run))
     return runs + [[index] for index in sorted(set(range(len(ranges))).difference(chained))]
-
-
-def overlapping_deeper_than(limit: int, ranges: Sequence[KeyRange | None]) -> list[int]:
-    """The indexes in every section that is too deep, with the unknown ranges that deepen it."""
-    found = sections(ranges)
-    unknown = sorted(set(range(len(ranges))).difference(*found))
-    deep = [
-        index
-        for section in found
-        if len(runs_of([ranges[index] for index in section])) + len(unknown) > limit
-        for index in section
-    ]
-    return deep + unknown if deep or len(unknown) > limit else []

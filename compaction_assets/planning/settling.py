@@ -3,7 +3,7 @@
 Outputs can be candidates again: groups under a tight `max_group_size` shrink, or a few huge rows
 overshoot the band. So each output's name ends in a mark, a digest of the sizing rules and of the
 candidates that its plan left alone. A later plan that finds just those outputs and those other
-candidates knows that nothing has happened since.
+candidates knows that nothing has happened since. Where rows are arranged, the mark also says how.
 """
 
 import re
@@ -14,21 +14,23 @@ from hashlib import blake2b
 from compaction_assets.planning.selection import Rules
 from compaction_assets.target import InputFile
 
-_MARK = re.compile(r"-(c[0-9a-f]{12})\.parquet$")
+_MARK = re.compile(r"-(c[0-9a-f]{12}(?:a[0-9a-f]{12})?)\.parquet$")
 
 
 def mark_for(left_alone: Iterable[InputFile], rules: Rules) -> str:
     return _mark(sum(_digest(file.location) for file in left_alone), rules)
 
 
-def mark_of(file: InputFile) -> str | None:
-    return found[1] if (found := _MARK.search(file.location)) else None
+def layer_of(file: InputFile, rules: Rules) -> str:
+    """Shared by the files that one run put in this order. Any other file is a layer of its own."""
+    mark = _mark_of(file)
+    return mark if mark and mark.endswith(_arrangement_mark(rules)) else file.location
 
 
 def has_settled(candidates: Sequence[InputFile], rules: Rules) -> bool:
     by_mark: dict[str, int] = defaultdict(int)
     for file in candidates:
-        if found := mark_of(file):
+        if found := _mark_of(file):
             by_mark[found] += _digest(file.location)
     if not by_mark:
         return False
@@ -38,8 +40,15 @@ def has_settled(candidates: Sequence[InputFile], rules: Rules) -> bool:
 
 def _mark(digest_of_files: int, rules: Rules) -> str:
     sizing = f"{rules.target_bytes} {rules.max_group_bytes} {rules.min_input_files}"
-    sizing += rules.arrangement
-    return f"c{_digest(f'{sizing} {digest_of_files}'):012x}"
+    return f"c{_digest(f'{sizing} {digest_of_files}'):012x}{_arrangement_mark(rules)}"
+
+
+def _arrangement_mark(rules: Rules) -> str:
+    return f"a{_digest(rules.arrangement):012x}" if rules.arrangement else ""
+
+
+def _mark_of(file: InputFile) -> str | None:
+    return found[1] if (found := _MARK.search(file.location)) else None
 
 
 def _digest(text: str) -> int:
