@@ -2,6 +2,7 @@ from itertools import chain
 from random import Random
 
 import pytest
+from pyiceberg.transforms import BucketTransform
 
 from compaction_assets import Policy, compact, plan
 from compaction_assets.iceberg.key_ranges import key_range
@@ -136,3 +137,15 @@ def test_more_runs_than_the_fan_in_limit_are_merged_in_passes(lake, cramped):
     assert work.runs > 4
     assert work.peak_fan_in == 2
     assert [row["id"] for row in lake.rows(table)] == list(range(600))
+
+
+@pytest.mark.parametrize(
+    "name", ["long", "text", "bytes", "fixed", "uuid", "huge", "date", "time", "tz"]
+)
+def test_bucket_order_is_the_specs_for_each_type(lake, name):
+    table, rows = fill(lake, Random(name), [name], [])
+    kind = COLUMNS[name][0]
+    bucket = BucketTransform(7).transform(kind)
+
+    rows.sort(key=lambda row: -1 if row[name] is None else bucket(row[name]))
+    assert_becomes(lake, table, rows, strategy="sort", sort_by=f"bucket(7, {name})")
