@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from compaction_assets.parquet.limits import Limits
-from compaction_assets.parquet.ordering import Position, SortKey, position_of, sorting_indices
+from compaction_assets.parquet.ordering import Position, SortKey, position_of
+from compaction_assets.parquet.packed_sort import fast_sorting_indices
 from compaction_assets.parquet.spill import SpilledRun
 
 Run = Iterator[pa.RecordBatch]
@@ -20,6 +21,7 @@ Run = Iterator[pa.RecordBatch]
 _BYTES_PER_RUN = 4 * 2**20
 _BYTES_PER_OPEN_COLUMN = 2**18
 _INDEX_BYTES_PER_ROW = 24
+_QUICK_RUN_BYTES = 64 * 2**20
 
 
 def merge_bytes(limits: Limits) -> int:
@@ -45,7 +47,7 @@ class Sorter:
         held: list[pa.RecordBatch] = []
         size_bytes = 0
         for batch in unsorted:
-            if size_bytes > 0.2 * self.limits.work_bytes:
+            if size_bytes > self._run_bytes(len(runs)):
                 runs.append(SpilledRun(self._sorted(held)).batches())
                 size_bytes = 0
             held.append(batch)
@@ -61,6 +63,11 @@ class Sorter:
             runs = [*runs[count:], SpilledRun(self._in_pieces(self._merge(runs[:count]))).batches()]
         return self._merge(runs)
 
+    def _run_bytes(self, runs: int) -> float:
+        """Short runs sort faster, as they reuse memory. Long ones put off a second merge pass."""
+        most = 0.2 * self.limits.work_bytes
+        return min(most, _QUICK_RUN_BYTES) if runs < self.fan_in // 2 else most
+
     def _piece_rows(self, batch: pa.RecordBatch) -> int:
         piece_bytes = min(self.limits.batch_bytes, merge_bytes(self.limits) // (3 * self.fan_in))
         return max(1, piece_bytes * len(batch) // max(batch.nbytes, 1))
@@ -75,7 +82,7 @@ class Sorter:
         rows = pa.concat_batches(held)
         held.clear()
         # The rows are in the order of their last key already.
-        indices = sorting_indices(self.keys[:-1], rows.columns[: len(self.keys) - 1])
+        indices = fast_sorting_indices(self.keys[:-1], rows.columns[: len(self.keys) - 1])
         step = self._piece_rows(rows)
         for start in range(0, len(rows), step):
             yield rows.take(indices.slice(start, step))
@@ -93,7 +100,7 @@ class Sorter:
             else:
                 rows = pa.concat_batches(parts)
                 parts.clear()
-                yield rows.take(sorting_indices(self.keys, rows.columns[: len(self.keys)]))
+                yield rows.take(fast_sorting_indices(self.keys, rows.columns[: len(self.keys)]))
                 del rows
             heads = [head for head in heads if head.batch is not None or head.advance()]
             self.heartbeat(0)

@@ -24,6 +24,8 @@ from compaction_assets.planning.runs import runs_of
 from compaction_assets.policy import Policy
 
 _REORDERED = "rows were reordered"
+# Small, so that little of an unsorted file is read before it is found out.
+_SURVEY_BYTES = 2**16
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +77,8 @@ class _OrderedRows:
         if not is_z:
             # Metadata is never trusted: the key columns show what is sorted, and its exact range.
             key_columns = sorted({key.column for key in self._keys})
-            surveyed = KeyedRows(job, key_values, key_columns, keep=False).of(live, job.limits)
+            limits = replace(job.limits, batch_bytes=min(job.limits.batch_bytes, _SURVEY_BYTES))
+            surveyed = KeyedRows(job, key_values, key_columns, keep=False).of(live, limits)
             ranges = {
                 n: sorted_range(self._keys, rows) for n, rows in zip(live, surveyed, strict=True)
             }
