@@ -121,17 +121,20 @@ def random_files(random, names, terms):
     return files
 
 
-def write(lake, table, rows, metrics=None, **options):
-    """With exact metrics, unless others are given."""
+def as_arrow(table, rows):
     stored = [
         {name: v.bytes if isinstance(v, uuid.UUID) else v for name, v in row.items()}
-        | {"tags": [str(row["id"])] * (row["id"] % 3)}
-        | {"box": _box(row)}
+        | {"tags": [str(row["id"])] * (row["id"] % 3), "box": _box(row)}
         for row in rows
     ]
     schema = table.schema().as_arrow()
     plain = pa.schema([f.with_type(getattr(f.type, "storage_type", f.type)) for f in schema])
-    file = lake.write(table, pa.Table.from_pylist(stored, plain).cast(schema), **options)
+    return pa.Table.from_pylist(stored, plain).cast(schema)
+
+
+def write(lake, table, rows, metrics=None, **options):
+    """With exact metrics, unless others are given."""
+    file = lake.write(table, as_arrow(table, rows), **options)
     names = ["content", "file_path", "file_format", "partition", "record_count"]
     described = DataFile.from_args(
         **{name: getattr(file, name) for name in [*names, "file_size_in_bytes"]},

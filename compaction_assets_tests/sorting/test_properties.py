@@ -1,3 +1,4 @@
+from decimal import Decimal
 from itertools import chain
 from random import Random
 
@@ -78,6 +79,15 @@ def test_zorder_keeps_every_row_with_keys_of_any_type(lake, cramped, start):
     assert sorted(map(repr, lake.rows(table))) == before
 
 
+def positions(table, sorting, rows):
+    """Where the merge puts these rows. Bounds hold a decimal without its scale."""
+    arrays = dict(enumerate(model.as_arrow(table, rows).to_batches()[0].columns))
+    keys = sorting.arrangement.keys
+    for values in zip(*(key.values(arrays).to_pylist() for key in keys), strict=True):
+        plain = (int(f"{v:f}".replace(".", "")) if isinstance(v, Decimal) else v for v in values)
+        yield tuple(key.place(value) for key, value in zip(keys, plain, strict=True))
+
+
 def test_planned_ranges_enclose_the_rows_and_chain_only_files_that_are_in_order(lake):
     table = lake.create(model.schema_of(COLUMNS))
     chained = 0
@@ -87,13 +97,13 @@ def test_planned_ranges_enclose_the_rows_and_chain_only_files_that_are_in_order(
         sorting = TableSorting(table.metadata, Policy(strategy="sort", sort_by=[*map(str, terms)]))
         files = model.random_files(random, [term.column for term in terms], terms)
 
-        def range_of(rows, sorting=sorting):
-            return key_range(sorting.terms, len(rows), *model.metrics_of(table, rows).values())
-
-        ranges = [range_of(rows) for rows in files]
-        for rows, whole in zip(files, ranges, strict=True):
-            for own in (range_of([row]) for row in random.sample(rows, min(3, len(rows)))):
-                assert not (whole and own) or (whole[0] <= own[1] and own[0] <= whole[1]), seed
+        ranges = [
+            key_range(sorting.terms, len(rows), *model.metrics_of(table, rows).values())
+            for rows in files
+        ]
+        if ranges[0]:
+            lower, upper = ranges[0]
+            assert all(lower <= at <= upper for at in positions(table, sorting, files[0])), seed
         for run in runs_of(ranges):
             chained += len(run) - 1
             one_by_one = [row["id"] for n in run for row in model.in_order(files[n], terms)]
