@@ -165,15 +165,19 @@ def _sort(lake: _Lake, action: str, budget: int, **options: Any) -> tuple[Usage,
 
 def _sorted_runs() -> Iterator[Outcome]:
     lake = _Lake(OverlappingEmbeddings(name="sorted-runs", files=44, rows_per_file=3_000))
-    (runs, is_right), (streams, are_streams_right), (runs_read, _), (streams_read, _) = (
-        _sort(lake, action, 768 * MIB, stream_per_file=per_file)
-        for action in ("compact", "read")
-        for per_file in (False, True)
-    )
+
+    def both_ways(action: str) -> list[tuple[Usage, bool]]:
+        return [_sort(lake, action, 768 * MIB, stream_per_file=each) for each in (False, True)]
+
+    # Interleaved, so that a slow minute on the machine does not fall on one side.
+    pairs = [both_ways("compact") for _ in range(3)]
+    is_right = all(has_right_rows for pair in pairs for _, has_right_rows in pair)
+    runs, streams = (_median([usage for usage, _ in side]) for side in zip(*pairs, strict=True))
+    (runs_read, _), (streams_read, _) = both_ways("read")
     saved = 1 - runs_read.reader_bytes / streams_read.reader_bytes
     wall, cpu, time = _slowdown(runs, streams)
     yield replace(
-        _outcome("44 sorted files, two deep", runs, is_right and are_streams_right),
+        _outcome("44 sorted files, two deep", runs, is_right),
         also=(
             f"fan-in {runs.peak_fan_in}; readers hold {runs_read.reader_bytes / MIB:.0f} MiB, "
             f"{saved:.1%} less, in {time}, against one stream per file: fan-in "
@@ -191,15 +195,19 @@ def _shuffled() -> Iterator[Outcome]:
     yield replace(outcome, also=f"fan-in {usage.peak_fan_in}")
 
 
-def _typical(runs: Sequence[Any]) -> Outcome:
+def _median(runs: Sequence[Any]) -> Any:
     """The median times, and the highest peak."""
     return replace(
         runs[0],
         peak_bytes=max(run.peak_bytes for run in runs),
         seconds=median(run.seconds for run in runs),
         cpu_seconds=median(run.cpu_seconds for run in runs),
-        has_right_rows=all(run.has_right_rows for run in runs),
     )
+
+
+def _typical(runs: Sequence[Outcome]) -> Outcome:
+    typical: Outcome = _median(runs)
+    return replace(typical, has_right_rows=all(run.has_right_rows for run in runs))
 
 
 def _dagster() -> Iterator[Outcome]:
