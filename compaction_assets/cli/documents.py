@@ -7,15 +7,14 @@ from typing import Any
 import click
 
 from compaction_assets.cli.failures import Failure
-from compaction_assets.planning.plan import Plan
-from compaction_assets.report import PartitionReport, Report
 
 # These mean something only to the engine, which must stay free to change them.
 _OPAQUE = frozenset({"notes", "mark", "limits"})
-_TOTALS: dict[type, tuple[str, ...]] = {
-    Plan: ("runs", "peak_fan_in"),
-    Report: ("files_before", "files_after", "bytes_before", "bytes_after", "work"),
-    PartitionReport: ("files_after", "bytes_after"),
+# By name, since importing the classes would slow `--help` down.
+_TOTALS: dict[str, tuple[str, ...]] = {
+    "Plan": ("runs", "peak_fan_in"),
+    "Report": ("files_before", "files_after", "bytes_before", "bytes_after", "work"),
+    "PartitionReport": ("files_after", "bytes_after"),
 }
 
 
@@ -31,4 +30,4 @@ def _members(value: object) -> dict[str, Any]:
     if not is_dataclass(value):
         raise TypeError(f"{type(value).__name__} has no JSON form")
     names = [field.name for field in fields(value) if field.name not in _OPAQUE]
-    return {name: getattr(value, name) for name in (*names, *_TOTALS.get(type(value), ()))}
+    return {name: getattr(value, name) for name in (*names, *_TOTALS.get(type(value).__name__, ()))}
