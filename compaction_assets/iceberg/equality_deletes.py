@@ -22,6 +22,7 @@ from compaction_assets.iceberg.position_deletes import first_rows
 from compaction_assets.iceberg.projection import Names, Projection, field_ids
 from compaction_assets.parquet.limits import Limits
 from compaction_assets.parquet.mask import Numbers, bitmap_of
+from compaction_assets.parquet.ordering import float_bits
 from compaction_assets.parquet.reader import scan
 from compaction_assets.parquet.source import ColumnMapping, Source
 
@@ -188,9 +189,7 @@ def _comparable(array: Any) -> Iterator[Any]:
         yield array.is_valid()
         yield from _comparable(array.flatten()[0])
     elif pa.types.is_floating(array.type):
-        # By bits: NaN equals NaN, and -0.0 differs from 0.0.
-        doubles = array.cast("float64")
-        yield pc.if_else(pc.is_nan(doubles), float("nan"), doubles).view(pa.int64())
+        yield float_bits(array)
     else:
         yield getattr(array, "storage", array)
 

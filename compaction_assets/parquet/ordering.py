@@ -33,8 +33,7 @@ class SortKey:
         values = self.extract(arrays[self.column])
         values = getattr(values, "storage", values)
         if pa.types.is_floating(values.type):
-            doubles = values.cast("float64")
-            bits = pc.if_else(pc.is_nan(doubles), math.nan, doubles).view(pa.int64())
+            bits = float_bits(values)
             return pc.if_else(pc.less(bits, 0), pc.bit_wise_xor(bits, _MAGNITUDE), bits)
         if pa.types.is_temporal(values.type):
             return values.view(pa.int32() if values.type.bit_width == 32 else pa.int64())
@@ -73,6 +72,12 @@ class _Reversed:
 
     def __lt__(self, other: "_Reversed") -> bool:
         return bool(other.value < self.value)
+
+
+def float_bits(floats: Any) -> Any:
+    """Integers that are equal where the floats are, if NaN equals NaN and -0.0 differs from 0.0."""
+    doubles = floats.cast("float64")
+    return pc.if_else(pc.is_nan(doubles), math.nan, doubles).view(pa.int64())
 
 
 def position_of(keys: Sequence[SortKey], columns: Sequence[Any], row: int) -> Position:

@@ -16,7 +16,7 @@ from compaction_assets.parquet.encoder import MAX_ROWS, Encoded, Encoder
 from compaction_assets.parquet.limits import Limits
 from compaction_assets.parquet.reader import SourceReader, span_of
 from compaction_assets.parquet.row_group import Segment
-from compaction_assets.parquet.sizes import has_dictionary
+from compaction_assets.parquet.sizes import has_dictionary, present_values
 from compaction_assets.parquet.source import reading
 from compaction_assets.parquet.structs import ColumnMetaData
 from compaction_assets.parquet.tiny_files import TinyFile
@@ -175,9 +175,8 @@ def _repeats(reader: SourceReader, meta: ColumnMetaData) -> bool:
         return False
     header, _ = pages.read_header(reader.file.read(meta.start, meta.end))
     entries = header.dictionary_page_header and header.dictionary_page_header.num_values
-    present = meta.num_values - ((meta.statistics and meta.statistics.null_count) or 0)
     overflowed = any(
         stats.page_type != structs.DICTIONARY_PAGE and stats.encoding == structs.PLAIN
         for stats in meta.encoding_stats or ()
     )
-    return not overflowed and (entries or 0) <= 0.7 * present
+    return not overflowed and (entries or 0) <= 0.7 * present_values(meta)

@@ -35,6 +35,10 @@ class DecodedSize(msgspec.Struct, gc=False):
         return self
 
 
+def present_values(meta: ColumnMetaData) -> int:
+    return meta.num_values - ((meta.statistics and meta.statistics.null_count) or 0)
+
+
 def has_dictionary(meta: ColumnMetaData) -> bool:
     return not _DICTIONARY_ENCODINGS.isdisjoint(meta.encodings)
 
@@ -73,7 +77,7 @@ def _of_values(
     if not has_dictionary(meta):
         shares_prefixes = text is None and _DELTA_BYTE_ARRAY in meta.encodings
         return DecodedSize(structure + (text or encoded), is_guess=shares_prefixes)
-    present = values - ((meta.statistics and meta.statistics.null_count) or 0)
+    present = present_values(meta)
     at_most = present * encoded if text is None else text
     if at_most <= negligible_bytes:
         return DecodedSize(structure + max(at_most, 0))

@@ -13,6 +13,7 @@ from compaction_assets.errors import CompactionError
 from compaction_assets.parquet.input_file import InputFile
 from compaction_assets.parquet.leaves import as_lists
 from compaction_assets.parquet.limits import Limits
+from compaction_assets.parquet.ordering import float_bits
 from compaction_assets.parquet.output import WrittenFile
 from compaction_assets.parquet.reader import Batch, scan
 from compaction_assets.parquet.source import BadFileError, ColumnMapping, Source, reading
@@ -116,14 +117,10 @@ def _same(first: Any, second: Any) -> bool:
         lengths = [pc.list_value_length(lists).cast("int64") for lists in (first, second)]
         return lengths[0].equals(lengths[1]) and _same(first.flatten(), second.flatten())
     if pa.types.is_floating(first.type):
-        first, second = (_bits(floats.cast("float64")) for floats in (first, second))
+        first, second = float_bits(first), float_bits(second)
     return bool(first.equals(second.cast(first.type)))
 
 
 def _plain(array: Any) -> Any:
     array = as_lists(getattr(array, "storage", array))
     return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
-
-
-def _bits(doubles: Any) -> Any:
-    return pc.if_else(pc.is_nan(doubles), float("nan"), doubles).view(pa.int64())
