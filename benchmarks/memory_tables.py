@@ -4,8 +4,6 @@ Files that repeat are hard links, which a compactor cannot tell from copies.
 """
 
 import os
-import time
-import uuid
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,16 +17,12 @@ from msgspec.structs import replace
 from pyiceberg.catalog import Catalog
 from pyiceberg.schema import Schema
 from pyiceberg.table import Table
-from pyiceberg.table.snapshots import Operation, Snapshot, Summary
-from pyiceberg.table.update import AddSnapshotUpdate, SetSnapshotRefUpdate
 from pyiceberg.types import FloatType, IcebergType, ListType, LongType, NestedField, StringType
 
+from benchmarks.direct_commits import commit_files, new_location
 from benchmarks.runners.job import TABLE
 from compaction_assets.iceberg import entries
-from compaction_assets.iceberg.manifest_list import Manifest, write_manifest_list
-from compaction_assets.iceberg.manifest_writer import ManifestWriter, NewFile
-from compaction_assets.iceberg.metrics import Metrics
-from compaction_assets.iceberg.partitions import partitionings
+from compaction_assets.iceberg.manifest_writer import NewFile
 from compaction_assets.parquet.footer import footer_bytes, footer_length, parse_footer
 
 _ID = NestedField(1, "id", LongType())
@@ -220,7 +214,7 @@ def _write(table: Table, columns: dict[str, Any], **options: Any) -> entries.Ent
     fields = [
         field.with_metadata({"PARQUET:field_id": str(n)}) for n, field in enumerate(rows.schema, 1)
     ]
-    location = _new_location(table, "data", "parquet")
+    location = new_location(table, "data", "parquet")
     pq.write_table(
         pa.Table.from_arrays(rows.columns, schema=pa.schema(fields)),
         location,
@@ -251,32 +245,4 @@ def _linked(files: list[entries.Entry], count: int) -> Iterator[entries.Entry]:
 
 
 def _commit(catalog: Catalog, table: Table, *commits: Iterable[entries.Entry]) -> None:
-    """The first commit adds data files, and any later one delete files."""
-    spec = partitionings(table.metadata)[table.spec().spec_id]
-    listed: list[Manifest] = []
-    updates = []
-    for number, files in enumerate(commits, 1):
-        writer = ManifestWriter(table.metadata, spec, number, holds_deletes=number > 1)
-        for file in files:
-            writer.add(NewFile(file, Metrics()))
-        written = writer.write(table.io, _new_location(table, "metadata", "avro"))
-        listed.insert(0, written.listed_at(number))
-        location = _new_location(table, "metadata", "avro")
-        write_manifest_list(table.io, location, listed, {"format-version": "2"})
-        snapshot = Snapshot(
-            snapshot_id=number,
-            parent_snapshot_id=number - 1 or None,
-            sequence_number=number,
-            timestamp_ms=int(time.time() * 1000),
-            manifest_list=location,
-            summary=Summary(Operation.OVERWRITE),
-            schema_id=table.schema().schema_id,
-        )
-        move = SetSnapshotRefUpdate(ref_name="main", type="branch", snapshot_id=number)
-        updates += [AddSnapshotUpdate(snapshot=snapshot), move]
-    catalog.commit_table(table, (), tuple(updates))
-
-
-def _new_location(table: Table, folder: str, extension: str) -> str:
-    Path(table.location(), folder).mkdir(parents=True, exist_ok=True)
-    return f"{table.location()}/{folder}/{uuid.uuid4()}.{extension}"
+    commit_files(catalog, table, (map(NewFile, files) for files in commits))

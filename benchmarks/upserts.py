@@ -1,7 +1,5 @@
 """A table as an upsert stream leaves it. pyiceberg cannot write deletes, so our manifests do."""
 
-import time
-import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,15 +9,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyiceberg.catalog import Catalog
 from pyiceberg.table import Table
-from pyiceberg.table.snapshots import Operation, Snapshot, Summary
-from pyiceberg.table.update import AddSnapshotUpdate, SetSnapshotRefUpdate
 
+from benchmarks.direct_commits import commit_files, new_location
 from benchmarks.rows import create_table, events
 from compaction_assets.iceberg import entries, values
-from compaction_assets.iceberg.manifest_list import Manifest, write_manifest_list
-from compaction_assets.iceberg.manifest_writer import ManifestWriter, NewFile
+from compaction_assets.iceberg.manifest_writer import NewFile
 from compaction_assets.iceberg.metrics import Metrics
-from compaction_assets.iceberg.partitions import partitionings
 
 _ID = {"id": 1}
 _DATA = {"id": 1, "data": 2, "payload": 3, "score": 4}
@@ -39,36 +34,15 @@ class Upserts:
 
     def build(self, catalog: Catalog) -> None:
         table, random = create_table(catalog), np.random.default_rng(0)
-        spec = partitionings(table.metadata)[table.spec().spec_id]
-        listed: list[Manifest] = []
-        updates = []
-        for number in range(1, self.commits + 1):
-            data, deletes = (
-                ManifestWriter(table.metadata, spec, number, holds_deletes=kind)
-                for kind in (False, True)
-            )
-            for partition in range(self.partitions):
-                rows, *gone = self._files(table, random, number - 1, partition)
-                data.add(rows)
-                for file in gone:
-                    deletes.add(file)
-            for writer in (data, deletes):
-                written = writer.write(table.io, _new_location(table, "metadata", "avro"))
-                listed.insert(0, written.listed_at(number))
-            location = _new_location(table, "metadata", "avro")
-            write_manifest_list(table.io, location, listed, {"format-version": "2"})
-            snapshot = Snapshot(
-                snapshot_id=number,
-                parent_snapshot_id=number - 1 or None,
-                sequence_number=number,
-                timestamp_ms=int(time.time() * 1000),
-                manifest_list=location,
-                summary=Summary(Operation.OVERWRITE),
-                schema_id=table.schema().schema_id,
-            )
-            move = SetSnapshotRefUpdate(ref_name="main", type="branch", snapshot_id=number)
-            updates += [AddSnapshotUpdate(snapshot=snapshot), move]
-        catalog.commit_table(table, (), tuple(updates))
+        commits = (
+            [
+                file
+                for part in range(self.partitions)
+                for file in self._files(table, random, commit, part)
+            ]
+            for commit in range(self.commits)
+        )
+        commit_files(catalog, table, commits)
 
     def _files(
         self, table: Table, random: np.random.Generator, commit: int, partition: int
@@ -94,7 +68,7 @@ def _write(
         pa.field(field.name, field.type, nullable, {"PARQUET:field_id": str(ids[field.name])})
         for field in rows.schema
     ]
-    location = _new_location(table, f"data/data={partition}", "parquet")
+    location = new_location(table, f"data/data={partition}", "parquet")
     pq.write_table(
         rows.cast(pa.schema(fields)), location, compression="zstd", data_page_version="1.0"
     )
@@ -120,8 +94,3 @@ def _write(
         upper_bounds={first: upper},
     )
     return NewFile(entry, metrics)
-
-
-def _new_location(table: Table, folder: str, extension: str) -> str:
-    Path(table.location(), folder).mkdir(parents=True, exist_ok=True)
-    return f"{table.location()}/{folder}/{uuid.uuid4()}.{extension}"
