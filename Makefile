@@ -16,7 +16,7 @@ test-java: .venv/java-installed
 	$(BIN)/pytest -m java compaction_assets_tests/java $(ARGS)
 
 test-servers: .venv/servers-installed
-	$(BIN)/pytest -m servers -rP compaction_assets_tests/servers $(ARGS)
+	$(BIN)/pytest -m servers -rP --show-capture=stdout compaction_assets_tests/servers $(ARGS)
 
 bench: .venv/installed
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -37,6 +37,9 @@ lint: .venv/installed
 	$(BIN)/pip install --quiet --editable '.[java]'
 	touch $@
 
-.venv/servers-installed: .venv/installed
-	$(BIN)/pip install --quiet 'pyiceberg[sql-postgres]'
+# s3fs needs an older botocore than the newest boto3 does. Left to match them, pip tries dozens.
+.venv/servers-installed: .venv/installed Makefile
+	$(BIN)/pip install --quiet --no-warn-conflicts 's3fs>=2026.9'
+	$(BIN)/pip install --quiet 'pyiceberg[sql-postgres]' 'moto[glue]' flask flask-cors py4j \
+		"boto3==$$($(BIN)/python -c 'import botocore; print(botocore.__version__)')"
 	touch $@

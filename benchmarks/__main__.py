@@ -1,7 +1,7 @@
 """Benchmark compaction-assets. Tables and peers are set up on first use, under .cache/.
 
-The exit code is 1 if a run of ours failed or changed the rows, or if `commit` or `memory` missed a
-target.
+The exit code is 1 if a run of ours failed or changed the rows, or if `commit`, `memory`,
+`directory`, `maintenance`, `fleet` or `soak` missed a target.
 """
 
 import argparse
@@ -16,15 +16,21 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks.commit import PARTS, measure_commit
+from benchmarks.commit import PARTS, Figure, measure_commit
 from benchmarks.contenders import OURS, PEERS, REFERENCES, ours_with_concurrency, usual_references
+from benchmarks.directory import against_duckdb, packing_figures, speed_figures
+from benchmarks.fleet import PARTS as FLEET_PARTS
+from benchmarks.fleet import measure_fleet
 from benchmarks.harness import measure
+from benchmarks.maintenance import STEPS as MAINTENANCE_STEPS
+from benchmarks.maintenance import measure_maintenance
 from benchmarks.memory import CASES, HEADINGS, cells_of
 from benchmarks.output import as_json, comparison_table, concurrency_table, targets_table
 from benchmarks.results import Result
 from benchmarks.workloads import SHUFFLED, WORKLOADS, with_groups
 
 STEPS = [1, 2, 4, 8]
+DIRECTORY_PARTS = ["speed", "packing"]
 
 
 def compare(args: argparse.Namespace) -> list[list[Result]]:
@@ -51,7 +57,36 @@ def concurrency(args: argparse.Namespace) -> list[list[Result]]:
 
 
 def commit(args: argparse.Namespace) -> None:
-    figures = list(measure_commit(args.parts, args.repeats))
+    _conclude(list(measure_commit(args.parts, args.repeats)), args)
+
+
+def directory(args: argparse.Namespace) -> None:
+    figures = []
+    if "speed" in args.parts:
+        results = against_duckdb(args.repeats, _log)
+        _show(comparison_table(results))
+        figures += speed_figures(*results)
+    if "packing" in args.parts:
+        figures += packing_figures()
+    _conclude(figures, args)
+
+
+def maintenance(args: argparse.Namespace) -> None:
+    _conclude(list(measure_maintenance(args.parts, args.repeats, _log)), args)
+
+
+def fleet(args: argparse.Namespace) -> None:
+    _conclude(list(measure_fleet(args.parts, args.tables, args.partitions, _log)), args)
+
+
+def soak(args: argparse.Namespace) -> None:
+    # Imported here, since no other command needs Dagster in this process.
+    from benchmarks.soak import main as run_soak
+
+    run_soak(["--minutes", args.minutes], "python -m benchmarks soak")
+
+
+def _conclude(figures: Sequence[Figure], args: argparse.Namespace) -> None:
     table = Table("Figure", "Measured", "Target", "Met", box=box.MARKDOWN)
     for figure in figures:
         table.add_row(figure.name, figure.measured, figure.target, "yes" if figure.is_met else "NO")
@@ -123,9 +158,30 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     sub.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     sub.set_defaults(run=commit)
 
+    sub = commands.add_parser("directory", parents=[common], help="plain folders, beside DuckDB")
+    sub.add_argument("--parts", nargs="+", choices=DIRECTORY_PARTS, default=DIRECTORY_PARTS)
+    sub.set_defaults(run=directory)
+
+    sub = commands.add_parser("maintenance", parents=[common], help="each step, beside Spark")
+    sub.add_argument("--parts", nargs="+", choices=MAINTENANCE_STEPS, default=[*MAINTENANCE_STEPS])
+    sub.set_defaults(run=maintenance)
+
     sub = commands.add_parser("memory", help="peak resident memory against the budget")
     sub.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     sub.set_defaults(run=memory)
+
+    sub = commands.add_parser("fleet", help="loading and ticks, with many tables or partitions")
+    sub.add_argument("--parts", nargs="+", choices=FLEET_PARTS, default=FLEET_PARTS)
+    sub.add_argument("--tables", type=_positive, default=1_000)
+    sub.add_argument("--partitions", type=_positive, default=40_000, help="of the wide table")
+    sub.add_argument(
+        "--json", type=argparse.FileType("w"), metavar="FILE", help="also write the figures to FILE"
+    )
+    sub.set_defaults(run=fleet)
+
+    sub = commands.add_parser("soak", help="the daemon beside a streaming writer")
+    sub.add_argument("--minutes", default="20")
+    sub.set_defaults(run=soak)
 
     has_command = argv and argv[0] in {*commands.choices, "-h", "--help"}
     return parser.parse_args(argv if has_command else ["compare", *argv])

@@ -19,9 +19,9 @@ from pyiceberg.transforms import IdentityTransform
 from pyiceberg.types import LongType, NestedField
 
 from benchmarks.runners.job import TABLE, open_catalog
-from compaction_assets.iceberg import avro, manifest_schemas
-from compaction_assets.iceberg.entries import ADDED
-from compaction_assets.iceberg.manifest_list import Manifest, write_manifest_list
+from compaction_assets.iceberg.manifests import avro, manifest_schemas
+from compaction_assets.iceberg.manifests.entries import ADDED
+from compaction_assets.iceberg.manifests.manifest_list import Manifest, write_manifest_list
 from compaction_assets.iceberg.partitions import FieldSummary, partitionings
 
 WHERE = "part = 0"

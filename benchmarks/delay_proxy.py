@@ -6,6 +6,7 @@ Bytes pass unchanged, so signatures hold. A request begins when the client speak
 import socket
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from socketserver import StreamRequestHandler, ThreadingTCPServer
@@ -22,12 +23,19 @@ class DelayProxy(ThreadingTCPServer):
         super().__init__(("127.0.0.1", 0), _Connection)
         self.upstream_port, self.delay_seconds = upstream_port, delay_seconds
         self.requests = 0
+        self.most_at_once: Counter[str] = Counter()
+        """By method, the most requests that were held back together."""
+        self._held: Counter[str] = Counter()
         self._counting = threading.Lock()
 
-    def delay_request(self) -> None:
+    def delay_request(self, method: str) -> None:
         with self._counting:
             self.requests += 1
+            self._held[method] += 1
+            self.most_at_once[method] = max(self.most_at_once[method], self._held[method])
         time.sleep(self.delay_seconds)
+        with self._counting:
+            self._held[method] -= 1
 
 
 class _Connection(StreamRequestHandler):
@@ -44,10 +52,10 @@ class _Connection(StreamRequestHandler):
             _relay(self.request, upstream, self.before_asking)
             answers.join()
 
-    def before_asking(self, _: bytes) -> None:
+    def before_asking(self, data: bytes) -> None:
         if self.is_answered:
             self.is_answered = False
-            self.server.delay_request()
+            self.server.delay_request(data[:8].partition(b" ")[0].decode("latin-1"))
 
     def before_answering(self, data: bytes) -> None:
         # The body that follows a go-ahead belongs to the same request.

@@ -10,9 +10,9 @@ from pyiceberg.table import Table
 from pyiceberg.table.snapshots import Operation, Snapshot, Summary
 from pyiceberg.table.update import AddSnapshotUpdate, SetSnapshotRefUpdate
 
-from compaction_assets.iceberg.entries import DATA
-from compaction_assets.iceberg.manifest_list import Manifest, write_manifest_list
-from compaction_assets.iceberg.manifest_writer import ManifestWriter, NewFile
+from compaction_assets.iceberg.manifests.entries import DATA
+from compaction_assets.iceberg.manifests.manifest_list import Manifest, write_manifest_list
+from compaction_assets.iceberg.manifests.manifest_writer import ManifestWriter, NewFile
 from compaction_assets.iceberg.partitions import partitionings
 
 

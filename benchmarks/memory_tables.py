@@ -21,8 +21,8 @@ from pyiceberg.types import FloatType, IcebergType, ListType, LongType, NestedFi
 
 from benchmarks.direct_commits import commit_files, new_location
 from benchmarks.runners.job import TABLE
-from compaction_assets.iceberg import entries
-from compaction_assets.iceberg.manifest_writer import NewFile
+from compaction_assets.iceberg.manifests import entries
+from compaction_assets.iceberg.manifests.manifest_writer import NewFile
 from compaction_assets.parquet.footer import footer_bytes, footer_length, parse_footer
 
 _ID = NestedField(1, "id", LongType())

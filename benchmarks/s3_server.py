@@ -15,10 +15,12 @@ from benchmarks.environments import run_installer
 from benchmarks.runners.job import s3_filesystem
 
 BUCKET = "lake"
+# The name that its REST catalog looks for.
+TABLE_BUCKET = "warehouse"
 _KEY, _SECRET = "benchmark", "benchmark"
 _PORT_FLAGS = [
     f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")
-]
+] + ["s3.port.iceberg"]
 _START_SECONDS = 90
 
 
@@ -37,6 +39,22 @@ def s3_properties(port: int) -> dict[str, str]:
 @contextmanager
 def s3_server() -> Iterator[int]:
     """Yield the port of a server that has `BUCKET`."""
+    with seaweedfs() as ports:
+        yield ports["s3.port"]
+
+
+def open_table_bucket(ports: dict[str, int]) -> dict[str, str]:
+    """Create `TABLE_BUCKET`. Returns the properties of the server's own REST catalog for it."""
+    master = f"-master=127.0.0.1:{ports['master.port']}.{ports['master.port.grpc']}"
+    command = f"s3tables.bucket -create -name {TABLE_BUCKET} -account 000000000000\n"
+    subprocess.run([_install(), "shell", master], input=command, text=True, check=True, timeout=60)
+    uri = f"http://127.0.0.1:{ports['s3.port.iceberg']}"
+    return {"uri": uri, "warehouse": f"s3://{TABLE_BUCKET}/", **s3_properties(ports["s3.port"])}
+
+
+@contextmanager
+def seaweedfs() -> Iterator[dict[str, int]]:
+    """Yield its ports, by the names of their flags."""
     weed, ports = _install(), _free_ports()
     with TemporaryDirectory() as folder:
         keys = {"accessKey": _KEY, "secretKey": _SECRET}
@@ -55,7 +73,6 @@ def s3_server() -> Iterator[int]:
             "s3": "true",
             "s3.config": f"{folder}/s3.json",
             "s3.localSocket": f"{folder}/s3.sock",
-            "s3.port.iceberg": 0,
         }
         command = [weed, "server", *(f"-{name}={value}" for name, value in flags.items())]
         log = Path(folder, "log")
@@ -65,7 +82,7 @@ def s3_server() -> Iterator[int]:
         ):
             try:
                 _create_bucket(server, ports["s3.port"], log)
-                yield ports["s3.port"]
+                yield ports
             finally:
                 # A polite stop takes half a minute, and nothing here is kept.
                 server.kill()

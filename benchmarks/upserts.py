@@ -12,8 +12,9 @@ from pyiceberg.table import Table
 
 from benchmarks.direct_commits import commit_files, new_location
 from benchmarks.rows import create_table, events
-from compaction_assets.iceberg import entries, values
-from compaction_assets.iceberg.manifest_writer import NewFile
+from compaction_assets.iceberg import values
+from compaction_assets.iceberg.manifests import entries
+from compaction_assets.iceberg.manifests.manifest_writer import NewFile
 from compaction_assets.iceberg.metrics import Metrics
 
 _ID = {"id": 1}

@@ -1,4 +1,4 @@
-"""Compact Apache Iceberg tables from Dagster, the command line or Python.
+"""Compact Apache Iceberg tables and Parquet directories from Dagster, the command line or Python.
 
 Names load on first use, so that the command line never imports Dagster.
 """
@@ -6,6 +6,7 @@ Names load on first use, so that the command line never imports Dagster.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from compaction_assets.directory import Directory
 from compaction_assets.errors import (
     CommitConflictError,
     CommitOutcomeUnknownError,
@@ -15,30 +16,41 @@ from compaction_assets.errors import (
 )
 
 if TYPE_CHECKING:
-    from compaction_assets.orchestration import compaction_definitions
+    from compaction_assets.orchestration import CompactionComponent, compaction_definitions
     from compaction_assets.pipeline.api import compact, plan, prepare
+    from compaction_assets.pipeline.maintaining import maintain
     from compaction_assets.policy import Policy
 
 __all__ = [
     "CommitConflictError",
     "CommitOutcomeUnknownError",
+    "CompactionComponent",
     "CompactionError",
+    "Directory",
     "InvalidPolicyError",
     "Policy",
     "UnsupportedTableError",
     "compact",
     "compaction_definitions",
+    "maintain",
     "plan",
     "prepare",
 ]
 
 _MODULES = {
+    "CompactionComponent": "orchestration",
     "Policy": "policy",
     "compact": "pipeline.api",
     "compaction_definitions": "orchestration",
+    "maintain": "pipeline.maintaining",
     "plan": "pipeline.api",
     "prepare": "pipeline.api",
 }
+
+
+def __dir__() -> list[str]:
+    # This is how `dg` finds the component.
+    return sorted({*globals(), *__all__})
 
 
 def __getattr__(name: str) -> Any:

@@ -21,12 +21,7 @@ def _demo_definitions() -> dg.Definitions:
             "or name a YAML file of your own tables in COMPACTION_CONFIG.",
             folder,
         )
-    return compaction_definitions(
-        catalog=demo_lake.CATALOG_NAME,
-        tables=demo_lake.TABLES,
-        catalog_properties=demo_lake.catalog_properties(folder),
-        start_sensors=True,
-    )
+    return compaction_definitions(**demo_lake.settings(folder))
 
 
 _config = os.environ.get("COMPACTION_CONFIG")

@@ -2,10 +2,12 @@
 
 import difflib
 import re
+from collections.abc import Collection, Container
 from datetime import timedelta
 from typing import Annotated, Any, Literal
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ByteSize,
@@ -20,6 +22,12 @@ from compaction_assets.errors import InvalidPolicyError
 
 _SECONDS_PER_UNIT = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
 _QUANTITY = re.compile(r"\s*(\d+(?:\.\d+)?)\s*([a-z]*)\s*", re.IGNORECASE)
+_SORT_TERM = re.compile(r"(.+?)(?:\s+(asc|desc))?(?:\s+nulls\s+(first|last))?", re.IGNORECASE)
+
+ONLY_FOR = {
+    "table": ("where", "branch", "delete_file_threshold", "max_overlap_depth", "staging_location"),
+    "directory": ("name_pattern", "max_columns"),
+}
 
 
 def _not_a_switch(value: Any) -> Any:
@@ -58,6 +66,24 @@ def _parse_columns(value: Any) -> Any:
     return [part.strip() for item in items for part in re.split(r",(?![^(]*\))", item)]
 
 
+def _check_pattern(pattern: str) -> str:
+    try:
+        if re.compile(pattern).groups:
+            return pattern
+    except re.error as error:
+        raise ValueError(f"it is no regular expression ({error})") from None
+    raise ValueError("put parentheses around the parts of a name that its group shares")
+
+
+def split_sort_term(text: str, names: Container[str]) -> tuple[str, bool, bool]:
+    """What to sort by, whether it descends, and whether nulls come first."""
+    # A column's own name wins over anything that it may look like.
+    if text in names or not (parts := _SORT_TERM.fullmatch(text)):
+        return text, False, True
+    descending = (parts[2] or "").lower() == "desc"
+    return parts[1], descending, parts[3].lower() == "first" if parts[3] else not descending
+
+
 Count = Annotated[int, BeforeValidator(_not_a_switch)]
 Size = Annotated[int, Field(gt=0), BeforeValidator(_parse_size)]
 Duration = Annotated[
@@ -70,14 +96,24 @@ Text = Annotated[str, Field(min_length=1)]
 Columns = Annotated[tuple[Text, ...], BeforeValidator(_parse_columns)]
 
 
-class Policy(BaseModel):
+class _Options(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    def __init__(self, /, **options: Any) -> None:
+        try:
+            super().__init__(**options)
+        except ValidationError as error:
+            known = list(type(self).model_fields)
+            problems = (_explain(problem, known) for problem in error.errors())
+            raise InvalidPolicyError(" ".join(problems)) from None
+
+
+class Policy(_Options):
     """What to compact, and how. An unset option falls back on the table, then on Java's default.
 
     >>> Policy(target_file_size="256MB", where="day >= '2026-01-01'").target_file_size
     256000000
     """
-
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     target_file_size: Size | None = Field(
         default=None,
@@ -95,7 +131,9 @@ class Policy(BaseModel):
     )
     branch: Text = Field(default="main", description="The branch to compact.")
     max_group_size: Size | None = Field(
-        default=None, description="Cap on one group's input bytes on disk. Default: 100GiB."
+        default=None,
+        description="Cap on the bytes on disk that are merged in one go. Default: 100GiB for a "
+        "table, 200MB for a directory.",
     )
     max_concurrent_groups: Annotated[Count, Field(ge=0)] | None = Field(
         default=None,
@@ -140,12 +178,17 @@ class Policy(BaseModel):
         default=None,
         description="Folder for staged rewrites' records. Default: _compaction/ under the table.",
     )
+    name_pattern: Annotated[Text, AfterValidator(_check_pattern)] | None = Field(
+        default=None,
+        description="A regular expression for whole file names. Files that agree in its "
+        "parenthesized parts form a group. Default: each folder is one group.",
+    )
+    max_columns: Count = Field(
+        default=32_767, ge=1, description="Most columns that merging files may add up to."
+    )
 
     def __init__(self, /, **options: Any) -> None:
-        try:
-            super().__init__(**options)
-        except ValidationError as error:
-            raise InvalidPolicyError(" ".join(map(_explain, error.errors()))) from None
+        super().__init__(**options)
         if self.sort_by and self.strategy == "binpack":
             raise InvalidPolicyError("sort_by needs a strategy that orders rows: sort or zorder.")
         if bool(self.deduplicate_by) != bool(self.latest_by):
@@ -154,12 +197,78 @@ class Policy(BaseModel):
                 "commits, so a column has to say which row is the latest."
             )
 
+    def refuse_options_of(self, kind: str) -> None:
+        """Passing over them in silence could compact more than was asked for."""
+        for name in ONLY_FOR[kind]:
+            if (value := getattr(self, name)) != type(self).model_fields[name].default:
+                raise InvalidPolicyError(
+                    f"{name} cannot be {value!r}: it applies only to a {kind}. Leave it out."
+                )
 
-def _explain(problem: Any) -> str:
+
+class Maintenance(_Options):
+    """Which space to give back. Each step is off until it is asked for."""
+
+    expire: bool = Field(
+        default=False,
+        description="Expire snapshots by the table's retention, and erase their files.",
+    )
+    expire_older_than: Duration | None = Field(
+        default=None,
+        description="Expire, with this in place of history.expire.max-snapshot-age-ms.",
+    )
+    keep_checkpoints: bool = Field(
+        default=True, description="Keep history back to streaming writers' last checkpoints."
+    )
+    remove_orphans: bool = Field(
+        default=False, description="Delete files that nothing reaches and that are 3 days old."
+    )
+    orphans_older_than: Duration | None = Field(
+        default=None, description="Remove orphans, with this in place of 3 days."
+    )
+    allow_recent_orphans: bool = Field(
+        default=False, description="Allow an age under one day, which can break a running writer."
+    )
+    max_orphan_share: Annotated[float, BeforeValidator(_not_a_switch)] = Field(
+        default=0.5, ge=0, le=1, description="Stop if a larger share of the data files are orphans."
+    )
+    rewrite_manifests: bool = Field(
+        default=False, description="Merge small manifests, clustered by partition."
+    )
+
+    def __init__(self, /, **options: Any) -> None:
+        super().__init__(**options)
+        age = self.orphan_age
+        if age is not None and age < timedelta(days=1) and not self.allow_recent_orphans:
+            raise InvalidPolicyError(
+                "orphans_older_than cannot be under one day: files that a writer has not committed "
+                "yet look like orphans. If no writer takes that long, set allow_recent_orphans."
+            )
+        if not (self.expires or age is not None or self.rewrite_manifests):
+            raise InvalidPolicyError(
+                "No maintenance was asked for. Give expire, remove_orphans or rewrite_manifests."
+            )
+
+    @property
+    def expires(self) -> bool:
+        return self.expire or self.expire_older_than is not None
+
+    @property
+    def orphan_age(self) -> timedelta | None:
+        if self.orphans_older_than is None and self.remove_orphans:
+            return timedelta(days=3)
+        return self.orphans_older_than
+
+
+def no_such(noun: str, name: object, known: Collection[str]) -> str:
+    close = difflib.get_close_matches(str(name), known, n=1)
+    hint = f"Did you mean {close[0]!r}?" if close else f"The {noun}s are {', '.join(known)}."
+    return f"There is no {noun} {name!r}. {hint}"
+
+
+def _explain(problem: Any, known: list[str]) -> str:
     option = str(problem["loc"][0])
     if problem["type"] == "extra_forbidden":
-        if close := difflib.get_close_matches(option, Policy.model_fields, n=1):
-            return f"There is no option {option!r}. Did you mean {close[0]!r}?"
-        return f"There is no option {option!r}. The options are {', '.join(Policy.model_fields)}."
+        return no_such("option", option, known)
     remedy = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
     return f"{option} cannot be {problem['input']!r}: {remedy}."

@@ -4,7 +4,10 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-_NOT_SUMS = ("bytes_not_copied", "peak_fan_in", "peak_memory_bytes")
+from compaction_assets import histogram
+from compaction_assets.histogram import Histogram
+
+_NOT_SUMS = ("size_changes", "bytes_not_copied", "peak_fan_in", "peak_memory_bytes")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -51,12 +54,14 @@ class Work:
     """The most sorted runs that one group had open at once."""
     peak_memory_bytes: int = 0
     """The highest among the processes that rewrote them."""
+    size_changes: Histogram = field(default=(), repr=False)
 
     def __add__(self, other: "Work") -> "Work":
         counts = (name for name in Work.__slots__ if name not in _NOT_SUMS)
         return Work(
             **{name: getattr(self, name) + getattr(other, name) for name in counts},
             bytes_not_copied=dict(Counter(self.bytes_not_copied) + Counter(other.bytes_not_copied)),
+            size_changes=histogram.plus(self.size_changes, other.size_changes),
             peak_fan_in=max(self.peak_fan_in, other.peak_fan_in),
             peak_memory_bytes=max(self.peak_memory_bytes, other.peak_memory_bytes),
         )
@@ -75,6 +80,10 @@ class PartitionReport:
     """Why the plan left it alone."""
     conflict: str | None = None
     """Why some or all of its rewritten groups were not committed."""
+    refused: bool = False
+    """Whether it stays as it is until someone mends what `skipped` names."""
+    sizes: Histogram = field(default=(), repr=False)
+    """Before the work."""
 
     @property
     def files_after(self) -> int:
@@ -87,7 +96,7 @@ class PartitionReport:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Report:
-    """The outcome for one table. With no snapshot id, the table was not changed."""
+    """The outcome for one table or directory. With no snapshot id, a table was not changed."""
 
     table: str
     partitions: tuple[PartitionReport, ...] = ()
@@ -97,6 +106,22 @@ class Report:
     peak_memory_bytes: int = 0
     """Resident in this process, since it started."""
     warnings: tuple[str, ...] = ()
+
+    def leading_to(self, later: "Report") -> "Report":
+        """Counted back from a later "before", which also has the files that arrived meanwhile."""
+        now = {part.key: part for part in later.partitions}
+        parts = (
+            replace(
+                part,
+                files_before=part.files_before + seen.files_before - part.files_after,
+                bytes_before=part.bytes_before + seen.bytes_before - part.bytes_after,
+                sizes=histogram.minus(seen.sizes, part.work.size_changes),
+            )
+            if (seen := now.get(part.key))
+            else part
+            for part in self.partitions
+        )
+        return replace(self, partitions=tuple(parts))
 
     @property
     def snapshot_id(self) -> int | None:
@@ -127,6 +152,51 @@ class Report:
     @property
     def bytes_after(self) -> int:
         return sum(partition.bytes_after for partition in self.partitions)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Freed:
+    files: tuple[str, ...] = ()
+    size_bytes: int = 0
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Expired(Freed):
+    snapshot_ids: tuple[int, ...] = ()
+    refs: tuple[str, ...] = ()
+    """Branches and tags that had outlived their own retention."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class MergedManifests:
+    """Counts for the branch's head. The old manifests are freed when their snapshots expire."""
+
+    before: int = 0
+    after: int = 0
+    snapshot_id: int | None = None
+    commit: CommitCost = CommitCost()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class MaintenanceReport:
+    """What was done, or in a dry run would be. A step that was not asked for is None."""
+
+    table: str
+    dry_run: bool
+    manifests: MergedManifests | None = None
+    expiry: Expired | None = None
+    orphans: Freed | None = None
+    seconds: float = 0.0
+    peak_memory_bytes: int = 0
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def files_freed(self) -> int:
+        return sum(len(step.files) for step in (self.expiry, self.orphans) if step)
+
+    @property
+    def bytes_freed(self) -> int:
+        return sum(step.size_bytes for step in (self.expiry, self.orphans) if step)
 
 
 def combine(table: str, reports: Iterable[Report]) -> Report:

@@ -6,19 +6,39 @@ Every value is frozen and can be pickled or stored as JSON, so each step may run
 process. What only a target understands travels inside them as `notes`, which it alone decodes.
 """
 
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Literal, Protocol
 
 from msgspec import Raw
 from pyiceberg.io import FileIO
 
+from compaction_assets.histogram import Histogram
 from compaction_assets.parquet.limits import Limits
 from compaction_assets.parquet.ordering import Arrangement, Position
 from compaction_assets.parquet.output import OutputFormat, WrittenFile
 from compaction_assets.parquet.source import Source
 from compaction_assets.report import CommitCost, Work
+
+Kind = Literal["table", "directory"]
+"""A table commits atomically. A directory swaps one partition at a time, under a lock."""
+
+# What Dagster's partition selector, a terminal or our own key syntax would misread.
+_AWKWARD = re.compile(r"[%,|\[\]/=]|\.(?=\.\.)|^ | $|^n(?=ull$)|[^ -~]")
+
+
+def key_text(text: str) -> str:
+    """A name or a value as it is spelled in a partition's key."""
+
+    def escape(found: re.Match[str]) -> str:
+        character = found[0]
+        if not character.isascii() and character.isprintable():
+            return character
+        return "".join(f"%{byte:02X}" for byte in character.encode())
+
+    return _AWKWARD.sub(escape, text)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -36,6 +56,16 @@ class InputFile:
     delete_files: int = 0
     key_range: tuple[Position, Position] | None = None
     """Encloses its rows in the order that the policy asks for."""
+    mark: str = ""
+    """That of the group which wrote it, where its name does not carry one."""
+    batch: str = ""
+    """The id of that group, likewise."""
+    columns: frozenset[str] = frozenset()
+    """Its leaf columns, where files have schemas of their own."""
+    is_part: bool = False
+    """Whether it has the name of one of several outputs, and so may keep it."""
+    is_whole: bool = False
+    """Whether it has the name of a partition's only output."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -44,6 +74,8 @@ class Partition:
 
     key: str
     files: Sequence[InputFile]
+    refusal: str | None = None
+    """Why it cannot be compacted until someone mends it."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -61,6 +93,7 @@ class FileGroup:
     notes: Raw = field(repr=False)
     runs: int = 0
     """Sorted runs, by the files' metadata. 0 where rows are not sorted."""
+    sizes: Histogram = field(default=(), repr=False)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -83,6 +116,7 @@ class RewrittenGroup:
 class PartitionSize:
     files: int
     size_bytes: int
+    sizes: Histogram = ()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -139,10 +173,17 @@ class Publication:
     verdicts: Mapping[str, Verdict]
     """By rewrite id."""
     cost: CommitCost
+    warnings: tuple[str, ...] = ()
 
 
 class Inventory(Protocol):
     """One consistent view of a target's files."""
+
+    @property
+    def kind(self) -> Kind: ...
+
+    @property
+    def warnings(self) -> Sequence[str]: ...
 
     @property
     def partitions(self) -> Sequence[Partition]: ...
@@ -189,6 +230,9 @@ class Target(Protocol):
     """A thing to compact, as of the moment it was opened, under one policy."""
 
     @property
+    def kind(self) -> Kind: ...
+
+    @property
     def name(self) -> str: ...
 
     @property
@@ -200,7 +244,7 @@ class Target(Protocol):
 
     @property
     def version(self) -> str:
-        """Changes whenever the inventory may have. Costs no request."""
+        """Changes whenever the inventory may have. Reads no file."""
 
     @property
     def io(self) -> FileIO: ...
@@ -210,6 +254,9 @@ class Target(Protocol):
 
     def inventory(self, keys: Collection[str] | None = None) -> Inventory:
         """The files of the partitions that the policy selects, and of those keys if given."""
+
+    def check_writable(self, groups: Sequence[FileGroup]) -> None:
+        """Refuse, before anything is rewritten, if these could never be published."""
 
     def output_locator(self, group: FileGroup) -> Callable[[str], str]:
         """Gives the location for a file name."""
@@ -227,8 +274,11 @@ class Target(Protocol):
     def landed(self, record: StagedRecord) -> Verdict | None:
         """The record's verdict, if the target as it is now shows that it was committed."""
 
-    def in_use(self, rewrite: Rewrite, locations: Collection[str]) -> set[str]:
-        """Those of a rewrite's outputs that any retained version holds now."""
+    def delete_unused(self, rewrite: Rewrite, locations: Collection[str]) -> None:
+        """Delete those of a rewrite's outputs that no retained version holds now."""
+
+    def repair(self) -> list[str]:
+        """Finish or undo what a killed publisher left half done. Returns warnings."""
 
     def reload(self) -> None:
         """Catch up with other writers."""

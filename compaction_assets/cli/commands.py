@@ -11,13 +11,27 @@ import click
 
 from compaction_assets.cli import documents, messages
 from compaction_assets.cli.failures import Exit, explain
-from compaction_assets.cli.options import flags_for, policy_from
-from compaction_assets.policy import Policy
+from compaction_assets.cli.options import directory_flags, flags_for, given_for, policy_from
+from compaction_assets.policy import ONLY_FOR, Maintenance, Policy
 
 if TYPE_CHECKING:
     from pyiceberg.table import Table
 
+    from compaction_assets.planning.plan import Plan
+    from compaction_assets.target import Target
+
 logger = logging.getLogger(__name__)
+
+_TABLE = [
+    click.Argument(["table"]),
+    click.Option(
+        ["--catalog"],
+        default="default",
+        metavar="NAME",
+        help="A catalog in .pyiceberg.yaml or the environment. Default: default.",
+    ),
+]
+_JSON = click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON object.")
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -32,7 +46,7 @@ def run(arguments: Sequence[str]) -> int:
     except (Exception, KeyboardInterrupt) as error:
         if sys.flags.dev_mode:
             sys.excepthook(type(error), error, error.__traceback__)
-        failure = explain(error)
+        failure = explain(error, is_directory=compact_directory.name in arguments[:1])
         messages.say("Error", failure.message)
         # Not the parsed flag: the parsing may be what failed.
         if "--json" in arguments:
@@ -43,41 +57,38 @@ def run(arguments: Sequence[str]) -> int:
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="compaction-assets", message="%(prog)s %(version)s")
 def program() -> None:
-    """Compact Apache Iceberg tables while writers are running."""
+    """Compact Apache Iceberg tables and Parquet directories while writers are running."""
 
 
 def _table_command(function: Callable[..., Exit]) -> click.Command:
-    parameters = [
-        click.Argument(["table"]),
-        click.Option(
-            ["--catalog"],
-            default="default",
-            metavar="NAME",
-            help="A catalog in .pyiceberg.yaml or the environment. Default: default.",
-        ),
-        click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON object."),
-        *flags_for(Policy),
-    ]
-    return program.command(params=parameters)(function)
+    flags = flags_for(Policy, without=ONLY_FOR["directory"])
+    return program.command(params=[*_TABLE, _JSON, *flags])(function)
 
 
 @_table_command
 def plan(table: str, catalog: str, as_json: bool, **options: Any) -> Exit:
     """Show what compacting TABLE would do, and change nothing.
 
-    TABLE is namespace.table.
+    TABLE is namespace.table. Given a namespace, or a pattern such as 'shop.*', it ranks the tables
+    by the files removed for the bytes rewritten.
     """
     policy = policy_from(options)
-    from compaction_assets.pipeline import api
+    from compaction_assets.iceberg.catalog.catalogs import open_catalog
+    from compaction_assets.iceberg.catalog.patterns import look_up
+    from compaction_assets.pipeline import api, ranking
 
-    planned = api.plan(_load(catalog, table), policy)
+    opened = open_catalog(catalog)
+    found = look_up(opened, table)
+    if not isinstance(found, list):
+        return _show_plan(api.plan(found, policy), as_json)
+    ranked = ranking.rank(opened, found, policy)
     if as_json:
-        documents.print_json(planned)
+        documents.print_json(ranked)
     else:
-        from compaction_assets.cli.terminal import print_plan
+        from compaction_assets.cli.terminal import print_ranking
 
-        print_plan(planned)
-    return Exit.DONE
+        print_ranking(table, ranked)
+    return Exit.FAILED if any(each.error for each in ranked.tables) else Exit.DONE
 
 
 @_table_command
@@ -89,6 +100,81 @@ def compact(table: str, catalog: str, as_json: bool, **options: Any) -> Exit:
     """
     policy = policy_from(options)
     from compaction_assets.iceberg.table import IcebergTarget
+
+    return _compact(IcebergTarget(_load(catalog, table), policy), policy, as_json)
+
+
+@program.command(
+    params=[
+        click.Argument(["path"]),
+        click.Option(["--dry-run"], is_flag=True, help="Show the plan, and change nothing."),
+        _JSON,
+        *directory_flags(),
+    ]
+)
+def compact_directory(path: str, dry_run: bool, as_json: bool, **options: Any) -> Exit:
+    """Merge the small Parquet files under PATH, a local folder or s3://bucket/prefix.
+
+    Exit codes: 0 done, 1 failed or a group was refused, 2 bad usage, 3 a file changed meanwhile,
+    130 interrupted.
+    """
+    policy = policy_from(options)
+    from compaction_assets.directory import Directory
+    from compaction_assets.directory.target import DirectoryTarget
+    from compaction_assets.pipeline import api
+
+    if dry_run:
+        return _show_plan(api.plan(path, policy), as_json)
+    return _compact(DirectoryTarget(Directory(path), policy), policy, as_json)
+
+
+@program.command(
+    params=[
+        *_TABLE,
+        click.Option(["--dry-run"], is_flag=True, help="Name the files, and change nothing."),
+        _JSON,
+        *flags_for(Maintenance),
+        *flags_for(
+            Policy,
+            without=Policy.model_fields.keys() - {"branch", "staging_location", "memory_budget"},
+        ),
+    ]
+)
+def maintain(table: str, catalog: str, dry_run: bool, as_json: bool, **options: Any) -> Exit:
+    """Merge manifests, expire snapshots and remove orphans of TABLE, as asked.
+
+    TABLE is namespace.table. The exit codes are those of compact.
+    """
+    policy, wanted = policy_from(options), Maintenance(**given_for(Maintenance, options))
+    from compaction_assets.iceberg.table import IcebergTarget
+    from compaction_assets.pipeline.maintaining import maintain_target
+
+    target = IcebergTarget(_load(catalog, table), policy)
+    report = maintain_target(target, policy, wanted, dry_run=dry_run)
+    for warning in report.warnings:
+        logger.warning("%s", warning)
+    if as_json:
+        documents.print_json(report)
+    else:
+        from compaction_assets.cli.terminal import print_maintenance
+
+        print_maintenance(report)
+    return Exit.DONE
+
+
+def _show_plan(planned: "Plan", as_json: bool) -> Exit:
+    for warning in planned.warnings:
+        logger.warning("%s", warning)
+    if as_json:
+        documents.print_json(planned)
+    else:
+        from compaction_assets.cli.terminal import print_plan
+
+        print_plan(planned)
+    return Exit.FAILED if any(part.refused for part in planned.partitions) else Exit.DONE
+
+
+def _compact(target: "Target", policy: Policy, as_json: bool) -> Exit:
     from compaction_assets.pipeline.api import compact_target
 
     with ExitStack() as stack:
@@ -97,7 +183,7 @@ def compact(table: str, catalog: str, as_json: bool, **options: Any) -> Exit:
             from compaction_assets.cli.progress import progress_bar
 
             follow = stack.enter_context(progress_bar())
-        report = compact_target(IcebergTarget(_load(catalog, table), policy), policy, follow)
+        report = compact_target(target, policy, follow)
     for warning in report.warnings:
         logger.warning("%s", warning)
     if as_json:
@@ -105,7 +191,9 @@ def compact(table: str, catalog: str, as_json: bool, **options: Any) -> Exit:
     else:
         from compaction_assets.cli.terminal import print_report
 
-        print_report(report)
+        print_report(report, target.kind)
+    if any(part.refused for part in report.partitions):
+        return Exit.FAILED
     return Exit.CONFLICT if report.conflicts else Exit.DONE
 
 
@@ -123,7 +211,7 @@ def compact(table: str, catalog: str, as_json: bool, **options: Any) -> Exit:
 )
 @click.option("--no-browser", is_flag=True, help="Only print the address.")
 def demo(folder: Path | None, port: int | None, no_browser: bool) -> Exit:
-    """Build a fragmented table, and watch Dagster compact it."""
+    """Build a fragmented lake, and watch Dagster compact it beside a live writer."""
     from compaction_assets.cli.demo import run_demo
     from compaction_assets.cli.demo_lake import lake_folder
 
@@ -132,6 +220,8 @@ def demo(folder: Path | None, port: int | None, no_browser: bool) -> Exit:
 
 
 def _load(catalog: str, table: str) -> "Table":
-    from compaction_assets.iceberg.catalogs import load_table, open_catalog
+    from compaction_assets.iceberg.catalog.catalogs import load_table, open_catalog
+    from compaction_assets.iceberg.catalog.patterns import Pattern
 
-    return load_table(open_catalog(catalog), table)
+    pattern = Pattern.parse(table)
+    return load_table(open_catalog(catalog), pattern.parts if pattern else table)

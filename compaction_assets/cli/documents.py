@@ -9,11 +9,13 @@ import click
 from compaction_assets.cli.failures import Failure
 
 # These mean something only to the engine, which must stay free to change them.
-_OPAQUE = frozenset({"notes", "mark", "limits"})
+_OPAQUE = frozenset({"notes", "mark", "limits", "sizes", "size_changes"})
 # By name, since importing the classes would slow `--help` down.
 _TOTALS: dict[str, tuple[str, ...]] = {
     "Plan": ("runs", "peak_fan_in"),
+    "Gain": ("score",),
     "Report": ("files_before", "files_after", "bytes_before", "bytes_after", "work"),
+    "MaintenanceReport": ("files_freed", "bytes_freed"),
     "PartitionReport": ("files_after", "bytes_after"),
 }
 

@@ -32,13 +32,19 @@ class Failure:
     message: str
 
 
-def explain(error: BaseException) -> Failure:
+def explain(error: BaseException, *, is_directory: bool = False) -> Failure:
     match error:
+        case click.Abort() | KeyboardInterrupt() if is_directory:
+            return Failure(
+                Exit.INTERRUPTED,
+                "Interrupted. No row was lost, but if a swap was under way, some may show twice. "
+                "Run the command again to end it.",
+            )
         case click.Abort() | KeyboardInterrupt():
             return Failure(
                 Exit.INTERRUPTED,
                 "Interrupted. A commit that was already sent may have landed; nothing else "
-                "changed the table. It is safe to run the command again.",
+                "changed the data. It is safe to run the command again.",
             )
         case click.UsageError():
             hint = f" See '{error.ctx.command_path} --help'." if error.ctx else ""

@@ -1,34 +1,64 @@
 """One flag for each field of `Policy`. Values stay text, so that `Policy` alone validates them."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import click
 from pydantic import BaseModel
 
-from compaction_assets.policy import Duration, Policy, Size
+from compaction_assets.policy import ONLY_FOR, Duration, Maintenance, Policy, Size
 
 _METAVARS = ((Size, "SIZE"), (Duration, "DURATION"), (int, "N"), (float, "NUMBER"))
 
+# Where a directory has other words or defaults than a table.
+_DIRECTORY_HELP = {
+    "target_file_size": "Cut a batch's output at this size. Default: one file for each batch.",
+    "min_input_files": "Files to merge that make a group worth rewriting. Default: 2.",
+    "max_group_size": "Cap on a batch's bytes on disk. Default: --target-file-size, or 200MB.",
+    "max_concurrent_groups": "Batches merged at once; 0 and 1 are sequential. Default: one per "
+    "core.",
+    "partial_progress": "Swap groups in as the work goes on, and keep them if later work fails.",
+    "max_commits": "Most rounds of swaps under --partial-progress; 0 counts as 1. Default: 10.",
+    "sort_by": "Such as 'id desc', for sort and zorder. Repeat it to give several.",
+    "deduplicate_by": "Keep one row per key in each group. This changes the rows. Repeat it to "
+    "give several.",
+    "verify": "The check before a swap. content reads every row back and compares it. Default: "
+    "counts.",
+    "quiet_period": "Leave groups alone that were written to this recently.",
+}
 
-def flags_for(model: type[BaseModel]) -> list[click.Option]:
+
+def flags_for(model: type[BaseModel], without: Container[str] = ()) -> list[click.Option]:
     hints = get_type_hints(model, include_extras=True)
     return [
         _option(name, hints[name], field.default, field.description or "")
         for name, field in model.model_fields.items()
+        if name not in without
     ]
 
 
+def directory_flags() -> list[click.Option]:
+    flags = flags_for(Policy, without=ONLY_FOR["table"])
+    for flag in flags:
+        flag.help = _DIRECTORY_HELP.get(str(flag.name), flag.help)
+    return flags
+
+
 def policy_from(values: Mapping[str, Any]) -> Policy:
-    given = {name: value for name, value in values.items() if value is not None and value != ()}
-    return Policy(**given)
+    return Policy(**given_for(Policy, values))
+
+
+def given_for(model: type[BaseModel], values: Mapping[str, Any]) -> dict[str, Any]:
+    own = ((name, values.get(name)) for name in model.model_fields)
+    return {name: value for name, value in own if value is not None and value != ()}
 
 
 def naming_flags(message: str) -> str:
     """Spell the options that an error refuses as they were typed."""
-    field = rf"(?:^|(?<=\. ))({'|'.join(Policy.model_fields)})(?= cannot be )"
+    names = "|".join([*Policy.model_fields, *Maintenance.model_fields])
+    field = rf"(?:^|(?<=\. ))({names})(?= cannot be )"
     return re.sub(field, lambda name: _flag(name[0]), message)
 
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from rich import box
 from rich.console import Console
@@ -10,7 +10,11 @@ from rich.table import Column, Table
 
 from compaction_assets.cli.messages import printable
 from compaction_assets.planning.plan import PartitionPlan, Plan
-from compaction_assets.report import PartitionReport, Report, Work
+from compaction_assets.report import Freed, MaintenanceReport, PartitionReport, Report, Work
+from compaction_assets.target import Kind
+
+if TYPE_CHECKING:
+    from compaction_assets.pipeline.ranking import Ranking
 
 _MAX_ROWS = 20
 _MAX_REASONS = 10
@@ -19,31 +23,69 @@ _PIPE_WIDTH = 1000
 _Part = TypeVar("_Part", PartitionPlan, PartitionReport)
 
 
+class _Words(NamedTuple):
+    partition: str
+    group: str
+    groups: str
+    committed: str
+
+
+_WORDS = {
+    "table": _Words("partition", "group", "groups", "committed"),
+    "directory": _Words("group", "batch", "batches", "swapped in"),
+}
+
+
 def print_plan(plan: Plan) -> None:
-    console = _console()
+    console, words = _console(), _WORDS[plan.kind]
     taken = [part for part in plan.partitions if part.groups]
     if taken:
         files = _count(_files_to_rewrite(taken), "file")
         target = _size(plan.target_file_bytes)
         _line(console, f"{plan.table}: would rewrite {files}, aiming at {target} each.", "bold")
-        headers = ("Files", "Size", "To rewrite", "Groups")
+        headers = (words.partition.title(), "Files", "Size", "To rewrite", words.groups.title())
         console.print(_table(headers, plan.partitions, taken, _plan_cells, _files_to_rewrite))
         _print_runs(console, plan.runs, plan.peak_fan_in)
         memory = plan.memory
+        at_once = words.group if memory.groups_at_once == 1 else words.groups
         _line(
             console,
             f"Memory: about {_mib(memory.expected_peak_bytes)} of {_mib(memory.budget_bytes)}, "
-            f"with {_count(memory.groups_at_once, 'group')} at once",
+            f"with {memory.groups_at_once:,} {at_once} at once",
         )
-        _reasons(console, "Taken", ((part.key, part.reason) for part in taken))
+        _reasons(console, words, "Taken", ((part.key, part.reason) for part in taken))
     else:
-        _line(console, f"{plan.table}: nothing to compact.", "bold")
+        _line(console, f"{plan.table}: {_nothing(plan.kind, plan.partitions)}.", "bold")
     skipped = ((part.key, part.reason) for part in plan.partitions if not part.groups)
-    _reasons(console, "Skipped", skipped)
+    _reasons(console, words, "Skipped", skipped)
 
 
-def print_report(report: Report) -> None:
-    console = _console()
+def print_ranking(name: str, ranking: "Ranking") -> None:
+    console, everything = _console(), ranking.tables
+    due = [each for each in everything if each.gain.score]
+    _line(
+        console, f"{name}: {len(due):,} of {_count(len(everything), 'table')} to compact.", "bold"
+    )
+    if due:
+        table = _grid(("Table", "Files", "Size", "To rewrite", "Files removed", "Per GiB"))
+        for each in due[:_MAX_ROWS]:
+            table.add_row(
+                printable(each.table),
+                f"{each.files:,}",
+                _size(each.size_bytes),
+                _size(each.gain.bytes_to_rewrite),
+                f"{each.gain.files_removed:,}",
+                f"{each.gain.score:,.1f}",
+            )
+        console.print(table)
+        if len(due) > _MAX_ROWS:
+            _line(console, f"And {len(due) - _MAX_ROWS:,} more; --json lists all")
+    broken = ((each.table, each.error) for each in everything if each.error)
+    _reasons(console, _WORDS["table"]._replace(partition="table"), "Not planned", broken)
+
+
+def print_report(report: Report, kind: Kind = "table") -> None:
+    console, words = _console(), _WORDS[kind]
     parts = report.partitions
     if taken := [part for part in parts if part.work.groups]:
         work = report.work
@@ -52,10 +94,16 @@ def print_report(report: Report) -> None:
         _line(
             console, f"{report.table}: rewrote {done}, {rows}, in {report.seconds:.1f} s.", "bold"
         )
-        headers = ("Files before", "Files after", "Size before", "Size after")
+        headers = (
+            words.partition.title(),
+            "Files before",
+            "Files after",
+            "Size before",
+            "Size after",
+        )
         console.print(_table(headers, parts, taken, _report_cells, _files_removed))
     else:
-        outcome = "nothing was committed" if report.conflicts else "nothing to compact"
+        outcome = f"nothing was {words.committed}" if report.conflicts else _nothing(kind, parts)
         _line(console, f"{report.table}: {outcome}.", "bold")
     _print_runs(console, report.work.runs, report.work.peak_fan_in)
     if duplicates := report.work.rows_deduplicated:
@@ -64,8 +112,39 @@ def print_report(report: Report) -> None:
     _print_commit(console, report)
     if taken:
         _line(console, f"Memory: peaked at {_mib(report.peak_memory_bytes)}")
-    _reasons(console, "Skipped", ((part.key, part.skipped) for part in parts if part.skipped))
-    _reasons(console, "Not committed, because of a conflict", report.conflicts.items())
+    _reasons(
+        console, words, "Skipped", ((part.key, part.skipped) for part in parts if part.skipped)
+    )
+    _reasons(
+        console, words, f"Not {words.committed}, because of a conflict", report.conflicts.items()
+    )
+
+
+def _nothing(kind: Kind, parts: Sequence[object]) -> str:
+    # On S3, a mistyped prefix is just an empty folder.
+    is_empty = kind == "directory" and not parts
+    return "found no Parquet files to compact" if is_empty else "nothing to compact"
+
+
+def print_maintenance(report: MaintenanceReport) -> None:
+    console, verb = _console(), "would free" if report.dry_run else "freed"
+    freed = f"{_count(report.files_freed, 'file')}, {_size(report.bytes_freed)}"
+    _line(console, f"{report.table}: {verb} {freed}.", "bold")
+    if merged := report.manifests:
+        change = f"into {merged.after:,}" if merged.after != merged.before else "left as they are"
+        _line(console, f"Manifests: {merged.before:,} {change}")
+    steps: list[tuple[str, Freed]] = []
+    if expiry := report.expiry:
+        refs = "".join(f"the ref {name}, " for name in expiry.refs)
+        steps.append((f"Expiry: {_count(len(expiry.snapshot_ids), 'snapshot')}, {refs}", expiry))
+    if report.orphans:
+        steps.append(("Orphans: ", report.orphans))
+    for label, step in steps:
+        _line(console, f"{label}{_count(len(step.files), 'file')}, {_size(step.size_bytes)}")
+        for location in step.files[:_MAX_ROWS] if report.dry_run else ():
+            _line(console, f"  {location}")
+        if report.dry_run and len(step.files) > _MAX_ROWS:
+            _line(console, f"  and {len(step.files) - _MAX_ROWS:,} more; --json lists all")
 
 
 def _print_runs(console: Console, runs: int, peak_fan_in: int) -> None:
@@ -107,11 +186,7 @@ def _table(
     weight: Callable[[Sequence[_Part]], int],
 ) -> Table:
     """The heaviest partitions by name, the others summed, and a total that they add up to."""
-    table = Table(
-        Column("Partition", overflow="fold"),
-        *(Column(header, justify="right", no_wrap=True) for header in headers),
-        box=box.HORIZONTALS,
-    )
+    table = _grid(headers)
     ranked = sorted(taken, key=lambda part: -weight([part]))
     for part in sorted(ranked[:_MAX_ROWS], key=lambda part: part.key):
         table.add_row(printable(part.key), *cells([part]))
@@ -124,6 +199,14 @@ def _table(
         table.add_section()
         table.add_row("Total", *cells(everything), style="bold")
     return table
+
+
+def _grid(headers: Sequence[str]) -> Table:
+    return Table(
+        Column(headers[0], overflow="fold"),
+        *(Column(header, justify="right", no_wrap=True) for header in headers[1:]),
+        box=box.HORIZONTALS,
+    )
 
 
 def _plan_cells(parts: Sequence[PartitionPlan]) -> Sequence[str]:
@@ -152,7 +235,9 @@ def _files_removed(parts: Sequence[PartitionReport]) -> int:
     return sum(part.work.files_removed for part in parts)
 
 
-def _reasons(console: Console, heading: str, reason_by_key: Iterable[tuple[str, str]]) -> None:
+def _reasons(
+    console: Console, words: _Words, heading: str, reason_by_key: Iterable[tuple[str, str]]
+) -> None:
     keys_by_reason: dict[str, list[str]] = defaultdict(list)
     for key, reason in reason_by_key:
         keys_by_reason[reason].append(key)
@@ -164,7 +249,7 @@ def _reasons(console: Console, heading: str, reason_by_key: Iterable[tuple[str, 
         more = f" and {len(others):,} more" if others else ""
         _line(console, f"  {first}{more}: {reason}")
     if unlisted := sum(len(keys) for _, keys in ranked[_MAX_REASONS:]):
-        _line(console, f"  {_count(unlisted, 'partition')} for other reasons; --json lists all")
+        _line(console, f"  {_count(unlisted, words.partition)} for other reasons; --json lists all")
 
 
 def _console() -> Console:

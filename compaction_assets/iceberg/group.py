@@ -10,10 +10,10 @@ from pyiceberg.types import DecimalType, NestedField
 from pyroaring import BitMap64
 
 from compaction_assets.iceberg import columns, lineage, metrics, notes, properties
-from compaction_assets.iceberg.entries import EQUALITY_DELETES
-from compaction_assets.iceberg.equality_deletes import EqualityMatcher
+from compaction_assets.iceberg.deletes.equality_deletes import EqualityMatcher
+from compaction_assets.iceberg.deletes.position_deletes import first_rows, rows_deleted_by_position
+from compaction_assets.iceberg.manifests.entries import EQUALITY_DELETES
 from compaction_assets.iceberg.partitions import Partitioning
-from compaction_assets.iceberg.position_deletes import first_rows, rows_deleted_by_position
 from compaction_assets.iceberg.projection import Projection
 from compaction_assets.iceberg.sorting import TableSorting
 from compaction_assets.parquet.limits import Limits

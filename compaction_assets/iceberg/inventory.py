@@ -12,19 +12,19 @@ from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.snapshots import Operation, Snapshot
 
 from compaction_assets.iceberg import notes, properties
-from compaction_assets.iceberg.delete_burden import Burden, burdens
-from compaction_assets.iceberg.delete_index import DeleteIndex, with_two_vectors
-from compaction_assets.iceberg.entries import DATA, Entry, PartitionId, fetch_manifests
-from compaction_assets.iceberg.handle import last_sequence_number
+from compaction_assets.iceberg.catalog.handle import last_sequence_number
+from compaction_assets.iceberg.commits.summary import REWRITES
+from compaction_assets.iceberg.deletes.delete_burden import Burden, burdens
+from compaction_assets.iceberg.deletes.delete_index import DeleteIndex, with_two_vectors
+from compaction_assets.iceberg.deletes.position_deletes import is_readable
 from compaction_assets.iceberg.key_ranges import key_range
-from compaction_assets.iceberg.manifest_list import Manifest, read_manifest_list
+from compaction_assets.iceberg.manifests.entries import DATA, Entry, PartitionId, fetch_manifests
+from compaction_assets.iceberg.manifests.manifest_list import Manifest, read_manifest_list
 from compaction_assets.iceberg.partitions import Partitioning
-from compaction_assets.iceberg.position_deletes import is_readable
 from compaction_assets.iceberg.scope import Scope
 from compaction_assets.iceberg.sorting import TableSorting
-from compaction_assets.iceberg.summary import REWRITES
 from compaction_assets.planning.runs import KeyRange
-from compaction_assets.target import InputFile, Partition
+from compaction_assets.target import InputFile, Kind, Partition
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -37,6 +37,9 @@ def _entries(files: Sequence[InputFile]) -> list[Entry]:
 
 
 class TableInventory:
+    kind: Kind = "table"
+    warnings: Sequence[str] = ()
+
     def __init__(
         self,
         io: FileIO,

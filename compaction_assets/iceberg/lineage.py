@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyiceberg.types import LongType, NestedField
 
-from compaction_assets.iceberg.entries import Entry
+from compaction_assets.iceberg.manifests.entries import Entry
 from compaction_assets.iceberg.projection import Projection
 from compaction_assets.parquet.source import ColumnMapping
 

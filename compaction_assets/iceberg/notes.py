@@ -6,7 +6,7 @@ These are part of a staged record's versioned format.
 import msgspec
 from pyroaring import BitMap64
 
-from compaction_assets.iceberg.entries import Entry, PartitionId
+from compaction_assets.iceberg.manifests.entries import Entry, PartitionId
 from compaction_assets.iceberg.metrics import Metrics
 
 

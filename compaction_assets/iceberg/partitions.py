@@ -1,7 +1,6 @@
 """Partition values: their identity, their readable keys, and their summaries in manifest lists."""
 
 import math
-import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -19,6 +18,7 @@ from pyiceberg.types import IcebergType, StringType
 
 from compaction_assets.iceberg import values
 from compaction_assets.iceberg.values import Native
+from compaction_assets.target import key_text
 
 UNPARTITIONED = "unpartitioned"
 
@@ -27,8 +27,6 @@ Value = bool | int | str | None
 Values = tuple[Value, ...]
 
 _EPOCH = datetime(1970, 1, 1)
-# What Dagster's partition selector, a terminal or our own key syntax would misread.
-_AWKWARD = re.compile(r"[%,|\[\]/=]|\.(?=\.\.)|^ | $|^n(?=ull$)|[^ -~]")
 
 
 class FieldSummary(NamedTuple):
@@ -140,7 +138,7 @@ class Partitioning:
     def key(self, partition: Values) -> str:
         """Such as `city=São Paulo/ts_day=2026-01-01`. Different values never share a key."""
         parts = (
-            f"{_escape(field.name)}={'null' if value is None else _escape(field.text(value))}"
+            f"{key_text(field.name)}={'null' if value is None else key_text(field.text(value))}"
             for field, value in zip(self.fields, partition, strict=True)
             if field.transform != "void"
         )
@@ -247,13 +245,3 @@ def _newest_type(metadata: TableMetadata, field_id: int) -> IcebergType:
         with suppress(ValueError):
             return schema.find_type(field_id)
     return StringType()
-
-
-def _escape(text: str) -> str:
-    def escape(found: re.Match[str]) -> str:
-        character = found[0]
-        if not character.isascii() and character.isprintable():
-            return character
-        return "".join(f"%{byte:02X}" for byte in character.encode())
-
-    return _AWKWARD.sub(escape, text)

@@ -16,6 +16,7 @@ from pyiceberg.table.name_mapping import MappedField
 from pyiceberg.types import DecimalType, ListType, NestedField, StructType
 
 from compaction_assets.iceberg.columns import FIELD_ID, arrow_schema, children
+from compaction_assets.parquet.nulls import null_array, without_nulls
 from compaction_assets.parquet.source import ColumnMapping, MappingError
 
 Convert = Callable[[Any, int, Any], Any]
@@ -264,16 +265,7 @@ def _field_id(field: pa.Field) -> int | None:
 
 
 def _nulls(wanted: Any) -> Convert:
-    return lambda _, size, __: _null_array(wanted, size)
-
-
-def _null_array(wanted: Any, size: int) -> Any:
-    if not pa.types.is_struct(wanted):
-        return pa.nulls(size, wanted)
-    # The writer refuses nulls in a required field, even below a null struct.
-    below = [_null_array(field.type, size) for field in wanted]
-    below = [a if f.nullable else _without_nulls(a) for a, f in zip(below, wanted, strict=True)]
-    return pa.StructArray.from_arrays(below, fields=list(wanted), mask=pa.repeat(True, size))
+    return lambda _, size, __: null_array(wanted, size)
 
 
 def _requiring(field: NestedField, convert: Convert) -> Convert:
@@ -286,19 +278,9 @@ def _requiring(field: NestedField, convert: Convert) -> Convert:
                 f"it lacks values for the required column {field.name!r}. "
                 "Make that column optional, and run again"
             )
-        return _without_nulls(values)
+        return without_nulls(values)
 
     return checked
-
-
-def _without_nulls(array: Any) -> Any:
-    if pa.types.is_nested(array.type):
-        return array
-    storage = getattr(array, "storage", array)
-    buffers = [None, *storage.buffers()[1:]]
-    return _with_type(
-        pa.Array.from_buffers(storage.type, len(array), buffers, 0, storage.offset), array.type
-    )
 
 
 def _caster(field: NestedField, stored: Any, wanted: Any) -> Convert:

@@ -93,3 +93,12 @@ def output_format(
 
 def is_true(properties: Mapping[str, str], key: str) -> bool:
     return properties.get(key, "").strip().lower() == "true"
+
+
+def may_erase(properties: Mapping[str, str]) -> bool:
+    """As in Java, anything but "true" says that the files may be another table's too."""
+    return "gc.enabled" not in properties or is_true(properties, "gc.enabled")
+
+
+def manifest_target_bytes(properties: Mapping[str, str]) -> int:
+    return number(properties, "commit.manifest.target-size-bytes", 8 * 2**20)

@@ -18,8 +18,8 @@ from pyiceberg.typedef import Record
 from pyiceberg.types import NestedField
 
 from compaction_assets.errors import InvalidPolicyError, describe
-from compaction_assets.iceberg.entries import PartitionId
-from compaction_assets.iceberg.manifest_list import Manifest
+from compaction_assets.iceberg.manifests.entries import PartitionId
+from compaction_assets.iceberg.manifests.manifest_list import Manifest
 from compaction_assets.iceberg.partitions import Field, Partitioning, Value
 
 

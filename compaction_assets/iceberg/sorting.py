@@ -16,11 +16,8 @@ from compaction_assets.errors import InvalidPolicyError, describe
 from compaction_assets.iceberg import columns
 from compaction_assets.parquet import zorder
 from compaction_assets.parquet.ordering import Arrangement, SortKey
-from compaction_assets.policy import Policy
+from compaction_assets.policy import Policy, split_sort_term
 
-_TERM = re.compile(
-    r"(?P<term>.+?)(?:\s+(?P<way>asc|desc))?(?:\s+nulls\s+(?P<nulls>first|last))?", re.I
-)
 _CALL = re.compile(r"(year|month|day|hour|bucket|truncate)s?\(\s*(?:(\d+)\s*,)?\s*(.+?)\s*\)", re.I)
 
 
@@ -80,18 +77,14 @@ class TableSorting:
             raise InvalidPolicyError(f"Give at most {zorder.MAX_COLUMNS} columns for a z-order.")
 
     def _parse(self, text: str) -> SortField:
-        parts = _TERM.fullmatch(text)
-        # A column's own name wins over anything that it may look like.
-        is_name = not parts or any(column.name == text for column in self._columns.values())
-        name, way, nulls = (text, None, None) if is_name or not parts else parts.groups()
+        names = {column.name for column in self._columns.values()}
+        name, descending, nulls_first = split_sort_term(text, names)
         transform: Transform[Any, Any] = IdentityTransform()
-        if not is_name and (call := _CALL.fullmatch(name)):
+        if text not in names and (call := _CALL.fullmatch(name)):
             kind, size, name = call[1].lower(), int(call[2] or 0), call[3]
             if bool(size) != (kind in ("bucket", "truncate")):
                 raise self._refusal("sort_by", text, "write it like day(ts) or bucket(16, id)")
             transform = parse_transform(f"{kind}[{size}]" if size else kind)
-        descending = (way or "").lower() == "desc"
-        nulls_first = nulls.lower() == "first" if nulls else not descending
         return SortField(
             self._find("sort_by", name).field.field_id,
             transform,

@@ -10,19 +10,21 @@ from pyiceberg.partitioning import PartitionFieldValue, PartitionKey
 from pyiceberg.table import Table
 from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
 
+from compaction_assets import storage
 from compaction_assets.errors import CompactionError, InvalidPolicyError
-from compaction_assets.iceberg import history, notes
-from compaction_assets.iceberg.commit import Commit
+from compaction_assets.iceberg import notes
+from compaction_assets.iceberg.catalog.handle import TableHandle
+from compaction_assets.iceberg.commits import history
+from compaction_assets.iceberg.commits.commit import Commit
+from compaction_assets.iceberg.commits.summary import committed_rewrites
 from compaction_assets.iceberg.group import TableGroup, TableLayout
-from compaction_assets.iceberg.handle import TableHandle
 from compaction_assets.iceberg.inventory import TableInventory
 from compaction_assets.iceberg.partitions import Partitioning, partitionings
 from compaction_assets.iceberg.refusals import refuse_encryption
 from compaction_assets.iceberg.scope import Scope
 from compaction_assets.iceberg.sorting import TableSorting
-from compaction_assets.iceberg.summary import committed_rewrites
 from compaction_assets.policy import Policy
-from compaction_assets.target import FileGroup, Publication, Rewrite, StagedRecord, Verdict
+from compaction_assets.target import FileGroup, Kind, Publication, Rewrite, StagedRecord, Verdict
 
 
 @dataclass(frozen=True)
@@ -48,14 +50,17 @@ class _Version:
 
 
 class IcebergTarget:
+    kind: Kind = "table"
+
     def __init__(self, table: Table, policy: Policy) -> None:
         """Take a table that has just been loaded."""
-        self._handle = TableHandle(table, policy.branch)
+        policy.refuse_options_of("directory")
+        self.handle = TableHandle(table, policy.branch)
         self._policy = policy
         # Commits move the handle on while later groups are still being rewritten.
-        self._planned = _Version(self._handle)
-        self.name, self.id = self._handle.name, str(self._handle.uuid)
-        self.io, self.branch = table.io, policy.branch
+        self._planned = _Version(self.handle)
+        self.name, self.id = self.handle.name, str(self.handle.uuid)
+        self.io, self.branch = self.handle.io, policy.branch
         self.staging_folder = (
             f"{policy.staging_location.rstrip('/')}/{self.id}"
             if policy.staging_location
@@ -77,24 +82,16 @@ class IcebergTarget:
         return f"{self.id}/{head.snapshot_id if head else 'empty'}/{size}"
 
     def reload(self) -> None:
-        if not self._handle.reload():
+        if not self.handle.reload():
             raise CompactionError(
                 f"{self.name} was dropped, renamed or replaced. Load it again from its catalog."
             )
-        self._planned = _Version(self._handle)
+        self._planned = _Version(self.handle)
 
     def inventory(self, keys: Collection[str] | None = None) -> TableInventory:
         planned = self._planned
         metadata = planned.table.metadata
-        if planned.head is None and self.branch != MAIN_BRANCH:
-            refs = metadata.refs.items()
-            branches = [
-                name for name, ref in refs if ref.snapshot_ref_type == SnapshotRefType.BRANCH
-            ]
-            raise InvalidPolicyError(
-                f"{self.name} has no branch {self.branch!r}, and tags cannot be compacted. "
-                f"Its branches are: {', '.join(branches) or MAIN_BRANCH}."
-            )
+        self.refuse_unknown_branch()
         refuse_encryption(planned.table)
         columns = len(planned.layout.leaves)
         scope = Scope(metadata.schema(), planned.specs, self._policy.where, keys)
@@ -107,6 +104,17 @@ class IcebergTarget:
             columns,
             TableSorting(metadata, self._policy),
         )
+
+    def refuse_unknown_branch(self) -> None:
+        if self._planned.head is None and self.branch != MAIN_BRANCH:
+            refs = self._planned.table.metadata.refs.items()
+            branches = [
+                name for name, ref in refs if ref.snapshot_ref_type == SnapshotRefType.BRANCH
+            ]
+            raise InvalidPolicyError(
+                f"{self.name} has no branch {self.branch!r}, and tags cannot be compacted. "
+                f"Its branches are: {', '.join(branches) or MAIN_BRANCH}."
+            )
 
     def output_locator(self, group: FileGroup) -> Callable[[str], str]:
         table = self._planned.table
@@ -132,14 +140,22 @@ class IcebergTarget:
     def publish(
         self, records: Sequence[StagedRecord], snapshot_id: int, deadline: float
     ) -> Publication:
-        return Commit(self._handle, records, snapshot_id, deadline).run()
+        return Commit(self.handle, records, snapshot_id, deadline).run()
 
     def landed(self, record: StagedRecord) -> Verdict | None:
-        self._handle.reload()
-        return committed_rewrites(self._handle.metadata).get(record.rewrite.id)
+        self.handle.reload()
+        return committed_rewrites(self.handle.metadata).get(record.rewrite.id)
 
-    def in_use(self, rewrite: Rewrite, locations: Collection[str]) -> set[str]:
-        if not self._handle.reload():
-            # It may live on under another name, where we cannot look.
-            return set(locations)
-        return history.held_locations(self._handle, notes.shared_notes(rewrite.notes), locations)
+    def delete_unused(self, rewrite: Rewrite, locations: Collection[str]) -> None:
+        # A table that is gone may live on under another name, where we cannot look.
+        if self.handle.reload():
+            base = notes.shared_notes(rewrite.notes)
+            held = history.held_locations(self.handle, base, locations)
+            storage.delete_all(self.io, sorted(set(locations) - held))
+
+    def check_writable(self, groups: Sequence[FileGroup]) -> None:
+        """Taking the inventory has refused whatever must be."""
+
+    def repair(self) -> list[str]:
+        # A commit is never half done.
+        return []

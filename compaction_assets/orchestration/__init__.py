@@ -7,6 +7,7 @@
 Table storage holds the truth. Cursors and run history only save work and space out retries.
 """
 
+from compaction_assets.orchestration.component import CompactionComponent
 from compaction_assets.orchestration.factory import compaction_definitions
 
-__all__ = ["compaction_definitions"]
+__all__ = ["CompactionComponent", "compaction_definitions"]

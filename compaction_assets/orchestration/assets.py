@@ -6,16 +6,15 @@ from typing import Any
 
 import dagster as dg
 
-from compaction_assets.orchestration import checks, run_config
-from compaction_assets.orchestration.commit_step import commit_staged
+from compaction_assets.orchestration import run_config
+from compaction_assets.orchestration.display.metadata import as_markdown
 from compaction_assets.orchestration.lake import Lake, LakeTable
-from compaction_assets.orchestration.metadata import as_markdown
 from compaction_assets.orchestration.names import node_name
+from compaction_assets.orchestration.steps import checks
+from compaction_assets.orchestration.steps.commit_step import commit_staged
 
-_GROUP = "compaction"
 
-
-def build_assets(lake: Lake, steps: Callable[[], Any]) -> list[dg.AssetsDefinition]:
+def build_assets(lake: Lake, steps: Callable[..., Any]) -> list[dg.AssetsDefinition]:
     with warnings.catch_warnings():
         # Backfill policies are in beta, which users can do nothing about.
         warnings.simplefilter("ignore", dg.BetaWarning)
@@ -26,23 +25,28 @@ def build_assets(lake: Lake, steps: Callable[[], Any]) -> list[dg.AssetsDefiniti
         ]
 
 
-def _rewritten(table: LakeTable, steps: Callable[[], Any]) -> dg.AssetsDefinition:
+def _rewritten(table: LakeTable, steps: Callable[..., Any]) -> dg.AssetsDefinition:
     config = dg.ConfigMapping(
         config_fn=lambda given: run_config.plan_config(table, None, given["policy"]),
         config_schema={"policy": run_config.POLICY},
     )
 
-    @dg.graph(name=_op_name(table.rewritten), config=config)
-    def rewritten() -> Any:
-        return steps()
+    deps = {f"upstream_{number}": key for number, key in enumerate(table.deps)}
+
+    @dg.graph(name=_op_name(table.rewritten), config=config, ins=dict.fromkeys(deps, dg.GraphIn()))
+    def rewritten(**upstream: Any) -> Any:
+        return steps(*upstream.values())
 
     return dg.AssetsDefinition.from_graph(
         rewritten,
+        keys_by_input_name=deps,
+        # Another asset's partitions say nothing about the table's.
+        partition_mappings=dict.fromkeys(deps, dg.AllPartitionMapping()),
         keys_by_output_name={"result": table.rewritten},
         descriptions_by_output_name={
             "result": f"New files for {as_markdown(table.name)}, staged and not yet committed."
         },
-        group_name=_GROUP,
+        group_name=table.group,
         partitions_def=dg.DynamicPartitionsDefinition(name=table.partitions_name),
         backfill_policy=dg.BackfillPolicy.single_run(),
     )
@@ -53,8 +57,8 @@ def _compacted(lake: Lake, table: LakeTable) -> dg.AssetsDefinition:
         table.compacted,
         deps=[table.rewritten],
         description=f"{as_markdown(table.name)} with its staged files committed.",
-        group_name=_GROUP,
-        kinds={"iceberg"},
+        group_name=table.group,
+        kinds={"parquet" if table.path else "iceberg"},
         # Each partition gets an event of its own, which an output would repeat.
         skippable=True,
     )

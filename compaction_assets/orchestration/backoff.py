@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from itertools import takewhile
 
 import dagster as dg
@@ -18,6 +19,10 @@ _RUN_DELAY_SECONDS = 30
 # A broken partition waits longer than its run, so that the next run goes ahead without it.
 _PARTITION_DELAY_SECONDS = {CONFLICT: 30, FAILED: 300}
 _MAX_DOUBLINGS = 5
+_UNFINISHED = [
+    dg.DagsterRunStatus[name]
+    for name in ("QUEUED", "NOT_STARTED", "STARTING", "STARTED", "CANCELING")
+]
 _MEMORY_SECONDS = 24 * 3600
 
 
@@ -57,6 +62,13 @@ def run_history(
     remaining = ended + _delay(_RUN_DELAY_SECONDS, len(failures)) - now
     wait = f"its last run did not succeed; next try in {remaining:.0f} s" if remaining > 0 else None
     return RunHistory(wait=wait, last_failure=failures[0].dagster_run.run_id)
+
+
+def tables_in_flight(instance: dg.DagsterInstance, job: dg.JobDefinition) -> list[str]:
+    """The table of each run that has not ended."""
+    since = datetime.fromtimestamp(time.time() - LIFETIME_SECONDS, UTC)
+    unfinished = dg.RunsFilter(job_name=job.name, statuses=_UNFINISHED, created_after=since)
+    return [run.tags.get(TABLE_TAG, "") for run in instance.get_runs(unfinished)]
 
 
 def setback(table: LakeTable, key: str, kind: str, reason: str) -> dg.AssetObservation:

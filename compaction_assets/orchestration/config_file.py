@@ -1,7 +1,5 @@
 """Definitions from a YAML file whose keys are the arguments of `compaction_definitions`."""
 
-import difflib
-import inspect
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +7,7 @@ import dagster as dg
 import yaml
 
 from compaction_assets.errors import InvalidPolicyError
-from compaction_assets.orchestration.factory import compaction_definitions
+from compaction_assets.orchestration.factory import standalone
 
 
 class _Loader(yaml.SafeLoader):
@@ -37,14 +35,20 @@ class _Loader(yaml.SafeLoader):
 
 def definitions_from_file(path: Path) -> dg.Definitions:
     try:
-        return compaction_definitions(**_arguments(_read(path)))
+        return standalone(_read(path))
     except InvalidPolicyError as error:
         raise InvalidPolicyError(f"{path}: {error}") from None
 
 
-def _read(path: Path) -> object:
+def _read(path: Path) -> dict[str, Any]:
     try:
-        return yaml.load(path.read_bytes(), _Loader)
+        content = yaml.load(text := path.read_bytes(), _Loader)
+        if not isinstance(content, dict):
+            raise InvalidPolicyError("It must hold keys and values, such as `tables: [db.events]`.")
+        if "executor" in content:
+            # Its config goes to Dagster, which wants numbers and switches as such.
+            content["executor"] = yaml.safe_load(text)["executor"]
+        return content
     except OSError as error:
         raise InvalidPolicyError(f"{error.strerror}. Check COMPACTION_CONFIG.") from None
     except yaml.MarkedYAMLError as error:
@@ -56,15 +60,3 @@ def _read(path: Path) -> object:
         ) from None
     except yaml.YAMLError:
         raise InvalidPolicyError("This is not plain text. Save it as UTF-8.") from None
-
-
-def _arguments(content: object) -> dict[str, Any]:
-    known = list(inspect.signature(compaction_definitions).parameters)
-    if not isinstance(content, dict):
-        raise InvalidPolicyError("It must hold keys and values, such as `tables: [db.events]`.")
-    for key in content:
-        if key not in known:
-            close = difflib.get_close_matches(key, known, n=1)
-            hint = f"Did you mean {close[0]!r}?" if close else f"The keys are {', '.join(known)}."
-            raise InvalidPolicyError(f"There is no key {key!r}. {hint}")
-    return {"tables": ()} | {key: value for key, value in content.items() if value is not None}

@@ -1,35 +1,54 @@
-"""The public way in: one catalog's assets, jobs, sensors and schedule."""
+"""The way in from Python: one catalog's assets, jobs, sensors and schedules."""
 
 from collections.abc import Mapping, Sequence
+from os import PathLike
 from typing import Any
 
 import dagster as dg
 
-from compaction_assets.orchestration import assets, jobs, rewrite_ops, schedule, sensors, settings
+from compaction_assets.orchestration.assembly import assemble
+from compaction_assets.orchestration.configuration.attributes import Attributes
+from compaction_assets.orchestration.configuration.discovery import Discovery
 from compaction_assets.policy import Policy
 
 
 def compaction_definitions(
     *,
     catalog: str = "default",
-    tables: Sequence[str] | Mapping[str, Policy | Mapping[str, Any] | None],
+    tables: Sequence[str] | Mapping[str, Policy | Mapping[str, Any] | None] = (),
+    directories: Mapping[str, str | PathLike[str] | Mapping[str, Any]] | None = None,
     policy: Policy | Mapping[str, Any] | None = None,
     catalog_properties: Mapping[str, str] | None = None,
     key_prefix: str | Sequence[str] | None = None,
     start_sensors: bool = False,
     cron_schedule: str | None = None,
+    maintenance: Mapping[str, Any] | None = None,
+    maintenance_schedule: str | None = None,
+    exclude: Sequence[str] | None = None,
+    assets: Mapping[str, Any] | None = None,
+    max_runs_in_flight: int = 8,
+    executor: dg.ExecutorDefinition | Mapping[str, Any] | None = None,
 ) -> dg.Definitions:
-    """Definitions that compact tables of one catalog. The catalog is not called until they run.
+    """Definitions that compact one catalog's tables, and directories. None is read until they run.
 
     Args:
         catalog: Its name, which is looked up as pyiceberg does. Call this once for each catalog.
-        tables: Names as `namespace.table`, or a mapping from each to options that replace those
-            of `policy` for that table.
-        policy: Options for every table.
+        tables: Names as `namespace.table` or patterns such as `db.*`, or a mapping from each to
+            options that replace those of `policy`.
+        directories: Folders of Parquet files, by name: a path, or options that include `path`.
+        policy: Options for every table and directory that they apply to.
         catalog_properties: Added to pyiceberg's own configuration. A value may be a `dg.EnvVar`.
+            Directories take their S3 settings from here too.
         key_prefix: Goes before every asset key; needed when two catalogs share a table's name.
         start_sensors: Whether the sensors that rewrite and commit start switched on.
         cron_schedule: When to compact whatever needs it, in UTC. Giving it turns the schedule on.
+        maintenance: Options of `maintain`, for every table. A table's own options can change them
+            under `maintenance`, or turn it off with `False`.
+        maintenance_schedule: When to maintain, in UTC. Giving it turns that schedule on.
+        exclude: Names or patterns that the patterns in `tables` must not take.
+        assets: Their `key`, `group_name` and `deps`, in which `{namespace}` and `{table}` work.
+        max_runs_in_flight: The rewrite sensor requests no run while this many are unfinished.
+        executor: For the jobs that rewrite: any of Dagster's, or its `type` and `config`.
 
     Example:
         .. code-block:: python
@@ -44,14 +63,9 @@ def compaction_definitions(
                 ),
             )
     """
-    lake = settings.describe_lake(catalog, tables, policy, catalog_properties, key_prefix)
-    started = settings.switch(start_sensors, "start_sensors")
-    steps = rewrite_ops.build_steps(lake)
-    built = jobs.build_jobs(lake, steps)
-    return dg.Definitions(
-        assets=assets.build_assets(lake, steps),
-        jobs=list(built),
-        sensors=sensors.build_sensors(lake, built, started=started),
-        schedules=[schedule.build_schedule(lake, built.backfill, cron_schedule)],
-        resources={rewrite_ops.IO_MANAGER: rewrite_ops.VALUE_STORE},
-    )
+    return standalone(locals())
+
+
+def standalone(given: Mapping[str, Any]) -> dg.Definitions:
+    attributes = Attributes.of(given)
+    return assemble(attributes, Discovery(attributes).once_per_code_server())

@@ -3,26 +3,19 @@
 They are op jobs because an asset run covers only one unbroken range of partitions.
 """
 
-import multiprocessing
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, cast
 
 import dagster as dg
 
-from compaction_assets.orchestration import checks, run_config
-from compaction_assets.orchestration.commit_step import commit_staged
+from compaction_assets.orchestration import run_config
 from compaction_assets.orchestration.lake import Lake
-from compaction_assets.orchestration.rewrite_ops import IO_MANAGER, VALUE_STORE
-from compaction_assets.pipeline.machine import cores
+from compaction_assets.orchestration.steps import checks
+from compaction_assets.orchestration.steps.commit_step import commit_staged
+from compaction_assets.orchestration.steps.step_values import IO_MANAGER, VALUE_STORE
 
-# Loaded once for a run instead of once for each step. A name that no longer exists is ignored.
-_PRELOADED = [
-    "compaction_assets.orchestration",
-    "pyiceberg.catalog.sql",
-    "dagster._core.storage.event_log",
-    "dagster._core.storage.runs",
-    "dagster._core.storage.schedules",
-]
+# For an instance that retries runs. Its default, from the failure, would find the rewrite swept.
+_RETRIED_WHOLE = {"dagster/retry_strategy": "ALL_STEPS"}
 
 
 class Jobs(NamedTuple):
@@ -31,15 +24,13 @@ class Jobs(NamedTuple):
     backfill: dg.JobDefinition
 
 
-def build_jobs(lake: Lake, steps: Callable[[], Any]) -> Jobs:
-    limits = [table.policy.max_concurrent_groups or 1 for table in lake.tables.values()]
-    # Set on our jobs alone: two `Definitions` that both have an executor do not merge.
-    executor = forking_executor(max(cores(), *limits))
+def build_jobs(lake: Lake, steps: Callable[[], Any], executor: dg.ExecutorDefinition) -> Jobs:
+    # The executor goes on our jobs alone: two `Definitions` that both have one do not merge.
     resources = {IO_MANAGER: VALUE_STORE, "io_manager": VALUE_STORE}
 
     @dg.op(
         name=lake.name_for("commit_op"),
-        description="Commit every staged rewrite of the table in one snapshot.",
+        description="Commit every staged rewrite of a table or directory.",
         config_schema={"table": run_config.TABLE, "policy": run_config.POLICY},
         ins={"staged": dg.In(dg.Nothing)},
         out=dg.Out(dg.Nothing),
@@ -51,21 +42,35 @@ def build_jobs(lake: Lake, steps: Callable[[], Any]) -> Jobs:
         yield from (checks.as_evaluation(table, result) for result in results)
         yield dg.Output(None)
 
-    @dg.job(name=lake.name_for("rewrite"), executor_def=executor, resource_defs=resources)
+    @dg.job(
+        name=lake.name_for("rewrite"),
+        executor_def=executor,
+        resource_defs=resources,
+        tags=_RETRIED_WHOLE,
+    )
     def rewrite() -> None:
-        """Rewrite a table's fragmented partitions and stage the result."""
+        """Rewrite the fragmented partitions of a table or directory and stage the result."""
         steps()
 
     @dg.job(
-        name=lake.name_for("commit"), executor_def=dg.in_process_executor, resource_defs=resources
+        name=lake.name_for("commit"),
+        executor_def=dg.in_process_executor,
+        resource_defs=resources,
+        # The longer a rewrite waits in the queue, the more can happen to its inputs.
+        tags={"dagster/priority": "1"},
     )
     def commit() -> None:
-        """Commit what is staged for a table."""
+        """Commit what is staged for a table or directory."""
         commit_op.alias("commit")()
 
-    @dg.job(name=lake.name_for("backfill"), executor_def=executor, resource_defs=resources)
+    @dg.job(
+        name=lake.name_for("backfill"),
+        executor_def=executor,
+        resource_defs=resources,
+        tags=_RETRIED_WHOLE,
+    )
     def backfill() -> None:
-        """Rewrite a table's fragmented partitions, then commit."""
+        """Rewrite the fragmented partitions of a table or directory, then commit."""
         commit_op.alias("commit")(steps())
 
     return Jobs(rewrite, commit, backfill)
@@ -75,11 +80,3 @@ def with_our_executor(defs: dg.Definitions) -> dg.Definitions:
     """For a code location that holds nothing else: Materialize starts its steps as the jobs do."""
     rewrite = cast(dg.JobDefinition, next(iter(defs.jobs or ())))
     return dg.Definitions.merge(defs, dg.Definitions(executor=rewrite.executor_def))
-
-
-def forking_executor(max_concurrent: int) -> dg.ExecutorDefinition:
-    """Dagster's multiprocess executor, with steps that start without importing anything."""
-    config: dict[str, Any] = {"max_concurrent": max_concurrent}
-    if "forkserver" in multiprocessing.get_all_start_methods():
-        config["start_method"] = {"forkserver": {"preload_modules": _PRELOADED}}
-    return dg.multiprocess_executor.configured(config, name="compaction")

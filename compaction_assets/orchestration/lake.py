@@ -1,7 +1,8 @@
 """A catalog and its tables as the definitions know them, and the one place that opens them."""
 
 import re
-from collections.abc import Iterator, Mapping
+import threading
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from traceback import format_tb
@@ -10,12 +11,15 @@ from typing import Any
 import dagster as dg
 from pyiceberg.catalog import Catalog
 
+from compaction_assets.directory import Directory
+from compaction_assets.directory.target import DirectoryTarget
 from compaction_assets.errors import CompactionError, describe
-from compaction_assets.iceberg.catalogs import load_table, open_catalog
+from compaction_assets.iceberg.catalog.catalogs import load_table, open_catalog
 from compaction_assets.iceberg.table import IcebergTarget
 from compaction_assets.orchestration.names import node_name
 from compaction_assets.pipeline.records import RecordStore
-from compaction_assets.policy import Policy
+from compaction_assets.policy import Maintenance, Policy
+from compaction_assets.target import Kind
 
 _SECRET_PROPERTY = re.compile(r"secret|token|password|credential|key$|authorization", re.IGNORECASE)
 
@@ -26,18 +30,34 @@ def overridden(policy: Policy, options: Policy | Mapping[str, Any]) -> Policy:
     return Policy(**{**_set_options(policy), **changes})
 
 
+def without(policy: Policy, names: Container[str]) -> Policy:
+    return Policy(
+        **{name: value for name, value in _set_options(policy).items() if name not in names}
+    )
+
+
 def _set_options(policy: Policy) -> dict[str, Any]:
     return {name: getattr(policy, name) for name in policy.model_fields_set}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class LakeTable:
+    """A table, or with a `path` a directory."""
+
     name: str
     identifier: tuple[str, ...]
     policy: Policy
     key: dg.AssetKey
-    """What the keys of both its assets begin with."""
+    """What the keys of its assets begin with."""
+    group: str
+    deps: tuple[dg.AssetKey, ...]
     partitions_name: str
+    path: str | None = None
+    maintenance: Maintenance | None = None
+
+    @property
+    def kind(self) -> Kind:
+        return "directory" if self.path else "table"
 
     @property
     def rewritten(self) -> dg.AssetKey:
@@ -46,6 +66,10 @@ class LakeTable:
     @property
     def compacted(self) -> dg.AssetKey:
         return dg.AssetKey([*self.key.path, "compacted"])
+
+    @property
+    def maintained(self) -> dg.AssetKey:
+        return dg.AssetKey([*self.key.path, "maintained"])
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -63,12 +87,31 @@ class Lake:
     def table(self, name: str) -> LakeTable:
         if name not in self.tables:
             raise CompactionError(
-                f"{name!r} is not among the tables that are compacted in the catalog "
-                f"{self.catalog!r}. Spell it as it is under `tables`, or add it there."
+                f"{name!r} is not among the tables and directories that are compacted under the "
+                f"catalog {self.catalog!r}. Spell it as it is under `tables` or `directories`, or "
+                "add it there."
             )
         return self.tables[name]
 
-    def connect(self) -> Catalog:
+    def connector(self) -> Callable[[], Catalog]:
+        """Connects on first use, which directories never make. A failure is not tried again."""
+        outcome: list[Catalog | CompactionError] = []
+        lock = threading.Lock()
+
+        def connect() -> Catalog:
+            with lock:
+                if not outcome:
+                    try:
+                        outcome.append(open_catalog(self.catalog, self._resolved_properties()))
+                    except CompactionError as error:
+                        outcome.append(error)
+            if isinstance(outcome[0], CompactionError):
+                raise outcome[0]
+            return outcome[0]
+
+        return connect
+
+    def _resolved_properties(self) -> dict[str, str]:
         properties = {}
         for name, given in self.properties.items():
             if (value := _value_of(given)) is None:
@@ -77,11 +120,20 @@ class Lake:
                     "environment variable that is not set. Set it wherever Dagster runs this code."
                 )
             properties[name] = value
-        return open_catalog(self.catalog, properties)
+        return properties
 
-    def open(self, table: LakeTable, policy: Policy, catalog: Catalog | None = None) -> RecordStore:
-        loaded = load_table(catalog or self.connect(), table.identifier)
-        return RecordStore(IcebergTarget(loaded, policy))
+    def open(
+        self, table: LakeTable, policy: Policy, connect: Callable[[], Catalog] | None = None
+    ) -> RecordStore:
+        if table.path:
+            directory = Directory(table.path, self._resolved_properties())
+            return RecordStore(DirectoryTarget(directory, policy))
+        return RecordStore(self.open_table(table, policy, connect))
+
+    def open_table(
+        self, table: LakeTable, policy: Policy, connect: Callable[[], Catalog] | None = None
+    ) -> IcebergTarget:
+        return IcebergTarget(load_table((connect or self.connector())(), table.identifier), policy)
 
     def explain(self, error: Exception) -> str:
         """An error as text that is safe to log and to store."""

@@ -4,19 +4,6 @@ import hashlib
 import re
 import unicodedata
 
-_PART = r"`(?:[^`]|``)+`|[^.`]+"
-_IDENTIFIER = re.compile(rf"(?:{_PART})(?:\.(?:{_PART}))+")
-
-
-def split_identifier(name: str) -> tuple[str, ...] | None:
-    """The parts of `namespace.table`, where backticks keep a dot inside a part, as in Spark."""
-    if not _IDENTIFIER.fullmatch(name):
-        return None
-    return tuple(
-        part[1:-1].replace("``", "`") if part.startswith("`") else part
-        for part in re.findall(_PART, name)
-    )
-
 
 def key_part(text: str) -> str:
     """One part of an asset key."""

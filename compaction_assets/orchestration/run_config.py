@@ -4,22 +4,27 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import dagster as dg
+from pydantic import BaseModel
 
 from compaction_assets.orchestration.lake import LakeTable
 from compaction_assets.policy import Policy
 
 TABLE_TAG = "compaction/table"
 
-TABLE = dg.Field(str, description="The table, spelled as under `tables`.")
+TABLE = dg.Field(str, description="A name under `tables` or `directories`.")
 PARTITIONS = dg.Field([str], is_required=False, description="Partition keys. Default: all.")
-# Untyped here, because `Policy` checks the values and explains them better.
-POLICY = dg.Field(
-    {
+
+
+def options_of(model: type[BaseModel]) -> dg.Field:
+    # Untyped here, because the model checks the values and explains them better.
+    fields = {
         name: dg.Field(dg.Any, is_required=False, description=option.description)
-        for name, option in Policy.model_fields.items()
-    },
-    description="Options that replace the table's own for this run.",
-)
+        for name, option in model.model_fields.items()
+    }
+    return dg.Field(fields, description="Options that replace the configured ones for this run.")
+
+
+POLICY = options_of(Policy)
 
 
 def unattended_options(table: LakeTable) -> dict[str, Any]:

@@ -63,8 +63,10 @@ def _copy(reader: SourceReader, row_group: int, column: int, encoder: Encoder) -
         raise NotCopiedError(_OTHER_TYPE)
     if any(meta.codec != encoder.codec for _, meta in stored):
         raise NotCopiedError(_OTHER_CODEC)
-    if encoder.has_bloom_filter(column):
-        raise NotCopiedError(_BLOOM_FILTER)
+    if encoder.needs_one_piece(column):
+        raise NotCopiedError(
+            page_copy.DICTIONARY if column in encoder.format.categories else _BLOOM_FILTER
+        )
     if not reader.is_familiar or any(
         (leaf.element.logical_type or structs.LogicalType()).float16
         or meta.type != leaf.element.type

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from compaction_assets.parquet import structs
@@ -35,7 +36,7 @@ class Encoder:
             "max_rows_per_page": format.page_rows,
             # Version 2 gives booleans an encoding that Spark's vectorized reader lacks.
             "data_page_version": "1.0",
-            "store_decimal_as_integer": True,
+            "store_decimal_as_integer": format.decimals_as_integers,
             "store_schema": False,
         }
         self.empty_footer = self._footer_of_empty_file()
@@ -52,14 +53,19 @@ class Encoder:
                 "ndv": bloom.distinct_values or min(expected_rows, bloom.max_bytes * 4 // 5),
             }
 
-    def has_bloom_filter(self, column: int) -> bool:
-        """Such a column must be encoded in one piece per row group."""
-        return column in self._bloom_filters
+    def needs_one_piece(self, column: int) -> bool:
+        """Whether all of a row group's values in this column must be encoded together."""
+        return column in self._bloom_filters or column in self.format.categories
 
     def encode(
         self, arrays: Mapping[int, Any], *, dictionaries: Collection[tuple[int, int]] = ()
     ) -> Encoded:
         """Arrays of one length, by column. Only the (column, leaf) pairs named get a dictionary."""
+        if categories := {c: v for c, v in self.format.categories.items() if c in arrays}:
+            arrays = {
+                c: _coded(a, categories[c]) if c in categories else a for c, a in arrays.items()
+            }
+            dictionaries = {*dictionaries, *((column, 0) for column in categories)}
         fields = [self.fields[column].with_type(array.type) for column, array in arrays.items()]
         table = pa.Table.from_arrays(list(arrays.values()), schema=pa.schema(fields))
         widest = max(array.get_total_buffer_size() for array in arrays.values())
@@ -105,6 +111,16 @@ class Encoder:
         sink = pa.BufferOutputStream()
         pq.ParquetWriter(sink, self.format.schema, **self._options).close()
         return parse_footer(memoryview(sink.getvalue()).cast("B"))
+
+
+def _coded(array: Any, categories: Any) -> Any:
+    if pa.types.is_dictionary(array.type):
+        array = array.cast(categories.type)
+    indices = pc.index_in(array, categories)
+    if indices.null_count != array.null_count:
+        raise AssertionError("A value is missing from its column's categories")
+    whole = indices.combine_chunks() if isinstance(indices, pa.ChunkedArray) else indices
+    return pa.DictionaryArray.from_arrays(whole, categories)
 
 
 def _trimmed(buffer: Any) -> memoryview:

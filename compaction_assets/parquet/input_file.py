@@ -1,6 +1,6 @@
 """The bytes of one input, fetched with as few requests as its size allows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
 import pyarrow as pa
@@ -50,10 +50,8 @@ class InputFile:
         if not 0 <= start <= end <= self.size_bytes:
             raise ValueError("its footer points outside it")
         if self._held.covers(start, end):
-            return self._held.data[start - self._held.start : end - self._held.start]
-        with storage.accessing(self._location, "read"):
-            self._open().seek(start)
-            data = memoryview(storage.read_from(self._stream, end - start)).cast("B")
+            return self._held.slice(start, end)
+        data = storage.request(self._io, self._location, "read", lambda: self._fetch(start, end))
         if len(data) < end - start:
             raise ValueError(f"it is cut off: it should have {self.size_bytes:,} bytes")
         return data
@@ -75,9 +73,20 @@ class InputFile:
         if self.is_whole:
             return pa.BufferReader(self._held.data)
         if self.holds(start, end):
-            return pa.PythonFile(_RangeFile(self._held, self.size_bytes), mode="r")
-        with storage.accessing(self._location, "read"):
-            return self._open()
+            return pa.PythonFile(_File(self._held.slice, self.size_bytes), mode="r")
+        if storage.is_local(self._location):
+            return storage.request(self._io, self._location, "read", self._open)
+        # Left to pyarrow, a broken connection would not be retried, and would pass for a bad file.
+        return pa.PythonFile(_File(self.read, self.size_bytes), mode="r")
+
+    def _fetch(self, start: int, end: int) -> memoryview:
+        try:
+            self._open().seek(start)
+            return memoryview(storage.read_from(self._stream, end - start)).cast("B")
+        except Exception:
+            # The next try may need new credentials.
+            self._stream = None
+            raise
 
     def _open(self) -> Any:
         if self._stream is None:
@@ -109,14 +118,19 @@ class _Range:
     def covers(self, start: int, end: int) -> bool:
         return self.start <= start and end <= self.start + len(self.data)
 
+    def slice(self, start: int, end: int) -> memoryview:
+        if start < self.start:
+            return memoryview(b"")
+        return self.data[start - self.start : end - self.start]
 
-class _RangeFile:
-    """Shows a held range at its offsets in the file."""
+
+class _File:
+    """Shows a function from a range to its bytes as a file."""
 
     closed = False
 
-    def __init__(self, held: _Range, size_bytes: int) -> None:
-        self._held, self._size_bytes, self._position = held, size_bytes, 0
+    def __init__(self, read: Callable[[int, int], memoryview], size_bytes: int) -> None:
+        self._read, self._size_bytes, self._position = read, size_bytes, 0
 
     def seek(self, offset: int, whence: int = 0) -> int:
         self._position = offset + (0, self._position, self._size_bytes)[whence]
@@ -129,6 +143,6 @@ class _RangeFile:
         return self._position
 
     def read(self, size: int) -> memoryview:
-        start = self._position - self._held.start
-        self._position += size
-        return self._held.data[start : start + size] if start >= 0 else memoryview(b"")
+        start = min(self._position, self._size_bytes)
+        self._position = min(start + size, self._size_bytes)
+        return self._read(start, self._position)

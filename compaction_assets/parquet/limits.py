@@ -26,6 +26,8 @@ class Limits:
     """What each group takes besides its work."""
     most_groups: int = 1
     """How many would run at once, were the budget no limit."""
+    process_bytes: int = 2048 * MIB
+    """For all groups that share this one's process."""
 
     @classmethod
     def within(
@@ -36,6 +38,7 @@ class Limits:
         shared_bytes: int,
         overhead_bytes: int,
         most_groups: int,
+        process_bytes: int,
     ) -> "Limits":
         threads = max(1, min(cores, work_bytes // THREAD_WORK_BYTES))
         # Threads keep a segment each under way, and a second row group that is being written.
@@ -50,6 +53,7 @@ class Limits:
             shared_bytes=shared_bytes,
             overhead_bytes=overhead_bytes,
             most_groups=most_groups,
+            process_bytes=process_bytes,
         )
 
     @property
@@ -75,5 +79,5 @@ class Limits:
             other_way = f", or to {alone}MiB with max_concurrent_groups=1" if alone < least else ""
             raise InvalidPolicyError(
                 f"The pages, values or footer of {location} are too large for memory_budget. "
-                f"The table is unchanged. Set it to at least {least}MiB{other_way}."
+                f"No data was changed. Set it to at least {least}MiB{other_way}."
             )

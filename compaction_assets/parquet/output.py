@@ -1,10 +1,12 @@
 """What the outputs should look like, and what is known of them once written."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
+
+from compaction_assets.parquet.structs import FileMetaData
 
 Bound = bool | int | float | bytes
 
@@ -31,6 +33,14 @@ class OutputFormat:
     """By the leaf column's position in the file."""
     dictionary_columns: frozenset[int] = frozenset()
     """Top-level primitive columns that get a dictionary even where it saves nothing."""
+    categories: Mapping[int, Any] = field(default_factory=dict)
+    """What every dictionary of a top-level column begins with, since its order has a meaning."""
+    decimals_as_integers: bool = True
+    """For those of up to 18 digits."""
+    bounds_beside_nans: bool = True
+    """Whether a chunk that may hold NaN gets bounds. By those, DuckDB would skip the NaN."""
+    relabel: Callable[[FileMetaData], FileMetaData] | None = None
+    """Gives the footer to write, in place of the one that `schema` makes."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

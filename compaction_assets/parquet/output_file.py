@@ -17,7 +17,7 @@ from compaction_assets.parquet.encoder import Encoder
 from compaction_assets.parquet.footer import footer_bytes
 from compaction_assets.parquet.leaves import LeafColumn
 from compaction_assets.parquet.output import Bound, ColumnSummary, WrittenFile
-from compaction_assets.parquet.structs import MAGIC, ColumnChunk, RowGroup
+from compaction_assets.parquet.structs import MAGIC, ColumnChunk, RowGroup, Statistics
 
 _LEAST_WRITE_BYTES = 2**16
 
@@ -44,6 +44,8 @@ class OutputFile:
             if chunk.values < rows or (chunk.values > rows and not leaf.is_repeated):
                 raise AssertionError(f"{leaf.path} has {chunk.values} values for {rows} rows")
             meta = chunk.described_at(offset, leaf, self._encoder.codec)
+            if not self._encoder.format.bounds_beside_nans and _may_hold_nans(leaf, chunk):
+                meta.statistics = Statistics(null_count=chunk.statistics.null_count)
             columns.append(ColumnChunk(file_offset=0, meta_data=meta))
             self._summaries[position] = _summary(leaf, chunk, self._summaries[position])
             parts += chunk.parts
@@ -73,7 +75,8 @@ class OutputFile:
             row_groups=self._row_groups,
             created_by=_created_by(),
         )
-        self._write([footer_bytes(footer)])
+        relabel = self._encoder.format.relabel
+        self._write([footer_bytes(relabel(footer) if relabel else footer)])
         self._wait(shutdown=True)
         with storage.accessing(self._location, "write"):
             self._stream.close()
@@ -124,6 +127,11 @@ def _coalesced(parts: Iterable[Bytes]) -> Iterator[Bytes]:
             yield part
     if small:
         yield bytes(small)
+
+
+def _may_hold_nans(leaf: LeafColumn, chunk: Chunk) -> bool:
+    # Inside lists they are not counted.
+    return leaf.is_float if chunk.nans is None else chunk.nans > 0
 
 
 def _summary(leaf: LeafColumn, chunk: Chunk, earlier: ColumnSummary | None) -> ColumnSummary:

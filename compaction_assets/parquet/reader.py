@@ -75,8 +75,10 @@ class SourceReader:
         self.source, self.file, self._limits, self._cache = source, file, limits, cache
         self._sizes: dict[tuple[int, int], DecodedSize] = {}
         self._tail = file.tail()
+        metadata = metadata_of(self.footer) if source.relabel else None
         self._reader = _open(
-            file.for_pyarrow(0, 0) if file.is_whole else pa.BufferReader(self._tail)
+            file.for_pyarrow(0, 0) if file.is_whole else pa.BufferReader(self._tail),
+            metadata=metadata,
         )
         self.metadata = self._reader.metadata
         if self.metadata.num_rows != source.rows:
@@ -93,11 +95,16 @@ class SourceReader:
 
     @cached_property
     def footer(self) -> FileMetaData:
+        relabel = self.source.relabel
+        return relabel(self._own_footer) if relabel else self._own_footer
+
+    @cached_property
+    def _own_footer(self) -> FileMetaData:
         return parse_footer(self._tail)
 
     @cached_property
     def is_familiar(self) -> bool:
-        return is_familiar(self.footer, self._tail)
+        return is_familiar(self._own_footer, self._tail)
 
     @cached_property
     def _leaves(self) -> list[list[LeafColumn]]:
@@ -213,8 +220,7 @@ class SourceReader:
         # A stored Arrow schema would override our wish for dictionaries.
         if self._schema.key_values is None:
             return self.metadata
-        footer = footer_bytes(replace(self.footer, key_value_metadata=None))
-        return _open(pa.BufferReader(footer)).metadata
+        return metadata_of(replace(self.footer, key_value_metadata=None))
 
     def _reader_for(self, row_group: int, columns: Sequence[int], **options: Any) -> Any:
         chunks = [meta for column in columns for _, meta in self.stored(row_group, column)]
@@ -281,6 +287,10 @@ def scan(io: FileIO, sources: Sequence[Source], limits: Limits) -> Iterator[Iter
 def span_of(chunks: Sequence[ColumnMetaData]) -> tuple[int, int]:
     """The range of the file that holds these chunks."""
     return min((c.start for c in chunks), default=0), max((c.end for c in chunks), default=0)
+
+
+def metadata_of(footer: FileMetaData) -> Any:
+    return _open(pa.BufferReader(footer_bytes(footer))).metadata
 
 
 def _open(file: Any, **options: Any) -> Any:

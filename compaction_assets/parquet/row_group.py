@@ -114,7 +114,7 @@ class RowGroupBuilder:
             self._encode([column for column in self._waiting if not self._must_wait(column)])
             if self.memory_bytes > 0.9 * limit and self.rows < _RESPECTABLE_ROWS:
                 # Dictionaries that fall back to plain pages are better than tiny row groups.
-                self._encode([c for c in self._waiting if not self._encoder.has_bloom_filter(c)])
+                self._encode([c for c in self._waiting if not self._encoder.needs_one_piece(c)])
             return self.memory_bytes <= 0.9 * limit
         return True
 
@@ -124,9 +124,21 @@ class RowGroupBuilder:
 
     def _must_wait(self, column: int) -> bool:
         repeats = column in self._habits.dictionaries and column not in self._encoded
-        return repeats or self._encoder.has_bloom_filter(column)
+        return repeats or self._encoder.needs_one_piece(column)
 
     def _encode(self, columns: Iterable[int]) -> None:
+        """A few at a time, since encoding needs room for its input three times over."""
+        part: list[int] = []
+        part_bytes = 0
+        for column in columns:
+            part.append(column)
+            part_bytes += self._waiting[column].memory_bytes
+            if part_bytes >= 2 * self._limits.batch_bytes:
+                self._encode_together(part)
+                part, part_bytes = [], 0
+        self._encode_together(part)
+
+    def _encode_together(self, columns: Iterable[int]) -> None:
         by_length: dict[int, dict[int, Any]] = defaultdict(dict)
         for column in columns:
             waiting = self._waiting.pop(column)
@@ -151,7 +163,7 @@ class RowGroupBuilder:
         longest = (pc.max(pc.binary_length(values)).as_py() or 0) + 8
         worthwhile = values.nbytes <= self._encoder.format.dictionary_bytes
         worthwhile = worthwhile or len(array) >= 8 * len(values)
-        if self._encoder.has_bloom_filter(column) or (worthwhile and column not in self._encoded):
+        if self._encoder.needs_one_piece(column) or (worthwhile and column not in self._encoded):
             self._take(
                 self._encoder.encode({column: array}, dictionaries=[(column, 0)]), len(array)
             )

@@ -77,7 +77,7 @@ class Segmenter:
 
         live = reader.source.live_rows(rows)
         columns = range(len(chunks))
-        can_batch = len(columns) < _MANY_COLUMNS or any(map(self.encoder.has_bloom_filter, columns))
+        can_batch = len(columns) < _MANY_COLUMNS or any(map(self.encoder.needs_one_piece, columns))
         # Rows too wide to wait decoded are encoded plain, so small chunks need not be looked at.
         is_too_wide = not can_batch and 4 * live * len(columns) > self.limits.segment_bytes // 2
         least_bytes = page_copy.LEAST_PAGE_BYTES if is_too_wide else 0
@@ -109,7 +109,7 @@ class Segmenter:
             if column in repeating
             or not chunks[column]
             or size.total_bytes < page_copy.LEAST_PAGE_BYTES
-            or self.encoder.has_bloom_filter(column)
+            or self.encoder.needs_one_piece(column)
         }
         held_bytes = sum(sizes[column].total_bytes + 1000 for column in held)
         held_bytes += sum(4 * live + chunks[c][0].total_uncompressed_size + 2000 for c in coded)

@@ -8,15 +8,16 @@ import pyarrow as pa
 
 from compaction_assets.errors import CompactionError, UnsupportedTableError, describe
 from compaction_assets.parquet.mask import RowMask
+from compaction_assets.parquet.structs import FileMetaData
 
 
 class BadFileError(CompactionError):
-    """An input is cut off, corrupt, or not what the table says it is."""
+    """An input is cut off, corrupt, or not what it was said to be."""
 
     def __init__(self, location: str, problem: str) -> None:
         super().__init__(
-            f"Cannot use {location}: {problem}. The table is unchanged. "
-            "Restore the file, or take it out of the table."
+            f"Cannot use {location}: {problem}. No data was changed. "
+            "Restore the file, or take it out of the table or directory."
         )
         self.location, self.problem = location, problem
 
@@ -48,6 +49,8 @@ class Source:
     map_columns: Callable[[pa.Schema], Sequence[ColumnMapping]]
     """Given the file's own schema."""
     mask: RowMask | None = None
+    relabel: Callable[[FileMetaData], FileMetaData] | None = None
+    """Gives the footer to read it by, in place of its own."""
 
     def live_rows(self, rows: range | None = None) -> int:
         rows = range(self.rows) if rows is None else rows
@@ -61,7 +64,7 @@ def reading(location: str) -> Iterator[None]:
         yield
     except MappingError as error:
         raise UnsupportedTableError(
-            f"Cannot rewrite {location}: {error}. The table is unchanged."
+            f"Cannot rewrite {location}: {error}. No data was changed."
         ) from error
     except (pa.ArrowException, OSError, ValueError) as error:
         raise BadFileError(location, describe(error).rstrip(".")) from error

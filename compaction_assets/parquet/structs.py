@@ -1,6 +1,6 @@
 """Parquet's footer and page headers, under the names that its Thrift definition gives them.
 
-Encryption and geospatial fields are left out on purpose: a file that has them is unfamiliar.
+Encryption and geospatial statistics are left out on purpose: a file that has them is unfamiliar.
 """
 
 from compaction_assets.parquet.compact_protocol import ABSENT, I8, I16, I32, I64, Struct, described
@@ -47,6 +47,17 @@ class IntType(Struct):
 
 
 @described
+class VariantType(Struct):
+    specification_version: I8 | None = None
+
+
+@described
+class SpatialType(Struct):
+    crs: bytes | None = None
+    algorithm: I32 | None = None
+
+
+@described
 class LogicalType(Struct):
     string: Empty | None = None
     map: Empty | None = None
@@ -63,6 +74,9 @@ class LogicalType(Struct):
     bson: Empty | None = None
     uuid: Empty | None = None
     float16: Empty | None = None
+    variant: VariantType | None = None
+    geometry: SpatialType | None = None
+    geography: SpatialType | None = None
 
 
 @described

@@ -17,13 +17,14 @@ from compaction_assets.parquet.ordering import float_bits
 from compaction_assets.parquet.output import WrittenFile
 from compaction_assets.parquet.reader import Batch, scan
 from compaction_assets.parquet.source import BadFileError, ColumnMapping, Source, reading
+from compaction_assets.parquet.structs import FileMetaData
 
 
 class BadOutputError(CompactionError):
     def __init__(self, location: str, problem: str) -> None:
         super().__init__(
-            f"The new file {location} failed its check: {problem}. It was removed, and the table "
-            "is unchanged. Check the storage and the inputs, and try copy_pages=False."
+            f"The new file {location} failed its check: {problem}. It was removed, and no data "
+            "was changed. Check the storage and the inputs, and try copy_pages=False."
         )
         self.location, self.problem = location, problem
 
@@ -46,11 +47,18 @@ def check_content(
     expected: Iterable[Batch],
     limits: Limits,
     heartbeat: Callable[[int], None],
+    relabel: Callable[[FileMetaData], FileMetaData] | None = None,
 ) -> None:
     """Prove that the files hold exactly these rows, in this order."""
     wanted = _Rows(iter(expected))
     sources = [
-        Source(location=f.location, size_bytes=f.size_bytes, rows=f.rows, map_columns=_as_stored)
+        Source(
+            location=f.location,
+            size_bytes=f.size_bytes,
+            rows=f.rows,
+            map_columns=_as_stored,
+            relabel=relabel,
+        )
         for f in files
     ]
     for file, batches in zip(files, scan(io, sources, limits), strict=True):

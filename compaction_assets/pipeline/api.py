@@ -5,12 +5,12 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
-
-from pyiceberg.table import Table
+from os import PathLike
+from typing import TYPE_CHECKING, TypeAlias
 
 from compaction_assets import storage
+from compaction_assets.directory import Directory
 from compaction_assets.errors import CommitConflictError, CompactionError
-from compaction_assets.iceberg.table import IcebergTarget
 from compaction_assets.pipeline import committing, recovery
 from compaction_assets.pipeline.machine import peak_memory_bytes
 from compaction_assets.pipeline.pool import rewrite_and_stage
@@ -18,8 +18,14 @@ from compaction_assets.pipeline.records import PrivateRecordStore, RecordStore
 from compaction_assets.pipeline.rewriting import Heartbeat, cleaning_up
 from compaction_assets.planning.plan import Plan
 from compaction_assets.policy import Policy
-from compaction_assets.report import PartitionReport, Report, combine
+from compaction_assets.report import Report, combine
 from compaction_assets.target import StagedRecord, Target
+
+if TYPE_CHECKING:
+    from pyiceberg.table import Table
+
+Subject: TypeAlias = "Table | Directory | str | PathLike[str]"
+"""A pyiceberg table, or a folder of Parquet files."""
 
 logger = logging.getLogger(__name__)
 
@@ -58,20 +64,24 @@ class StagedRewrite:
                 )
 
 
-def plan(table: Table, policy: Policy | None = None) -> Plan:
+def plan(table: Subject, policy: Policy | None = None) -> Plan:
     """Say which files a compaction would rewrite, and why each partition is taken or skipped."""
     policy = policy or Policy()
-    store = _store_for(IcebergTarget.open(table, policy))
+    return plan_target(_target_for(table, policy), policy)
+
+
+def plan_target(target: Target, policy: Policy) -> Plan:
+    store = _store_for(target)
     return recovery.plan_around(store, _survey(store), policy)
 
 
-def prepare(table: Table, policy: Policy | None = None) -> StagedRewrite:
+def prepare(table: Subject, policy: Policy | None = None) -> StagedRewrite:
     """Rewrite and stage. The table is unchanged until the result's `commit` is called."""
     started = time.monotonic()
     policy = policy or Policy()
-    store = _store_for(IcebergTarget.open(table, policy))
+    store = _store_for(_target_for(table, policy))
     found = _survey(store)
-    recovery.sweep(store, found)
+    found.warnings += recovery.sweep(store, found)
     planned = recovery.plan_around(store, found, policy)
     records: list[StagedRecord] = []
     try:
@@ -87,10 +97,10 @@ def prepare(table: Table, policy: Policy | None = None) -> StagedRewrite:
     return StagedRewrite(store, planned, records, so_far)
 
 
-def compact(table: Table, policy: Policy | None = None) -> Report:
+def compact(table: Subject, policy: Policy | None = None) -> Report:
     """Rewrite and commit, after finishing or sweeping whatever earlier runs left behind."""
     policy = policy or Policy()
-    return compact_target(IcebergTarget.open(table, policy), policy)
+    return compact_target(_target_for(table, policy), policy)
 
 
 def compact_target(
@@ -100,19 +110,20 @@ def compact_target(
     started = time.monotonic()
     store = _store_for(target)
     found = _survey(store)
-    recovery.sweep(store, found)
-    reports = []
+    found.warnings += recovery.sweep(store, found)
+    reports: list[Report] = []
     if found.staged:
         recovered = committing.commit(store, found.staged)
         # What conflicted is planned again below, so it is no conflict of this run.
-        landed = (replace(part, conflict=None) for part in recovered.partitions if part.snapshot_id)
+        landed = (replace(part, conflict=None) for part in recovered.partitions if part.work.groups)
         reports.append(replace(recovered, partitions=tuple(landed)))
         # A killed committer's marks can go now, and others may have staged more meanwhile.
-        found = recovery.survey(store)
-        recovery.sweep(store, found)
+        found = replace(recovery.survey(store), warnings=found.warnings)
+        found.warnings += recovery.sweep(store, found)
         target.reload()
     planned = recovery.plan_around(store, found, policy)
-    reports.append(_outline(planned, found))
+    outline = _outline(planned, found)
+    reports = [*(report.leading_to(outline) for report in reports), outline]
     progress = follow(planned) if follow else _ignore
     with closing(rewrite_and_stage(store, planned, policy, progress)) as staged:
         try:
@@ -120,11 +131,25 @@ def compact_target(
                 reports.append(_commit(store, record))
         except CompactionError as error:
             # The error speaks only of the batch that failed.
-            if kept := combine(target.name, reports).snapshot_ids:
-                ids = ", ".join(map(str, kept))
-                error.args = (f"{error} What this run committed before stays: snapshot {ids}.",)
+            if (kept := combine(target.name, reports)).work.groups:
+                ids = f": snapshot {', '.join(map(str, kept.snapshot_ids))}" * bool(
+                    kept.snapshot_ids
+                )
+                error.args = (f"{error} What this run committed before stays{ids}.",)
             raise
     return replace(combine(target.name, reports), seconds=time.monotonic() - started)
+
+
+def _target_for(subject: Subject, policy: Policy) -> Target:
+    # Each kind has imports that take a good part of a small compaction's time.
+    if isinstance(subject, Directory | str | PathLike):
+        from compaction_assets.directory.target import DirectoryTarget
+
+        directory = subject if isinstance(subject, Directory) else Directory(subject)
+        return DirectoryTarget(directory, policy)
+    from compaction_assets.iceberg.table import IcebergTarget
+
+    return IcebergTarget.open(subject, policy)
 
 
 def _store_for(target: Target) -> RecordStore:
@@ -159,19 +184,10 @@ def _commit(store: RecordStore, record: StagedRecord) -> Report:
 
 
 def _outline(planned: Plan, found: recovery.Survey) -> Report:
-    partitions = tuple(
-        PartitionReport(
-            key=partition.key,
-            files_before=partition.files,
-            bytes_before=partition.size_bytes,
-            skipped=None if partition.groups else partition.reason,
-        )
-        for partition in planned.partitions
-    )
     return Report(
         table=planned.table,
-        partitions=partitions,
-        warnings=tuple(found.warnings),
+        partitions=tuple(partition.as_report() for partition in planned.partitions),
+        warnings=(*found.warnings, *planned.warnings),
         peak_memory_bytes=peak_memory_bytes(),
     )
 

@@ -1,6 +1,6 @@
 """Write a group's rows in the order that its policy asks for."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -20,6 +20,7 @@ from compaction_assets.parquet.row_group import Segment
 from compaction_assets.parquet.sorter import Run, Sorter, fan_in_limit, merge_bytes
 from compaction_assets.parquet.source import reading
 from compaction_assets.parquet.zorder import z_values
+from compaction_assets.pipeline.machine import give_back_memory
 from compaction_assets.planning.runs import runs_of
 from compaction_assets.policy import Policy
 
@@ -41,7 +42,7 @@ def write_arranged(job: Job, arrangement: Arrangement, policy: Policy) -> Arrang
         expected: Iterator[Batch] = chain.from_iterable(scan(job.io, job.sources, job.limits))
     else:
         # Threads would hold a second row group, in memory that sorting needs.
-        job = replace(job, limits=replace(job.limits, threads=1))
+        job = replace(job, limits=replace(job.limits, threads=1), heartbeat=_thrifty(job))
         ordered = _OrderedRows(job, arrangement)
         with closing(fetch(job.io, job.sources[:1], job.limits)) as files:
             source, file = next(files)
@@ -57,8 +58,20 @@ def write_arranged(job: Job, arrangement: Arrangement, policy: Policy) -> Arrang
     for output in result.merged.files:
         verification.check_footer(job.io, output)
     if policy.verify == "content":
-        verification.check_content(job.io, result.merged.files, expected, job.limits, job.heartbeat)
+        verification.check_content(
+            job.io, result.merged.files, expected, job.limits, job.heartbeat, job.sources[0].relabel
+        )
     return result
+
+
+def _thrifty(job: Job) -> Callable[[int], None]:
+    """Sorting frees blocks of sizes that merging and encoding then have no use for."""
+
+    def heartbeat(bytes_done: int) -> None:
+        give_back_memory(above_bytes=0.8 * job.limits.process_bytes)
+        job.heartbeat(bytes_done)
+
+    return heartbeat
 
 
 class _OrderedRows:
@@ -104,7 +117,7 @@ class _OrderedRows:
         if not len(seen) == rows == self._job.live_rows:
             raise CompactionError(
                 f"Sorting gave {len(seen):,} of {self._job.live_rows:,} rows. The rewrite was "
-                "dropped and the table is unchanged. Please report this."
+                "dropped and no data was changed. Please report this."
             )
 
     def _values(self, batch: pa.RecordBatch) -> Batch:

@@ -11,7 +11,7 @@ from compaction_assets.pipeline.machine import peak_memory_bytes
 from compaction_assets.pipeline.records import INTENT, TOMBSTONE, RecordStore
 from compaction_assets.pipeline.rewriting import cleaning_up
 from compaction_assets.report import CommitCost, PartitionReport, Report, Work, combine
-from compaction_assets.target import StagedRecord, Verdict
+from compaction_assets.target import Publication, StagedRecord, Verdict
 
 
 def commit(store: RecordStore, records: Sequence[StagedRecord]) -> Report:
@@ -29,7 +29,7 @@ def _commit_alike(store: RecordStore, records: Sequence[StagedRecord]) -> Report
     target = store.target
     snapshot_id = secrets.randbits(63) or 1
     verdicts: dict[str, Verdict] = {}
-    cost = CommitCost()
+    publication = Publication(verdicts={}, cost=CommitCost())
     try:
         objections = storage.concurrently(
             lambda record: marks.declare_intent(store, record, snapshot_id), records, limit=8
@@ -43,7 +43,6 @@ def _commit_alike(store: RecordStore, records: Sequence[StagedRecord]) -> Report
             deadline = min(marks.deadline(record.rewrite) for record in ready)
             publication = target.publish(ready, snapshot_id, deadline)
             verdicts.update(publication.verdicts)
-            cost = publication.cost
     except CommitOutcomeUnknownError:
         raise
     except CompactionError:
@@ -58,10 +57,13 @@ def _commit_alike(store: RecordStore, records: Sequence[StagedRecord]) -> Report
             if verdict.snapshot_id != snapshot_id:
                 marks.withdraw_intent(store, record.rewrite.id, snapshot_id)
             _settle(store, record, verdict)
-    reports = [_report(target.name, record, verdicts[record.rewrite.id]) for record in records]
+    # The first report gives the "before", and only the latest plan has seen every record's inputs.
+    latest_first = sorted(records, key=lambda record: -record.rewrite.started_at)
+    reports = [report_of(target.name, each, verdicts[each.rewrite.id]) for each in latest_first]
     overhead = Report(
         table=target.name,
-        commit=cost,
+        commit=publication.cost,
+        warnings=publication.warnings,
         seconds=time.monotonic() - started,
         peak_memory_bytes=peak_memory_bytes(),
     )
@@ -92,7 +94,7 @@ def _settle(
     marks.discard(store, record.rewrite, unused, landed_intent=verdict.snapshot_id)
 
 
-def _report(table: str, record: StagedRecord, verdict: Verdict) -> Report:
+def report_of(table: str, record: StagedRecord, verdict: Verdict) -> Report:
     partitions = []
     for rewritten in record.groups:
         before = record.rewrite.partitions[rewritten.group.partition]
@@ -102,10 +104,12 @@ def _report(table: str, record: StagedRecord, verdict: Verdict) -> Report:
                 key=rewritten.group.partition,
                 files_before=before.files,
                 bytes_before=before.size_bytes,
+                sizes=before.sizes,
                 work=Work() if conflict else rewritten.work,
                 snapshot_id=None if conflict else verdict.snapshot_id,
                 conflict=conflict,
             )
         )
     landed_in = () if verdict.snapshot_id is None else (verdict.snapshot_id,)
-    return Report(table=table, partitions=tuple(partitions), snapshot_ids=landed_in)
+    by_group = Report(table=table, partitions=tuple(partitions), snapshot_ids=landed_in)
+    return combine(table, [by_group])

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+import pyarrow as pa
 
 from compaction_assets.planning.memory import Machine
 
@@ -26,6 +27,12 @@ def this_machine() -> Machine:
     return Machine(
         cores=cores(), default_budget_bytes=min(_DEFAULT_BUDGET_BYTES, available * 4 // 5)
     )
+
+
+def give_back_memory(above_bytes: float) -> None:
+    """Arrow's allocator keeps freed pages for a while, which is quick but can break a budget."""
+    if psutil.Process().memory_info().rss > above_bytes:
+        pa.default_memory_pool().release_unused()
 
 
 def peak_memory_bytes() -> int:

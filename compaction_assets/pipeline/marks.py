@@ -3,6 +3,8 @@
 Each side writes its own mark before it looks for the other's, so at least one sees the other: a
 committer writes an intent and looks for a tombstone, a discarder writes a tombstone and looks for
 intents. No lock is needed, and any step may be killed. When in doubt, an orphan is left.
+
+A directory needs none of this care, since it publishes and deletes outputs under one lock.
 """
 
 import time
@@ -17,6 +19,7 @@ LIFETIME_SECONDS = 12 * 3600
 
 # Covers a request in flight at the deadline, and clocks that disagree.
 _GRACE_SECONDS = 3600
+LAST_LANDING_SECONDS = LIFETIME_SECONDS + _GRACE_SECONDS
 
 
 def deadline(rewrite: Rewrite) -> float:
@@ -43,7 +46,7 @@ def declare_intent(store: RecordStore, record: StagedRecord, snapshot_id: int) -
         return "the staged rewrite was discarded, or committed by a snapshot that has expired since"
     if is_expired(rewrite):
         return f"the staged rewrite is over {LIFETIME_SECONDS // 3600} hours old"
-    outputs = record.outputs
+    outputs = record.outputs if store.target.kind == "table" else []
     sizes = storage.concurrently(
         lambda output: storage.size_of(store.target.io, output.location), outputs
     )
@@ -86,12 +89,14 @@ def discard(
     if not store.exists(rewrite.id, TOMBSTONE):
         store.put(rewrite.id, TOMBSTONE)
     intents = _intents(store, rewrite.id)
-    if intents - {f"{INTENT}{landed_intent}"} and time.time() < deadline(rewrite) + _GRACE_SECONDS:
+    may_land = store.target.kind == "table" and intents - {f"{INTENT}{landed_intent}"}
+    if may_land and time.time() < deadline(rewrite) + _GRACE_SECONDS:
         return False
     if _is_uncommitted(store, rewrite.id):
         found = _find_outputs(store, rewrite) if outputs is None else outputs
-        in_use = store.target.in_use(rewrite, found) if found else set()
-        storage.delete_all(store.target.io, sorted(set(found) - in_use))
+        if found:
+            store.target.delete_unused(rewrite, found)
+    store.remove_step_files(rewrite.id)
     forget(store, rewrite.id, {*intents, TOMBSTONE})
     return True
 
@@ -115,5 +120,6 @@ def _find_outputs(store: RecordStore, rewrite: Rewrite) -> set[str]:
         file.location
         for folder in rewrite.output_folders
         for file in storage.list_files(store.target.io, folder, recursive=True)
-        if rewrite.id in file.location.rpartition("/")[2] and file.location.endswith(".parquet")
+        if rewrite.id in file.location.rpartition("/")[2]
+        and file.location.endswith((".parquet", ".parquet.tmp"))
     }

@@ -17,10 +17,14 @@ from compaction_assets.policy import Policy
 from compaction_assets.target import FileGroup, Rewrite, RewrittenGroup, StagedRecord
 
 
-def batches_of(groups: Sequence[FileGroup], policy: Policy) -> list[Sequence[FileGroup]]:
-    """The groups of each snapshot."""
-    count = min(len(groups), max(policy.max_commits, 1) if policy.partial_progress else 1)
-    return [groups[len(groups) * n // count : len(groups) * (n + 1) // count] for n in range(count)]
+def batches_of(plan: Plan, policy: Policy) -> list[Sequence[FileGroup]]:
+    """The groups of each commit. A directory's partition is swapped whole."""
+    units = [part.groups for part in plan.partitions if part.groups]
+    if plan.kind == "table":
+        units = [(group,) for group in plan.groups]
+    count = min(len(units), max(policy.max_commits, 1) if policy.partial_progress else 1)
+    shares = (units[len(units) * n // count : len(units) * (n + 1) // count] for n in range(count))
+    return [[group for unit in share for group in unit] for share in shares]
 
 
 class _Failure:
@@ -62,7 +66,7 @@ def rewrite_and_stage(
     store: RecordStore, plan: Plan, policy: Policy, progress: Heartbeat
 ) -> Generator[StagedRecord, None, None]:
     """Yield each batch's record while later batches are being rewritten."""
-    batches = batches_of(plan.groups, policy)
+    batches = batches_of(plan, policy)
     failure = _Failure(len(batches))
     running = _Running()
     unstaged: dict[int, Rewrite] = {}

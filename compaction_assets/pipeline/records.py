@@ -4,10 +4,12 @@
     <id>.staged.json                the record that a commit needs
     <id>.intent-<snapshot id>.json  someone may be committing it
     <id>.tombstone.json             someone is discarding it
+    <id>.step-<token>.json          groups that one Dagster step hands to the next
 
 This module only stores. Who may write or remove what, and when, is in `marks`.
 """
 
+import math
 import re
 import zlib
 from collections import defaultdict
@@ -26,8 +28,10 @@ STARTED = "started"
 STAGED = "staged"
 TOMBSTONE = "tombstone"
 INTENT = "intent-"
+STEP = "step-"
 
-_NAME = re.compile(rf"([0-9a-f]{{32}})\.({STARTED}|{STAGED}|{TOMBSTONE}|{INTENT}\d+)\.json")
+_KINDS = rf"{STARTED}|{STAGED}|{TOMBSTONE}|{INTENT}\d+|{STEP}[0-9a-f]+"
+_NAME = re.compile(rf"([0-9a-f]{{32}})\.({_KINDS})\.json")
 
 Content = TypeVar("Content")
 
@@ -56,11 +60,16 @@ class Listed:
     """What a listing showed of one rewrite."""
 
     kinds: set[str] = field(default_factory=set)
+    created_at: float = math.inf
     modified_at: float = 0.0
 
     @property
     def intents(self) -> set[str]:
         return {kind for kind in self.kinds if kind.startswith(INTENT)}
+
+    @property
+    def step_files(self) -> set[str]:
+        return {kind for kind in self.kinds if kind.startswith(STEP)}
 
 
 class RecordStore:
@@ -95,7 +104,7 @@ class RecordStore:
             return msgspec.json.decode(envelope.content, type=content_type)
         except (msgspec.MsgspecError, ValueError, RecursionError) as error:
             raise UnreadableRecordError(
-                f"{location} is corrupt ({error}), so it was left alone. The table is not "
+                f"{location} is corrupt ({error}), so it was left alone. The data is not "
                 "affected. Delete it to silence this; its outputs then count as orphans."
             ) from error
 
@@ -105,6 +114,10 @@ class RecordStore:
     def remove(self, rewrite_id: str, kind: str) -> None:
         storage.delete(self.target.io, self.location(rewrite_id, kind))
 
+    def remove_step_files(self, rewrite_id: str) -> None:
+        for kind in self.list().get(rewrite_id, Listed()).step_files:
+            self.remove(rewrite_id, kind)
+
     def list(self) -> dict[str, Listed]:
         """Every rewrite that has a file in the folder, by id. One request."""
         found: dict[str, Listed] = defaultdict(Listed)
@@ -112,6 +125,7 @@ class RecordStore:
             if name := _NAME.fullmatch(file.location.rpartition("/")[2]):
                 listed = found[name[1]]
                 listed.kinds.add(name[2])
+                listed.created_at = min(listed.created_at, file.modified_at)
                 listed.modified_at = max(listed.modified_at, file.modified_at)
         return dict(found)
 

@@ -48,8 +48,9 @@ def survey(store: RecordStore) -> Survey:
     return found
 
 
-def sweep(store: RecordStore, found: Survey) -> None:
-    """Remove what the survey showed to have no future. What cannot go yet is left for later."""
+def sweep(store: RecordStore, found: Survey) -> list[str]:
+    """Remove what has no future, leaving for later what cannot go yet. Returns warnings."""
+    warnings = store.target.repair()
     for record in found.dead_records:
         with cleaning_up():
             committing.discard(store, record)
@@ -60,6 +61,7 @@ def sweep(store: RecordStore, found: Survey) -> None:
         with cleaning_up():
             for kind in sorted(kinds):
                 store.remove(rewrite_id, kind)
+    return warnings
 
 
 def plan_around(

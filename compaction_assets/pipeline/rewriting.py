@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from itertools import count
 
-from compaction_assets import storage
+from compaction_assets import histogram, storage
 from compaction_assets.errors import CompactionError
 from compaction_assets.parquet.duplicates import without_duplicates
 from compaction_assets.parquet.limits import Limits
@@ -49,6 +49,7 @@ def begin(
 ) -> Rewrite:
     """Announce a rewrite of some of a plan's groups."""
     target = store.target
+    target.check_writable(groups)
     keys = {group.partition for group in groups}
     rewrite = Rewrite(
         id=uuid.uuid4().hex,
@@ -56,17 +57,25 @@ def begin(
         branch=target.branch,
         started_at=time.time(),
         owner=owner,
-        all_or_nothing=not policy.partial_progress,
+        all_or_nothing=target.kind == "table" and not policy.partial_progress,
         output_folders=tuple(dict.fromkeys(_output_folder(target, group) for group in groups)),
         partitions={
-            partition.key: PartitionSize(files=partition.files, size_bytes=partition.size_bytes)
+            partition.key: PartitionSize(
+                files=partition.files, size_bytes=partition.size_bytes, sizes=partition.sizes
+            )
             for partition in plan.partitions
             if partition.key in keys
         },
         notes=plan.notes,
         changes_rows=bool(policy.deduplicate_by),
     )
-    store.put(rewrite.id, STARTED, rewrite)
+    try:
+        store.put(rewrite.id, STARTED, rewrite)
+    except CompactionError:
+        # A full disk leaves it empty, and a sweep would wait hours before trusting that.
+        with cleaning_up():
+            store.remove(rewrite.id, STARTED)
+        raise
     return rewrite
 
 
@@ -92,66 +101,101 @@ def rewrite_group(
     limits: Limits,
 ) -> RewrittenGroup:
     """Write one group's outputs. If it fails or is interrupted, it removes them all."""
+    unwanted: list[str] = []
+    reported = 0
+
+    def attempt() -> RewrittenGroup:
+        locations: list[str] = []
+        done = 0
+
+        def report_once(size_bytes: int) -> None:
+            nonlocal done, reported
+            done += size_bytes
+            news, reported = max(done - reported, 0), max(done, reported)
+            heartbeat(news)
+
+        try:
+            return _rewrite_once(target, policy, rewrite_id, group, report_once, limits, locations)
+        except BaseException:
+            unwanted.extend(locations)
+            raise
+        finally:
+            # Again after each attempt, since what broke one may have hindered its clean-up too.
+            with cleaning_up():
+                storage.delete_all(target.io, unwanted)
+                unwanted.clear()
+
+    # An upload that broke cannot be resumed, so the whole group is what is tried again.
+    return storage.retrying(target.io, attempt)
+
+
+def _rewrite_once(
+    target: Target,
+    policy: Policy,
+    rewrite_id: str,
+    group: FileGroup,
+    heartbeat: Heartbeat,
+    limits: Limits,
+    locations: list[str],
+) -> RewrittenGroup:
+    """Adds each output to `locations` before creating it."""
     started = time.monotonic()
     heartbeat(0)
     locate = target.output_locator(group)
     # A step that is run again must not write over its earlier self, which may still be alive.
     prefix = f"{rewrite_id}-{group.index:05}-{uuid.uuid4().hex[:8]}"
     numbers = count()
-    locations: list[str] = []
 
     def next_location() -> str:
         locations.append(locate(f"{prefix}-{next(numbers):05}-{group.mark}.parquet"))
         return locations[-1]
 
-    try:
-        with target.open_group(group) as access:
-            sources = access.sources(limits, heartbeat)
-            job = Job(
-                io=target.io,
-                sources=sources,
-                format=access.output_format,
-                next_location=next_location,
-                limits=limits,
-                target_file_bytes=group.target_file_bytes,
-                heartbeat=heartbeat,
+    with target.open_group(group) as access:
+        sources = access.sources(limits, heartbeat)
+        job = Job(
+            io=target.io,
+            sources=sources,
+            format=access.output_format,
+            next_location=next_location,
+            limits=limits,
+            target_file_bytes=group.target_file_bytes,
+            heartbeat=heartbeat,
+        )
+        arrangement, undeleted = access.arrangement, job.live_rows
+        if arrangement.latest:
+            unique = without_duplicates(job, arrangement.unique_keys, arrangement.latest)
+            job = replace(job, sources=unique)
+        arranged = write_arranged(job, arrangement, policy)
+        merged = arranged.merged
+        outputs = tuple(
+            OutputFile(
+                location=file.location,
+                size_bytes=file.size_bytes,
+                rows=file.rows,
+                notes=access.describe(file),
             )
-            arrangement, undeleted = access.arrangement, job.live_rows
-            if arrangement.latest:
-                unique = without_duplicates(job, arrangement.unique_keys, arrangement.latest)
-                job = replace(job, sources=unique)
-            arranged = write_arranged(job, arrangement, policy)
-            merged = arranged.merged
-            outputs = tuple(
-                OutputFile(
-                    location=file.location,
-                    size_bytes=file.size_bytes,
-                    rows=file.rows,
-                    notes=access.describe(file),
-                )
-                for file in merged.files
-            )
-            row_notes = access.describe_rows(
-                in_order=arrangement.strategy == "binpack" and not arrangement.latest
-            )
-        live_rows = job.live_rows
-        rows_written = sum(output.rows for output in outputs)
-        if rows_written != live_rows:
-            raise CompactionError(
-                f"Partition {group.partition} of {target.name} should give "
-                f"{live_rows:,} rows, but {rows_written:,} were written. "
-                "The rewrite was dropped and the table is unchanged. Please report this."
-            )
-    except BaseException:
-        with cleaning_up():
-            storage.delete_all(target.io, locations)
-        raise
+            for file in merged.files
+        )
+        row_notes = access.describe_rows(
+            in_order=arrangement.strategy == "binpack" and not arrangement.latest
+        )
+    live_rows = job.live_rows
+    rows_written = sum(output.rows for output in outputs)
+    if rows_written != live_rows:
+        raise CompactionError(
+            f"Partition {group.partition} of {target.name} should give "
+            f"{live_rows:,} rows, but {rows_written:,} were written. "
+            "The rewrite was dropped and no data was changed. Please report this."
+        )
     work = Work(
         groups=1,
         files_removed=len(group.locations),
         files_added=len(outputs),
         bytes_removed=group.size_bytes,
         bytes_added=sum(output.size_bytes for output in outputs),
+        size_changes=histogram.minus(
+            histogram.of(output.size_bytes for output in outputs), group.sizes
+        ),
         bytes_copied=merged.bytes_copied,
         bytes_not_copied=dict(merged.bytes_not_copied),
         rows_read=group.rows,

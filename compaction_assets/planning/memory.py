@@ -92,6 +92,7 @@ def share_budget(
         shared_bytes=shared,
         overhead_bytes=each,
         most_groups=wanted,
+        process_bytes=each + work if steps else budget,
     )
     largest = sorted((group.size_bytes for group in groups), reverse=True)[:at_once]
     # Small groups cannot fill their share, unless their rows expand a lot.

@@ -6,16 +6,21 @@ from dataclasses import dataclass, field, replace
 
 from msgspec import Raw
 
+from compaction_assets import histogram
 from compaction_assets.parquet.sorter import fan_in_limit
+from compaction_assets.planning import batching
 from compaction_assets.planning.clustering import badly_clustered
 from compaction_assets.planning.memory import Machine, MemoryPlan, share_budget
 from compaction_assets.planning.runs import runs_of
 from compaction_assets.planning.selection import Rules, choose_groups, why_no_group
 from compaction_assets.planning.settling import has_settled, mark_for
 from compaction_assets.policy import Policy
-from compaction_assets.target import FileGroup, InputFile, Inventory, Partition
+from compaction_assets.report import PartitionReport
+from compaction_assets.target import FileGroup, InputFile, Inventory, Kind, Partition
 
 _DEFAULT_MAX_GROUP_BYTES = 100 * 2**30
+_SETTLED = "unchanged since it was compacted"
+_NOT_QUIET = "written to within quiet_period"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -30,6 +35,20 @@ class PartitionPlan:
     """Why it is taken, or why not."""
     quiet_at: float | None = None
     """When `quiet_period` will release it, in seconds since the epoch."""
+    refused: bool = False
+    """Whether it stays as it is until someone mends what `reason` names."""
+    sizes: histogram.Histogram = field(default=(), repr=False)
+
+    def as_report(self) -> PartitionReport:
+        """Before any work."""
+        return PartitionReport(
+            key=self.key,
+            files_before=self.files,
+            bytes_before=self.size_bytes,
+            skipped=None if self.groups else self.reason,
+            refused=self.refused,
+            sizes=self.sizes,
+        )
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -42,6 +61,8 @@ class Plan:
     columns: int
     memory: MemoryPlan
     notes: Raw = field(repr=False)
+    kind: Kind = "table"
+    warnings: tuple[str, ...] = ()
 
     @property
     def groups(self) -> list[FileGroup]:
@@ -75,14 +96,19 @@ def make_plan(
     now: float,
 ) -> Plan:
     """Plan around `held`, the files that staged rewrites are about to replace."""
-    rules = Rules(
-        target_bytes=policy.target_file_size or inventory.target_file_bytes,
-        max_group_bytes=policy.max_group_size or _DEFAULT_MAX_GROUP_BYTES,
-        min_input_files=policy.min_input_files,
-        rewrite_all=policy.rewrite_all,
-        delete_file_threshold=policy.delete_file_threshold,
-        arrangement=inventory.arrangement,
-    )
+    if inventory.kind == "directory":
+        rules = batching.rules_for(policy, inventory.target_file_bytes, inventory.arrangement)
+        choose, split_bytes = _choose_batches, batching.split_bytes(rules, policy)
+    else:
+        rules = Rules(
+            target_bytes=policy.target_file_size or inventory.target_file_bytes,
+            max_group_bytes=policy.max_group_size or _DEFAULT_MAX_GROUP_BYTES,
+            min_input_files=policy.min_input_files,
+            rewrite_all=policy.rewrite_all,
+            delete_file_threshold=policy.delete_file_threshold,
+            arrangement=inventory.arrangement,
+        )
+        choose, split_bytes = _choose, rules.target_bytes
     by_key: dict[str, list[Partition]] = defaultdict(list)
     for partition in inventory.partitions:
         by_key[partition.key].append(partition)
@@ -91,7 +117,10 @@ def make_plan(
     taken: list[Partition] = []
     planned_groups = 0
     for key, partitions in sorted(by_key.items()):
-        choices = [_choose(part.files, rules, held, policy, now) for part in partitions]
+        choices = [
+            _Choice(part.refusal) if part.refusal else choose(part.files, rules, held, policy, now)
+            for part in partitions
+        ]
         groups: list[FileGroup] = []
         for partition, choice in zip(partitions, choices, strict=True):
             if choice.groups:
@@ -104,7 +133,8 @@ def make_plan(
                         locations=tuple(file.location for file in files),
                         size_bytes=sum(file.size_bytes for file in files),
                         rows=sum(file.rows for file in files),
-                        target_file_bytes=rules.target_bytes,
+                        target_file_bytes=split_bytes,
+                        sizes=histogram.of(file.size_bytes for file in files),
                         mark=choice.mark,
                         runs=len(runs_of([file.key_range for file in files]))
                         if policy.strategy == "sort"
@@ -121,9 +151,11 @@ def make_plan(
                 small_files=sum(map(rules.is_small, files)),
                 size_bytes=sum(file.size_bytes for file in files),
                 rows=sum(file.rows for file in files),
+                sizes=histogram.of(file.size_bytes for file in files),
                 groups=tuple(groups),
                 reason="; ".join(dict.fromkeys(choice.reason for choice in choices)),
                 quiet_at=min((c.quiet_at for c in choices if c.quiet_at), default=None),
+                refused=any(partition.refusal for partition in partitions),
             )
         )
     every_group = [group for part in plans for group in part.groups]
@@ -136,6 +168,8 @@ def make_plan(
         columns=inventory.columns,
         memory=memory,
         notes=inventory.shared_notes(taken),
+        kind=inventory.kind,
+        warnings=tuple(inventory.warnings),
     )
 
 
@@ -164,15 +198,41 @@ def _choose(
     watched = free if rules.arrangement else candidates
     burdened = sum(map(rules.is_burdened, candidates))
     if not (rules.rewrite_all or burdened) and has_settled(watched, rules):
-        return _Choice(because("unchanged since it was compacted"))
-    quiet_seconds = policy.quiet_period.total_seconds() if policy.quiet_period else 0.0
-    quiet_at = max(file.written_at for file in files) + quiet_seconds
-    if quiet_seconds and quiet_at > now:
-        return _Choice(because("written to within quiet_period"), quiet_at=quiet_at)
+        return _Choice(because(_SETTLED))
+    if quiet_at := _quiet_at(files, policy, now):
+        return _Choice(because(_NOT_QUIET), quiet_at=quiet_at)
 
     chosen = {file.location for group in groups for file in group}
     mark = mark_for((file for file in watched if file.location not in chosen), rules)
     return _Choice(because(_cause(len(chosen), burdened, rules, policy)), groups, mark)
+
+
+def _choose_batches(
+    files: Sequence[InputFile], rules: Rules, held: Container[str], policy: Policy, now: float
+) -> _Choice:
+    usable = [file for file in files if not file.refusal]
+    if any(file.location in held for file in usable):
+        return _Choice("a staged rewrite holds its files")
+    if not usable:
+        return _Choice("none of its files can be used")
+    batches, reason = batching.choose_batches(usable, rules, policy)
+    if not batches:
+        return _Choice(reason)
+    if not rules.rewrite_all and has_settled(usable, rules):
+        return _Choice(_SETTLED)
+    if quiet_at := _quiet_at(files, policy, now):
+        return _Choice(_NOT_QUIET, quiet_at=quiet_at)
+    chosen = {file.location for batch in batches for file in batch}
+    return _Choice(
+        reason, batches, mark_for((f for f in usable if f.location not in chosen), rules)
+    )
+
+
+def _quiet_at(files: Sequence[InputFile], policy: Policy, now: float) -> float | None:
+    """When `quiet_period` ends, if it has not."""
+    seconds = policy.quiet_period.total_seconds() if policy.quiet_period else 0.0
+    ends_at = max(file.written_at for file in files) + seconds
+    return ends_at if seconds and ends_at > now else None
 
 
 def _cause(chosen: int, burdened: int, rules: Rules, policy: Policy) -> str:

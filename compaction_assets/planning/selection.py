@@ -4,6 +4,7 @@ The size band and the thresholds are Iceberg Java's. One rule is added: a large 
 rewritten to absorb a few small ones.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -45,7 +46,7 @@ class Rules:
 
 def choose_groups(candidates: Sequence[InputFile], rules: Rules) -> list[list[InputFile]]:
     """The groups worth rewriting. Each lists its files in the order they were given in."""
-    groups = _pack_smallest_first(candidates, rules.max_group_bytes)
+    groups = pack_smallest_first(candidates, rules.max_group_bytes)
     if not rules.rewrite_all:
         groups = [_without_heavyweights(group, rules) for group in groups]
         groups = [group for group in groups if _is_worthwhile(group, rules)]
@@ -68,15 +69,19 @@ def why_no_group(candidates: Sequence[InputFile], rules: Rules) -> str:
     )
 
 
-def _pack_smallest_first(files: Sequence[InputFile], max_bytes: int) -> list[list[InputFile]]:
+def pack_smallest_first(
+    files: Sequence[InputFile], max_bytes: int, max_columns: float = math.inf
+) -> list[list[InputFile]]:
     groups: list[list[InputFile]] = []
     room = -1
+    columns: set[str] = set()
     for file in sorted(files, key=lambda file: file.size_bytes):
-        if file.size_bytes > room:
+        if file.size_bytes > room or len(columns) + len(file.columns - columns) > max_columns:
             groups.append([])
-            room = max_bytes
+            room, columns = max_bytes, set()
         groups[-1].append(file)
         room -= file.size_bytes
+        columns |= file.columns
     return groups
 
 

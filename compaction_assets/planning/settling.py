@@ -1,8 +1,8 @@
 """Make the second run idle, whatever sizes the outputs came out at.
 
 Outputs can be candidates again: groups under a tight `max_group_size` shrink, or a few huge rows
-overshoot the band. So each output's name ends in a mark, a digest of the sizing rules and of the
-candidates that its plan left alone. A later plan that finds just those outputs and those other
+overshoot the band. So each output's name or footer has a mark, a digest of the sizing rules and of
+the candidates that its plan left alone. A later plan that finds just those outputs and those other
 candidates knows that nothing has happened since. Where rows are arranged, the mark also says how.
 """
 
@@ -27,6 +27,10 @@ def layer_of(file: InputFile, rules: Rules) -> str:
     return mark if mark and mark.endswith(_arrangement_mark(rules)) else file.location
 
 
+def is_arranged(file: InputFile, rules: Rules) -> bool:
+    return layer_of(file, rules) != file.location
+
+
 def has_settled(candidates: Sequence[InputFile], rules: Rules) -> bool:
     by_mark: dict[str, int] = defaultdict(int)
     for file in candidates:
@@ -48,7 +52,7 @@ def _arrangement_mark(rules: Rules) -> str:
 
 
 def _mark_of(file: InputFile) -> str | None:
-    return found[1] if (found := _MARK.search(file.location)) else None
+    return file.mark or (found[1] if (found := _MARK.search(file.location)) else None)
 
 
 def _digest(text: str) -> int:

@@ -15,7 +15,7 @@ from pyiceberg.transforms import IdentityTransform
 from pyiceberg.types import LongType, NestedField, StringType
 
 from compaction_assets.cli.commands import run
-from compaction_assets.iceberg import catalogs
+from compaction_assets.iceberg.catalog import catalogs
 
 FILES_BY_CITY = {"Lima": 6, "Oslo": 5, "Pune": 2}
 

@@ -4,13 +4,14 @@ import click
 from pydantic import BaseModel, Field
 
 from compaction_assets.cli.options import flags_for
-from compaction_assets.policy import Policy, Size, Text
+from compaction_assets.policy import ONLY_FOR, Policy, Size, Text
 
 
 def test_every_policy_field_is_a_described_flag(cli):
-    help_text = "".join(cli("compact", "--help").out.split())
+    table, directory = (cli(command, "--help").out for command in ("compact", "compact-directory"))
 
     for name, field in Policy.model_fields.items():
+        help_text = "".join((directory if name in ONLY_FOR["directory"] else table).split())
         assert f"--{name.replace('_', '-')}" in help_text
         assert "".join(field.description.split()) in help_text
 

@@ -5,10 +5,12 @@ from pathlib import Path
 
 import pytest
 from pyiceberg.catalog import Catalog
+from pyiceberg.catalog.rest import RestCatalog
 
 from benchmarks.runners.job import open_catalog
 from benchmarks.spark import spark_session
 from compaction_assets_tests.java.judge import Judge
+from compaction_assets_tests.java.rest_catalog import java_rest_catalog
 from compaction_assets_tests.java.scenarios import SparkTable
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
@@ -47,6 +49,17 @@ def shared_catalog(java_folder: Path) -> Catalog:
 def java(java_folder: Path, shared_catalog: Catalog) -> Iterator[Judge]:
     with spark_session(java_folder / "catalog.db", java_folder / "warehouse", SETTINGS) as spark:
         yield Judge(spark)
+
+
+@pytest.fixture(scope="session")
+def rest(java: Judge, java_folder: Path) -> Iterator[Catalog]:
+    with java_rest_catalog(java_folder / "rest.db", java_folder / "rest") as uri:
+        java.spark.conf.set("spark.sql.catalog.rest", "org.apache.iceberg.spark.SparkCatalog")
+        for key, value in {"type": "rest", "uri": uri, "cache-enabled": "false"}.items():
+            java.spark.conf.set(f"spark.sql.catalog.rest.{key}", value)
+        catalog = RestCatalog("rest", uri=uri)
+        catalog.create_namespace("db")
+        yield catalog
 
 
 @pytest.fixture

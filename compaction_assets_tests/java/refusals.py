@@ -6,7 +6,7 @@ import pytest
 from pyiceberg.catalog import Catalog
 
 from compaction_assets import Policy, UnsupportedTableError, compact
-from compaction_assets.iceberg.catalogs import load_table
+from compaction_assets.iceberg.catalog.catalogs import load_table
 from compaction_assets_tests.java.judge import Judge
 
 

@@ -7,7 +7,7 @@ import hashlib
 import os
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -18,8 +18,13 @@ POM = Path(__file__).with_name("rest_catalog.pom.xml")
 
 
 @contextmanager
-def java_rest_catalog(catalog_file: Path, warehouse: Path) -> Iterator[str]:
-    """Yield the address of a catalog that keeps its list of tables in a new SQLite file."""
+def java_rest_catalog(
+    catalog_file: Path, warehouse: Path | str, s3: Mapping[str, str] | None = None
+) -> Iterator[str]:
+    """Yield the address of a catalog that keeps its list of tables in a new SQLite file.
+
+    `s3` has the properties with which it reaches a warehouse on S3. It passes none on to clients.
+    """
     from py4j.java_gateway import GatewayParameters, JavaGateway, launch_gateway
 
     port, token, process = launch_gateway(
@@ -31,21 +36,23 @@ def java_rest_catalog(catalog_file: Path, warehouse: Path) -> Iterator[str]:
     )
     parameters = GatewayParameters(port=port, auth_token=token, auto_convert=True)
     gateway = JavaGateway(gateway_parameters=parameters)
+    properties = {"uri": f"jdbc:sqlite:{catalog_file}", "warehouse": str(warehouse)}
+    if s3:
+        properties |= {"io-impl": "org.apache.iceberg.aws.s3.S3FileIO", **s3}
     try:
-        yield f"http://127.0.0.1:{_serve(gateway.jvm, catalog_file, warehouse)}"
+        yield f"http://127.0.0.1:{_serve(gateway.jvm, properties)}"
     finally:
         gateway.close()
         process.terminate()
         process.wait()
 
 
-def _serve(jvm: Any, catalog_file: Path, warehouse: Path) -> int:
+def _serve(jvm: Any, properties: Mapping[str, str]) -> int:
     iceberg, jetty = jvm.org.apache.iceberg, jvm.org.eclipse.jetty
     catalog = iceberg.jdbc.JdbcCatalog()
     catalog.setConf(jvm.org.apache.hadoop.conf.Configuration())
     # One connection, so that commits that arrive together queue up rather than find a locked file.
-    properties = {"uri": f"jdbc:sqlite:{catalog_file}", "warehouse": str(warehouse), "clients": "1"}
-    catalog.initialize("default", {**properties, "jdbc.schema-version": "V1"})
+    catalog.initialize("default", {**properties, "clients": "1", "jdbc.schema-version": "V1"})
     servlet = iceberg.rest.RESTCatalogServlet(iceberg.rest.RESTCatalogAdapter(catalog))
     handler = jetty.servlet.ServletContextHandler()
     handler.addServlet(jetty.servlet.ServletHolder(servlet), "/*")

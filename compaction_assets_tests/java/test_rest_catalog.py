@@ -1,32 +1,18 @@
 """On Iceberg Java's REST catalog, Spark deletes and merges between our prepare and our commit."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
 from pyiceberg.catalog import Catalog
-from pyiceberg.catalog.rest import RestCatalog
 
 from compaction_assets import Policy, prepare
 from compaction_assets_tests.java.judge import Judge, assert_same_rows
 from compaction_assets_tests.java.maintenance import assert_java_can_maintain
-from compaction_assets_tests.java.rest_catalog import java_rest_catalog
 from compaction_assets_tests.java.scenarios import MERGE_ON_READ, SparkTable
 
 pytestmark = pytest.mark.java
 
 ROUNDS = 20
-
-
-@pytest.fixture(scope="module")
-def rest(java: Judge, java_folder: Path) -> Iterator[Catalog]:
-    with java_rest_catalog(java_folder / "rest.db", java_folder / "rest") as uri:
-        java.spark.conf.set("spark.sql.catalog.rest", "org.apache.iceberg.spark.SparkCatalog")
-        for key, value in {"type": "rest", "uri": uri, "cache-enabled": "false"}.items():
-            java.spark.conf.set(f"spark.sql.catalog.rest.{key}", value)
-        catalog = RestCatalog("rest", uri=uri)
-        catalog.create_namespace("db")
-        yield catalog
 
 
 @pytest.mark.parametrize("version", [2, 3])

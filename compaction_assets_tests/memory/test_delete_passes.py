@@ -3,7 +3,7 @@ from random import Random
 
 import pytest
 
-from compaction_assets.iceberg import equality_deletes
+from compaction_assets.iceberg.deletes import equality_deletes
 from compaction_assets.parquet.limits import Limits
 from compaction_assets_tests.iceberg.deletes.tables import CITY, KEY, MergeOnRead
 

@@ -5,11 +5,12 @@ import pytest
 
 from compaction_assets import Policy
 from compaction_assets.iceberg.table import IcebergTarget
-from compaction_assets.orchestration import ticks
+from compaction_assets.orchestration.triggers import looks
 from compaction_assets.pipeline import recovery, rewriting
 from compaction_assets.pipeline.records import RecordStore
 from compaction_assets.target import Owner
 from compaction_assets_tests.orchestration import file_ios
+from compaction_assets_tests.orchestration.fleets import fragment, tick_until
 from compaction_assets_tests.orchestration.site import COMPACTED, REWRITTEN, SCHEMA, TABLE
 
 
@@ -216,12 +217,15 @@ def test_tick_fails_when_no_table_can_be_reached(site):
 
 
 def test_tick_that_runs_out_of_time_is_continued_by_the_next(site, monkeypatch):
-    site.create("db.a", days=[1])
-    site.create("db.b", days=[1])
-    monkeypatch.setattr(ticks, "BUDGET_SECONDS", 0)
-    defs = site.definitions(tables=["db.a", "db.b"])
+    names = fragment(site, a=1, b=1, c=1)
+    monkeypatch.setattr(looks, "BUDGET_SECONDS", 0)
+    monkeypatch.setattr(looks, "_AT_ONCE", 1)
+    defs, seen = site.definitions(tables=names), set()
 
-    assert [list(requested(site.tick(defs, "rewrite"))) for _ in "ab"] == [["db.a"], ["db.b"]]
+    first = site.tick(defs, "rewrite")
+    tick_until(site, defs, "rewrite", lambda t: seen.update(requested(t)) or seen == set(names))
+
+    assert requested(first).keys() <= {"db.a"}
 
 
 def test_outputs_of_a_killed_run_are_swept_but_not_while_it_lives(site):

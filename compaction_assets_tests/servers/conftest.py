@@ -6,6 +6,31 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from pyiceberg.catalog import load_catalog
+
+from benchmarks.s3_server import BUCKET, s3_properties, seaweedfs
+from compaction_assets_tests.java.rest_catalog import java_rest_catalog
+from compaction_assets_tests.servers.s3_tables import FILE_IOS, Mirror, S3Table
+
+
+@pytest.fixture(scope="session")
+def seaweedfs_ports():
+    with seaweedfs() as ports:
+        yield ports
+
+
+@pytest.fixture(scope="session")
+def s3_port(seaweedfs_ports):
+    """An S3 server of our own on loopback. `benchmarks.s3_server` has its bucket and keys."""
+    return seaweedfs_ports["s3.port"]
+
+
+@pytest.fixture(scope="session")
+def rest_uri(s3_port, tmp_path_factory):
+    """Iceberg Java's REST catalog, with its warehouse on the S3 server. It vends no keys."""
+    catalog_file = tmp_path_factory.mktemp("rest") / "catalog.db"
+    with java_rest_catalog(catalog_file, f"s3://{BUCKET}/rest", s3_properties(s3_port)) as uri:
+        yield uri
 
 
 @pytest.fixture(scope="session")
@@ -34,3 +59,29 @@ def postgres_uri():
             yield f"postgresql+psycopg2://postgres@127.0.0.1:{port}/postgres"
         finally:
             run("pg_ctl", "--wait", "--mode=fast", "stop")
+
+
+@pytest.fixture(params=FILE_IOS)
+def file_io(request):
+    """The property that picks each of pyiceberg's FileIOs in turn."""
+    return {"py-io-impl": FILE_IOS[request.param]}
+
+
+@pytest.fixture
+def mirror(s3_port, tmp_path, monkeypatch):
+    return Mirror(tmp_path / "mirror", s3_port, monkeypatch)
+
+
+@pytest.fixture
+def rest_table(rest_uri, s3_port, mirror):
+    """An empty table in Iceberg Java's catalog."""
+    return S3Table(load_catalog("rest", uri=rest_uri, **s3_properties(s3_port)), mirror)
+
+
+@pytest.fixture
+def no_sdk_retries(monkeypatch):
+    """Every fault reaches the product, which hardly waits. Returns properties for the catalog."""
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+    monkeypatch.setattr("s3fs.S3FileSystem.retries", 1)
+    monkeypatch.setattr("compaction_assets.storage.retries.FIRST_WAIT_SECONDS", 0.001)
+    return {"s3.retry-strategy-impl": "compaction_assets_tests.servers.s3_faults.NoRetries"}

@@ -19,6 +19,7 @@ from unittest.mock import patch
 from pyiceberg.exceptions import CommitFailedException
 
 from compaction_assets import CompactionError, Policy, compact, prepare
+from compaction_assets.iceberg.catalog import timeouts
 from compaction_assets.iceberg.table import IcebergTarget
 from compaction_assets.pipeline import committing, owner, pool, recovery
 from compaction_assets.pipeline.records import RecordStore
@@ -56,11 +57,11 @@ _SELECTIONS = [
 _ONLY_RECOVER = Policy(min_input_files=1000)
 
 
-def run_history(seed: int) -> Counter:
+def run_history(seed: int, kind=None) -> Counter:
     """Returns how often each kind of event occurred. A failure carries the story as a note."""
     in_memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
     with tempfile.TemporaryDirectory(dir=in_memory) as folder, ExitStack() as patches:
-        history = History(seed, Path(folder), patches)
+        history = (kind or History)(seed, Path(folder), patches)
         try:
             history.run()
         except Exception as error:
@@ -220,7 +221,7 @@ class History:
         rows = self.model.rows
         response = self.model.catalog.commit_table(None, requirements, updates)
         snapshot = updates[0].snapshot
-        self.model.expect(rows, snapshot)
+        self.model.expect(rows, snapshot, keeps_lineage=True)
         listed = snapshot.summary["compaction-assets.rewrites"].split(",")
         rewrites = {rewrite.partition("!")[0] for rewrite in listed}
         files = reader.live_files(snapshot)
@@ -311,6 +312,8 @@ class History:
             (secrets, "randbits", names.getrandbits),
             (pool, "this_process", this_process),
             (owner, "is_dead", is_dead),
+            # A process can be paused only on its own thread.
+            (timeouts, "in_background", InlineExecutor().submit),
         ]
         for name, module in list(modules.items()):
             if name.startswith("compaction_assets.") and (

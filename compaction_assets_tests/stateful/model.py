@@ -62,6 +62,8 @@ class Model:
         self._expected: dict[int, list[dict]] = {}
         self._parents: dict[int, int | None] = {}
         self._needs: dict[int, set[str]] = {}
+        self._ours: set[int] = set()
+        self._tags: dict[str, int] = {}
         self._merges_on_read = random.random() < 0.7
         for _ in range(random.randint(1, 2)):
             files = [self._new_rows(city) for city in ("Oslo", "Oslo", "Rome", "Rome")]
@@ -178,6 +180,14 @@ class Model:
         other.point_at(self.metadata.current_snapshot_id)
         self.expect(self.rows + new, other.append(new))
 
+    def tag(self) -> None:
+        snapshot_id = self._random.choice(self.metadata.snapshots).snapshot_id
+        name = f"tag-{len(self._tags)}"
+        self._tags[name] = snapshot_id
+        self.rival.change(
+            update.SetSnapshotRefUpdate(ref_name=name, type="tag", snapshot_id=snapshot_id)
+        )
+
     def change_schema(self) -> None:
         """Add a column, or drop, replace, rename or widen the last."""
         keys, extras = self.metadata.schema().fields[:2], self.metadata.schema().fields[2:]
@@ -205,8 +215,10 @@ class Model:
         else:
             self.catalog.upgrade_to_3()
 
-    def expect(self, rows: list[dict], snapshot) -> None:
+    def expect(self, rows: list[dict], snapshot, *, keeps_lineage=False) -> None:
         """Say what a new snapshot must hold."""
+        if keeps_lineage:
+            self._ours.add(snapshot.snapshot_id)
         self._expected[snapshot.snapshot_id] = rows
         self._parents[snapshot.snapshot_id] = snapshot.parent_snapshot_id
 
@@ -218,6 +230,9 @@ class Model:
 
     def check(self) -> None:
         """Every retained snapshot holds its rows, and has all its files."""
+        for name, snapshot_id in self._tags.items():
+            if getattr(self.metadata.snapshot_by_name(name), "snapshot_id", None) != snapshot_id:
+                raise BrokenTableError(f"The table lost {name}")
         for snapshot in self.metadata.snapshots:
             if snapshot.snapshot_id not in self._needs:
                 try:
@@ -256,7 +271,7 @@ class Model:
         if len(lineage) != len(row_ids) or not row_ids <= set(range(self.metadata.next_row_id)):
             raise BrokenTableError(f"Row ids are missing, shared or not yet given out: {lineage}")
         parent = self.metadata.snapshot_by_id(snapshot.parent_snapshot_id)
-        is_ours = snapshot.summary["compaction-assets.rewrites"]
+        is_ours = snapshot.snapshot_id in self._ours
         if is_ours and parent.first_row_id is not None and lineage != _lineage(parent):
             raise BrokenTableError(f"The lineage changed from {_lineage(parent)} to {lineage}")
         files = reader.live_files(snapshot)

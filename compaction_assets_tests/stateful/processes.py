@@ -107,6 +107,12 @@ class Process(threading.Thread):
             raise ConnectionError("The catalog is down")
         return self._table()
 
+    def list_namespaces(self, namespace=()) -> list:
+        return [] if namespace else [NAME[:1]]
+
+    def list_tables(self, namespace) -> list:
+        return [NAME]
+
     def commit_table(self, table, requirements, updates):
         self._call("send", "")
         if self._strikes("refusal"):

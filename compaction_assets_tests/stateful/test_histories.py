@@ -5,7 +5,8 @@ import os
 import pytest
 from msgspec.structs import replace
 
-from compaction_assets.iceberg import dead_deletes, lineage, validation
+from compaction_assets.iceberg import lineage
+from compaction_assets.iceberg.commits import dead_deletes, validation
 from compaction_assets.pipeline import marks
 from compaction_assets_tests.stateful.history import run_history
 from compaction_assets_tests.stateful.model import BrokenTableError

@@ -8,7 +8,7 @@ import pytest
 from pyiceberg.table.update import UpgradeFormatVersionUpdate
 
 from compaction_assets import Policy, compact, plan, storage
-from compaction_assets.iceberg import entries
+from compaction_assets.iceberg.manifests import entries
 from compaction_assets_tests.iceberg.commit import avro_files
 from compaction_assets_tests.iceberg.commit.race import Race
 from compaction_assets_tests.iceberg.commit.rival import added, path_of

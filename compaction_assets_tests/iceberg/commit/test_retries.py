@@ -19,8 +19,8 @@ from compaction_assets import (
     CompactionError,
     InvalidPolicyError,
 )
-from compaction_assets.iceberg import commit
-from compaction_assets.iceberg.sending import Backoff
+from compaction_assets.iceberg.catalog.sending import Backoff
+from compaction_assets.iceberg.commits import attempts, commit
 from compaction_assets.pipeline import committing
 from compaction_assets_tests.faults import failing
 from compaction_assets_tests.iceberg.commit import judge
@@ -50,6 +50,7 @@ def waits(monkeypatch):
     clock = SimpleNamespace(
         time=lambda: start + sum(slept), sleep=lambda seconds: seconds and slept.append(seconds)
     )
+    monkeypatch.setattr(attempts, "time", clock)
     monkeypatch.setattr(commit, "time", clock)
     return slept
 

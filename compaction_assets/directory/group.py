@@ -1,0 +1,123 @@
+"""One batch of a directory, as sources to read and a format to write."""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from itertools import chain
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+from msgspec import Raw
+from msgspec.structs import replace
+
+from compaction_assets import storage
+from compaction_assets.directory import arrow_schema, conversion, nesting, sorting
+from compaction_assets.directory.categories import categories_of
+from compaction_assets.directory.column_types import LeafType
+from compaction_assets.directory.footers import ARROW_SCHEMA, STAMP_KEY, Stamp
+from compaction_assets.directory.notes import notes_of
+from compaction_assets.directory.store import Store, name_of
+from compaction_assets.directory.survey import Described, Describer, Layout, Union
+from compaction_assets.parquet import structs
+from compaction_assets.parquet.leaves import leaves_by_column
+from compaction_assets.parquet.limits import Limits
+from compaction_assets.parquet.output import OutputFormat, WrittenFile
+from compaction_assets.parquet.reader import metadata_of
+from compaction_assets.parquet.source import ColumnMapping, Source, reading
+from compaction_assets.parquet.structs import FileMetaData
+from compaction_assets.policy import Policy
+from compaction_assets.target import FileGroup
+
+
+class DirectoryBatch:
+    def __init__(self, store: Store, group: FileGroup, policy: Policy) -> None:
+        self._store, self._group, self._notes = store, group, notes_of(group)
+        self._union, self._files = Union(), list[tuple[str, int, Layout]]()
+        for location, file in zip(group.locations, self._described(), strict=True):
+            self._union.add(file)
+            self._files.append((location, file.rows, file.layout))
+        self._carriers = pa.schema([column.carrier() for column in self._union.shape])
+        self._categories: dict[int, Any] = {}
+        self.arrangement = sorting.arrangement_of(self._union.shape, policy)
+
+    @property
+    def output_format(self) -> OutputFormat:
+        leaves = (leaf for column in self._union.shape for _, leaf in column.leaves())
+        return OutputFormat(
+            decimals_as_integers=not any(leaf.is_small_decimal_in_bytes for leaf in leaves),
+            schema=self._carriers,
+            codec=None,
+            categories=self._categories,
+            bounds_beside_nans=False,
+            relabel=self._annotated,
+        )
+
+    def sources(self, limits: Limits, heartbeat: Callable[[int], None]) -> list[Source]:
+        @cache
+        def mappings(layout: Layout) -> list[ColumnMapping]:
+            return conversion.mappings_for(layout.shape, self._union.shape, self._carriers)
+
+        def source(location: str, rows: int, layout: Layout) -> Source:
+            return Source(
+                location=location,
+                size_bytes=self._notes.inputs[name_of(location)].size_bytes,
+                rows=rows,
+                map_columns=lambda _: mappings(layout),
+                relabel=conversion.as_carriers,
+            )
+
+        sources = [source(*file) for file in self._files if file[1]]
+        self._categories |= categories_of(self._store.io, sources, self._union.shape, limits)
+        return sources
+
+    def describe(self, written: WrittenFile) -> Raw:
+        # Here, so that other batches work while the disk catches up.
+        self._store.seal(written.location, self._group.locations)
+        return Raw(b"{}")
+
+    def describe_rows(self, *, in_order: bool) -> Raw:
+        return Raw(b"{}")
+
+    def _described(self) -> Iterator[Described]:
+        describer = Describer(self._store)
+
+        def describe(location: str) -> Described:
+            with reading(location):
+                return describer.describe(location)
+
+        return storage.concurrently(describe, self._group.locations, self._store.requests_at_once)
+
+    def _annotated(self, footer: FileMetaData) -> FileMetaData:
+        """The footer of a file of carriers, saying again what its values are."""
+        union = self._union.shape
+        leaves = [leaf for column in union for _, leaf in column.leaves()]
+        waiting = iter(leaves)
+        schema = [e if e.num_children else next(waiting).annotated(e) for e in footer.schema]
+        nested = map(nesting.restored, nesting.by_column(schema), (c.elements for c in union))
+        schema = [schema[0], *chain.from_iterable(nested)]
+        paths = [leaf.path for column in leaves_by_column(schema) for leaf in column]
+        row_groups = [
+            replace(group, columns=list(map(_annotated_chunk, group.columns, leaves, paths)))
+            for group in footer.row_groups
+        ]
+        counts = {union[column].name: len(found) for column, found in self._categories.items()}
+        entries = self._union.key_values.for_output(union, footer.num_rows, counts)
+        if self._union.key_values.has_arrow_schema:
+            bare = metadata_of(replace(footer, schema=schema, row_groups=[], num_rows=0))
+            plain = bare.schema.to_arrow_schema()
+            entries[ARROW_SCHEMA] = arrow_schema.encoded(union, plain, entries, counts)
+        stamp = Stamp(batch=self._notes.id, parts=self._notes.parts, mark=self._group.mark)
+        entries[STAMP_KEY] = msgspec.json.encode(stamp)
+        pairs = [structs.KeyValue(key, value) for key, value in entries.items()]
+        return replace(footer, schema=schema, row_groups=row_groups, key_value_metadata=pairs)
+
+
+def _annotated_chunk(
+    chunk: structs.ColumnChunk, leaf: LeafType, path: list[bytes]
+) -> structs.ColumnChunk:
+    meta = replace(chunk.meta_data, path_in_schema=path)
+    if leaf.stored and not leaf.has_bounds:
+        counted = meta.statistics or structs.Statistics()
+        statistics = structs.Statistics(null_count=counted.null_count)
+        meta = replace(meta, type=leaf.stored.type, statistics=statistics)
+    return replace(chunk, meta_data=meta)

@@ -1,0 +1,195 @@
+"""Sort a listing's files into groups, and find out from their footers what can be merged."""
+
+import re
+import sys
+import uuid
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from msgspec import Raw
+
+from compaction_assets import storage
+from compaction_assets.directory import naming, sorting
+from compaction_assets.directory.listing import Listing
+from compaction_assets.directory.notes import BatchNotes
+from compaction_assets.directory.shapes import ClashError
+from compaction_assets.directory.store import Identity, Store, inside, name_of
+from compaction_assets.directory.survey import Described, Describer, Union
+from compaction_assets.policy import Policy
+from compaction_assets.target import InputFile, Kind, Partition, key_text
+
+_Parts = tuple[str, ...]
+
+
+@dataclass(slots=True)
+class _Group:
+    folder: str
+    name: str
+    parts: _Parts | None
+    files: list[InputFile] = field(default_factory=list)
+    union: Union | None = field(default_factory=Union)
+    refusal: str | None = None
+
+
+class DirectoryInventory:
+    kind: Kind = "directory"
+    target_file_bytes = 200_000_000
+
+    def __init__(
+        self, store: Store, listing: Listing, policy: Policy, keys: Collection[str] | None
+    ) -> None:
+        self.arrangement = sorting.signature(policy)
+        self.warnings = list(listing.warnings)
+        self.partitions: list[Partition] = []
+        self.columns = 1
+        self._store, self._listing, self._policy = store, listing, policy
+        self._groups: dict[str, _Group] = {}
+        self._paths: dict[frozenset[str], frozenset[str]] = {}
+        wanted = None if keys is None else set(keys)
+        folder_keys = {k.rpartition("/")[0] if policy.name_pattern else k for k in wanted or ()}
+        for folder, files in listing.files.items():
+            prefix = _key(folder.removeprefix(store.root).strip("/"))
+            if wanted is not None and prefix not in folder_keys and (prefix or "." not in wanted):
+                continue
+            for group in self._groups_in(folder, files):
+                key = f"{prefix}/{_key(group.name)}".lstrip("/") if group.parts else prefix or "."
+                if wanted is None or key in wanted:
+                    self._take(key, group)
+        if policy.name_pattern and listing.files and not self.partitions and keys is None:
+            example = next(iter(next(iter(listing.files.values()))))
+            self.warnings.append(f"name_pattern matches no whole file name, such as {example}.")
+
+    def group_notes(self, partition: Partition, files: Sequence[InputFile]) -> Raw:
+        group = self._groups[partition.key]
+        listed, names = self._listing.files[group.folder], [name_of(f.location) for f in files]
+        return BatchNotes(
+            id=uuid.uuid4().hex,
+            folder=group.folder,
+            group=group.name,
+            parts=group.parts,
+            inputs={name: listed[name] for name in names},
+            group_files=sum(not file.refusal for file in partition.files),
+        ).encoded()
+
+    def shared_notes(self, partitions: Sequence[Partition]) -> Raw:
+        return Raw(b"{}")
+
+    def _groups_in(self, folder: str, files: Mapping[str, Identity]) -> list[_Group]:
+        pattern = self._policy.name_pattern
+        found = ((name, pattern and re.fullmatch(pattern, name)) for name in files)
+        matched = {name: match.groups("") for name, match in found if match}
+        by_name = {naming.pattern_group(parts): parts for parts in matched.values()}
+        groups: dict[str, _Group] = {}
+        for name, described in self._described(folder, files):
+            stamp = described.stamp if isinstance(described, Described) else None
+            stamped = stamp.parts if stamp else None
+            parts = None
+            if pattern:
+                named = naming.groups_named_by(name)
+                is_ours = stamped and naming.pattern_group(stamped) in named
+                known = next((by_name[group] for group in named if group in by_name), None)
+                if not (parts := stamped if is_ours else matched.get(name, known)):
+                    continue
+            called = naming.pattern_group(parts) if parts else naming.folder_group(folder)
+            group = groups.setdefault(called, _Group(folder, called, parts))
+            if group.parts != parts:
+                group.refusal = f"name_pattern gives both {group.parts} and {parts} its name"
+            elif stamped and not pattern:
+                group.refusal = (
+                    f"{name} was made with a name_pattern, so give one or tables may mix"
+                )
+            self._add(group, name, files[name], described)
+        return list(groups.values())
+
+    def _described(
+        self, folder: str, files: Mapping[str, Identity]
+    ) -> Iterator[tuple[str, Described | str]]:
+        describer = Describer(self._store)
+
+        def describe(name: str) -> tuple[str, Described | str]:
+            if inside(folder, name) in self._listing.linked:
+                return name, "a symbolic link points to it"
+            if not files[name].size_bytes:
+                return name, "it is empty"
+            try:
+                return name, describer.describe(inside(folder, name))
+            except storage.MissingFileError:
+                return name, "it was removed meanwhile"
+            except ValueError as error:
+                return name, str(error).rstrip(".")
+
+        return storage.concurrently(describe, files, self._store.requests_at_once)
+
+    def _add(self, group: _Group, name: str, listed: Identity, described: Described | str) -> None:
+        location = inside(group.folder, name)
+        if isinstance(described, str):
+            group.files.append(
+                InputFile(
+                    location=location,
+                    size_bytes=listed.size_bytes,
+                    rows=0,
+                    written_at=listed.modified_at,
+                    refusal=described,
+                )
+            )
+            return
+        if (paths := self._paths.get(described.layout.paths)) is None:
+            paths = frozenset(map(sys.intern, described.layout.paths))
+            self._paths[paths] = paths
+        group.files.append(
+            InputFile(
+                location=location,
+                size_bytes=listed.size_bytes,
+                rows=described.rows,
+                # Our own outputs bring no new rows.
+                written_at=0.0 if described.stamp else listed.modified_at,
+                mark=described.stamp.mark if described.stamp else "",
+                batch=described.stamp.batch if described.stamp else "",
+                columns=paths,
+                is_part=naming.is_part(name, group.name),
+                is_whole=name == group.name + naming.EXTENSION,
+            )
+        )
+        if group.union and not group.refusal:
+            if column := sorting.missing_key_column(described.layout.shape, self._policy):
+                group.refusal = (
+                    f"{name} has no column {column!r} of single values to deduplicate by"
+                )
+                return
+            try:
+                group.union.add(described)
+            except ClashError as clash:
+                group.refusal = f"{clash}. Mend one of them, or move it away"
+
+    def _take(self, key: str, group: _Group) -> None:
+        policy, shape = self._policy, group.union.shape if group.union else ()
+        # Only the folder in hand keeps its schemas in memory.
+        group.union = None
+        width = len(frozenset[str]().union(*{file.columns for file in group.files}))
+        refusal = group.refusal
+        if group.folder in self._listing.swapping:
+            refusal = "a swap is under way in its folder, or waits for the next run to end it"
+        elif shape and not refusal and (column := sorting.missing_sort_column(shape, policy)):
+            refusal = f"its files have no column {column!r} of single values to sort by"
+        elif policy.deduplicate_by and width > policy.max_columns:
+            refusal = (
+                f"deduplication merges all its files, and their {width:,} columns are too many"
+            )
+        if refusal:
+            self.warnings.append(
+                f"The group {group.name} in {group.folder} was skipped: {refusal}."
+            )
+        else:
+            widest = max(len(file.columns) for file in group.files)
+            self.columns = max(self.columns, widest, min(width, policy.max_columns))
+        self.warnings += (
+            f"{f.location} was skipped: {f.refusal}." for f in group.files if f.refusal
+        )
+        # Earlier outputs hold the older rows.
+        files = sorted(group.files, key=lambda file: not (file.is_part or file.is_whole))
+        self._groups[key] = group
+        self.partitions.append(Partition(key=key, files=files, refusal=refusal))
+
+
+def _key(path: str) -> str:
+    return re.sub(r"[^/=]+", lambda text: key_text(text[0]), path)

@@ -1,0 +1,99 @@
+"""The journal of a swap: one versioned file in the folder, always replaced whole."""
+
+import zlib
+from typing import Literal
+
+import msgspec
+
+from compaction_assets.directory.store import BusyError, Identity, Store, inside
+from compaction_assets.errors import CompactionError
+
+JOURNAL = ".compaction.journal"
+FORMAT_VERSION = 1
+
+
+class StuckSwapError(CompactionError):
+    """A swap that was cut short can be neither finished nor undone until someone sees to it."""
+
+
+class Output(msgspec.Struct):
+    temporary: str
+    size_bytes: int
+    name: str = ""
+
+
+class Batch(msgspec.Struct):
+    id: str
+    """Stamped in each output's footer."""
+    inputs: dict[str, Identity]
+    outputs: list[Output]
+    """Promoted in this order. Only the last may take the name of an input."""
+
+
+class _Versioned(msgspec.Struct):
+    format_version: int
+
+
+class _Envelope(_Versioned):
+    crc32: int
+    content: msgspec.Raw
+
+
+class Swap(msgspec.Struct):
+    state: Literal["prepared", "committed", "undone"]
+    group: str
+    batches: list[Batch]
+
+
+class Journal:
+    """Use it under the folder's lock."""
+
+    def __init__(self, store: Store, folder: str) -> None:
+        self.location = inside(folder, JOURNAL)
+        self._store, self._folder = store, folder
+        self._seen: Identity | None = None
+
+    def read(self) -> Swap | None:
+        if not (found := self._store.read_note(self.location)):
+            return None
+        data, self._seen = found
+        try:
+            version = msgspec.json.decode(data, type=_Versioned).format_version
+            if version > FORMAT_VERSION:
+                raise StuckSwapError(
+                    f"{self.location} has format version {version}, and this release reads up to "
+                    f"{FORMAT_VERSION}. Its folder was left alone; upgrade to finish the swap."
+                )
+            envelope = msgspec.json.decode(data, type=_Envelope)
+            # Damage that still parses, such as a changed name, would double or lose rows.
+            if zlib.crc32(envelope.content) != envelope.crc32:
+                raise ValueError("its checksum does not match")
+            swap = msgspec.json.decode(envelope.content, type=Swap)
+            if any("/" in name for name in names_in(swap)):
+                raise ValueError("it names a file in another folder")
+            return swap
+        except (msgspec.MsgspecError, ValueError) as error:
+            raise StuckSwapError(
+                f"{self.location} is corrupt ({error}), so its folder was left alone. A swap may "
+                "be half done there: check for doubled rows, then delete that file."
+            ) from error
+
+    def write(self, swap: Swap) -> None:
+        content = msgspec.json.encode(swap)
+        data = msgspec.json.encode(
+            _Envelope(FORMAT_VERSION, zlib.crc32(content), msgspec.Raw(content))
+        )
+        written = self._store.write_note(self.location, data, self._seen)
+        if not written:
+            raise BusyError(self._folder)
+        self._seen = written
+
+    def remove(self) -> None:
+        self._store.delete(self.location, self._seen)
+        self._seen = None
+
+
+def names_in(swap: Swap) -> set[str]:
+    outputs = [output for batch in swap.batches for output in batch.outputs]
+    inputs = {name for batch in swap.batches for name in batch.inputs}
+    return inputs | {name for output in outputs for name in (output.name, output.temporary)}

@@ -1,0 +1,75 @@
+"""Walk a directory, passing over what is hidden, linked to or owned by a table."""
+
+from dataclasses import dataclass, field
+from hashlib import blake2b
+
+from compaction_assets import storage
+from compaction_assets.directory import naming
+from compaction_assets.directory.journal import JOURNAL
+from compaction_assets.directory.ownership import owner_of, refuse_owned
+from compaction_assets.directory.store import LOCK, Folder, Identity, Store, inside
+
+
+@dataclass(slots=True)
+class Listing:
+    files: dict[str, dict[str, Identity]] = field(default_factory=dict)
+    """The Parquet files, by folder and name."""
+    swapping: set[str] = field(default_factory=set)
+    """Folders with a journal."""
+    locked: set[str] = field(default_factory=set)
+    linked: set[str] = field(default_factory=set)
+    """What symbolic links lead to."""
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def digest(self) -> str:
+        seen = (sorted(self.swapping), [(at, *sorted(f.items())) for at, f in self.files.items()])
+        return blake2b(repr(seen).encode(), digest_size=8).hexdigest()
+
+
+def walk(store: Store) -> Listing:
+    refuse_owned(store, [store.root])
+
+    def look(location: str) -> tuple[Folder, str | None]:
+        """The folder, and why it must be skipped."""
+        try:
+            folder = store.list_folder(location)
+            owner = owner_of(store, location, folder)
+        except storage.StorageError as error:
+            # Such as lost+found, at the top of every ext4 disk.
+            if location == store.root or not isinstance(error.__cause__, PermissionError):
+                raise
+            return Folder(location, {}, frozenset()), "permission to list it is denied"
+        return folder, owner and f"it belongs to {owner}"
+
+    listing, level = Listing(), [store.root]
+    while level:
+        found, level = storage.concurrently(look, level, store.requests_at_once), []
+        for folder, refusal in found:
+            if refusal:
+                listing.warnings.append(f"{folder.location} was skipped: {refusal}.")
+            else:
+                level += _note(listing, folder)
+    return listing
+
+
+def _note(listing: Listing, folder: Folder) -> list[str]:
+    """Returns the folders to go on to."""
+
+    def is_wanted(name: str) -> bool:
+        if name.encode(errors="replace").decode() != name:
+            listing.warnings.append(
+                f"{inside(folder.location, name)!r} was skipped: it is not UTF-8."
+            )
+            return False
+        return not naming.is_hidden(name)
+
+    if JOURNAL in folder.files:
+        listing.swapping.add(folder.location)
+    if LOCK in folder.files:
+        listing.locked.add(folder.location)
+    listing.linked.update(folder.links.values())
+    names = [name for name in folder.files if name.endswith(naming.EXTENSION) and is_wanted(name)]
+    if names:
+        listing.files[folder.location] = {name: folder.files[name] for name in sorted(names)}
+    return [inside(folder.location, name) for name in sorted(folder.folders) if is_wanted(name)]

@@ -1,0 +1,78 @@
+"""Which group a file belongs to, and what a group's outputs are called."""
+
+import re
+from collections.abc import Collection, Container, Iterator, Sequence
+from itertools import count
+
+from compaction_assets.directory.journal import Batch
+from compaction_assets.directory.store import name_of
+
+EXTENSION = ".parquet"
+_PART = re.compile(r"(.+)_pt\d{3,}\.parquet", re.DOTALL)
+# File systems allow 255, and a part's ending needs room.
+_MAX_NAME_BYTES = 200
+
+
+def is_hidden(name: str) -> bool:
+    """As Spark decides it, for which `_day=1` is a partition."""
+    return name.startswith(".") or (name.startswith("_") and "=" not in name)
+
+
+def temporary(name: str) -> str:
+    return f".{name}.tmp"
+
+
+def folder_group(folder: str) -> str:
+    # A reader could take `day=1.parquet` for a partition, or `*` for a glob.
+    return _usable(re.sub(r"[^\w.-]", "_", name_of(folder)))
+
+
+def pattern_group(parts: Sequence[str]) -> str:
+    return _usable("_".join(part for part in parts if part))
+
+
+def groups_named_by(name: str) -> list[str]:
+    """The groups of which a file could be an output, going by its name."""
+    part = _PART.fullmatch(name)
+    return [*([part[1]] if part else []), name.removesuffix(EXTENSION)]
+
+
+def is_part(name: str, group: str) -> bool:
+    return bool((part := _PART.fullmatch(name)) and part[1] == group)
+
+
+def free_parts(group: str, taken: Container[str]) -> Iterator[str]:
+    names = (f"{group}_pt{number:03}{EXTENSION}" for number in count(1))
+    return (name for name in names if name not in taken and _checksum(name) not in taken)
+
+
+def name_outputs(
+    group: str, batches: Sequence[Batch], present: Collection[str], *, are_all_files: bool
+) -> None:
+    """An output replaces only an input of its own batch, and only as the last to be promoted.
+
+    Any other input may have rows in an output that readers cannot see yet.
+    """
+    whole = group + EXTENSION
+    if are_all_files and sum(len(batch.outputs) for batch in batches) == 1:
+        is_held = whole in present and whole not in batches[0].inputs
+        if not is_held and _checksum(whole) not in present:
+            batches[0].outputs[0].name = whole
+            return
+    free = free_parts(group, present)
+    for batch in batches:
+        own = [n for n in batch.inputs if is_part(n, group) and _checksum(n) not in present]
+        first, *others = batch.outputs
+        first.name = min(own) if own else next(free)
+        for output in others:
+            output.name = next(free)
+        batch.outputs = [*others, first]
+
+
+def _checksum(name: str) -> str:
+    """Hadoop's file beside it, by which Spark would find new content corrupt."""
+    return f".{name}.crc"
+
+
+def _usable(name: str) -> str:
+    return name.lstrip("._").encode()[:_MAX_NAME_BYTES].decode(errors="ignore") or "data"

@@ -1,0 +1,90 @@
+"""What the footers of some files say, each alone and all together."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from compaction_assets.directory import footers, key_values, shapes
+from compaction_assets.directory.footers import Stamp
+from compaction_assets.directory.shapes import Shape
+from compaction_assets.directory.store import Store, name_of
+from compaction_assets.errors import describe
+from compaction_assets.parquet.footer import parse_footer
+
+_REMEMBERED_LAYOUTS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Files of one schema mostly share one of these, so that work on it is done once."""
+
+    shape: Shape
+
+    @cached_property
+    def paths(self) -> frozenset[str]:
+        return frozenset(path for column in self.shape for path, _ in column.leaves())
+
+
+@dataclass(frozen=True, slots=True)
+class Described:
+    name: str
+    rows: int
+    layout: Layout
+    entries: dict[bytes, bytes]
+    stamp: Stamp | None
+
+
+class Describer:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._recent: list[tuple[Any, Layout]] = []
+
+    def describe(self, location: str) -> Described:
+        """Raises `ValueError`, with the reason, for a file that must be left alone."""
+        tail = footers.read_tail(self._store, location)
+        footer = parse_footer(tail)
+        if any(chunk.file_path for group in footer.row_groups for chunk in group.columns):
+            raise ValueError("it only describes other files")
+        try:
+            layout = self._layout(footer, tail, name_of(location))
+        except (pa.ArrowException, OSError) as error:
+            raise ValueError(describe(error)) from error
+        entries = footers.key_values(footer)
+        key_values.check(entries)
+        return Described(
+            name_of(location), footer.num_rows, layout, entries, footers.stamp_of(footer)
+        )
+
+    def _layout(self, footer: Any, tail: memoryview, origin: str) -> Layout:
+        # Polars follows the declared types, even where pyarrow shows two of them alike.
+        stored = footer.schema, footers.declared_schema(footer).serialize()
+        for known, layout in self._recent:
+            if known == stored:
+                return layout
+        shown = pq.ParquetFile(pa.BufferReader(tail)).schema_arrow
+        layout = Layout(shapes.shape_of(footer, shown, origin))
+        self._recent = [(stored, layout), *self._recent[: _REMEMBERED_LAYOUTS - 1]]
+        return layout
+
+
+class Union:
+    """Adding a file that does not go with the others raises `ClashError`."""
+
+    def __init__(self, files: Iterable[Described] = ()) -> None:
+        self.shape: Shape = ()
+        self.key_values = key_values.KeyValues()
+        self._last: tuple[Layout, dict[bytes, bytes]] | None = None
+        for file in files:
+            self.add(file)
+
+    def add(self, file: Described) -> None:
+        if not self._last or self._last[0] is not file.layout:
+            own = file.layout.shape
+            self.shape = shapes.united(self.shape, own) if self.shape else own
+        if self._last != (file.layout, file.entries):
+            self.key_values.add(file.entries, file.layout.shape, file.name)
+        self._last = file.layout, file.entries

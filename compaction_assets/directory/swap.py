@@ -1,0 +1,202 @@
+"""Replace a group's inputs with its outputs, so that a crash at any step loses and doubles no row.
+
+    journal ──▶ check again ──▶ commit mark ──▶ promote ──▶ delete inputs ──▶ remove journal
+    └─────── undone ────────┘   └──────────────── only ever finished ────────────────────┘
+
+All outputs are in place before the first input is deleted. So a reader that lists the folder
+meanwhile can see a row twice, but never misses one.
+"""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import chain
+
+from compaction_assets import storage
+from compaction_assets.directory import naming
+from compaction_assets.directory.footers import stamp_at
+from compaction_assets.directory.journal import (
+    Batch,
+    Journal,
+    Output,
+    StuckSwapError,
+    Swap,
+    names_in,
+)
+from compaction_assets.directory.ownership import refuse_owned
+from compaction_assets.directory.store import Identity, Store, inside
+from compaction_assets.errors import CompactionError
+
+
+@contextmanager
+def locked(store: Store, folder: str, warnings: list[str]) -> Iterator["LockedFolder"]:
+    """The folder, once any swap that was cut short in it has been finished or undone."""
+    with store.lock(folder) as check_lock:
+        held = LockedFolder(store, folder, check_lock, warnings)
+        held.recover()
+        yield held
+
+
+class LockedFolder:
+    def __init__(
+        self, store: Store, folder: str, check_lock: Callable[[], None], warnings: list[str]
+    ) -> None:
+        self._store, self._folder = store, folder
+        self._check_lock, self._warnings = check_lock, warnings
+        self._journal = Journal(store, folder)
+
+    def recover(self) -> None:
+        swap = self._journal.read()
+        if swap and swap.state == "committed":
+            # The folder may have been made a table since, which lists the inputs.
+            refuse_owned(self._store, [self._folder])
+            if storage.is_local(self._folder):
+                self._follow_new_inodes(swap)
+            self._finish(swap, [self._still_to_promote(swap, batch) for batch in [*swap.batches]])
+        elif swap:
+            self._undo(swap)
+
+    def swap(
+        self, group: str, batches: list[Batch], *, are_all_files: bool, deadline: float
+    ) -> str | None:
+        """Returns why nothing was swapped, or None if all was."""
+        if objection := self._objection(batches):
+            return objection
+        present = self._store.list_folder(self._folder).names
+        naming.name_outputs(group, batches, present, are_all_files=are_all_files)
+        swap = Swap("prepared", group, batches)
+        self._journal.write(swap)
+        is_late = time.time() > deadline
+        if objection := "the staged rewrite is too old" if is_late else self._objection(batches):
+            self._undo(swap)
+            return objection
+        swap.state = "committed"
+        try:
+            self._journal.write(swap)
+            self._finish(swap, [batch.outputs for batch in batches])
+        except CompactionError as error:
+            error.args = (
+                f"{error} The swap in {self._folder} is unfinished: no row is lost, but some may "
+                "show twice until the next run ends it.",
+            )
+            raise
+        return None
+
+    def delete(self, names: Sequence[str]) -> None:
+        self._delete_all(dict.fromkeys(names))
+
+    def _objection(self, batches: Sequence[Batch]) -> str | None:
+        files = self._store.list_folder(self._folder).files
+        for batch in batches:
+            for name, identity in batch.inputs.items():
+                if files.get(name) != identity:
+                    return f"{name} was changed or removed since the plan"
+            for output in batch.outputs:
+                found = files.get(output.temporary)
+                if not found or found.size_bytes != output.size_bytes:
+                    return f"its output {output.temporary} is gone or has changed"
+        return None
+
+    def _undo(self, swap: Swap) -> None:
+        # A holder whose lease lapsed can no longer set the commit mark after this write.
+        swap.state = "undone"
+        self._journal.write(swap)
+        self.delete([output.temporary for batch in swap.batches for output in batch.outputs])
+        self._journal.remove()
+
+    def _follow_new_inodes(self, swap: Swap) -> None:
+        """A folder that was restored or mounted again keeps its files' sizes and times."""
+        files = self._store.list_folder(self._folder).files
+        for batch in swap.batches:
+            for name, planned in batch.inputs.items():
+                found = files.get(name, planned)
+                if (found.size_bytes, found.modified_at) == (
+                    planned.size_bytes,
+                    planned.modified_at,
+                ):
+                    batch.inputs[name] = found
+
+    def _still_to_promote(self, swap: Swap, batch: Batch) -> list[Output]:
+        waiting = [
+            output for output in batch.outputs if not self._holds(output.name, batch, output)
+        ]
+        # A temporary file can be cut off, or overwritten through the name that it was linked to.
+        lost = [output for output in waiting if not self._holds(output.temporary, batch, output)]
+        if not lost:
+            return waiting
+        if any(
+            self._store.identity(self._at(name)) != found for name, found in batch.inputs.items()
+        ):
+            raise StuckSwapError(
+                f"The swap in {self._folder} cannot be finished: someone has moved or deleted its "
+                f"output {lost[0].name}. Put that file back. Or check the folder's rows against "
+                f"{self._journal.location}, and delete that."
+            )
+        # Someone cleaned up after the crash, and the inputs still hold all of this batch's rows.
+        self.delete([output.name for output in batch.outputs if output not in waiting])
+        self._store.flush(self._folder)
+        swap.batches.remove(batch)
+        self._journal.write(swap)
+        self.delete([output.temporary for output in batch.outputs])
+        return []
+
+    def _finish(self, swap: Swap, waiting: Sequence[Sequence[Output]]) -> None:
+        temporaries = {output.temporary for output in chain.from_iterable(waiting)}
+        for batch in swap.batches:
+            for output in batch.outputs:
+                if output.temporary in temporaries:
+                    self._promote(swap, batch, output)
+        self._store.flush(self._folder)
+
+        outputs = [output for batch in swap.batches for output in batch.outputs]
+        names = {output.name for output in outputs}
+        inputs = {n: i for batch in swap.batches for n, i in batch.inputs.items() if n not in names}
+        for name in self._delete_all(inputs):
+            self._warnings.append(
+                f"{self._at(name)} changed during a swap, so it was kept. The rows that it had "
+                f"before are also in {', '.join(sorted(names))}: check for doubled rows."
+            )
+        self.delete([output.temporary for output in outputs])
+        self._store.flush(self._folder)
+        self._journal.remove()
+
+    def _promote(self, swap: Swap, batch: Batch, output: Output) -> None:
+        source = self._at(output.temporary)
+        while True:
+            self._check_lock()
+            replaced = batch.inputs.get(output.name)
+            if self._store.promote(source, self._at(output.name), replaced):
+                return
+            # A request that was sent again fails on its own first success.
+            if self._holds(output.name, batch, output):
+                return
+            if not self._store.identity(source):
+                raise CompactionError(f"{source} was deleted by someone else.")
+            if self._store.identity(self._at(output.name)) == replaced:
+                raise CompactionError(f"The store refused to copy {source} to {output.name}.")
+            taken = self._store.list_folder(self._folder).names | names_in(swap)
+            output.name = next(naming.free_parts(swap.group, taken))
+            self._journal.write(swap)
+
+    def _holds(self, name: str, batch: Batch, output: Output) -> bool:
+        found = self._store.identity(self._at(name))
+        if found and found.size_bytes == output.size_bytes:
+            with suppress(storage.MissingFileError):
+                stamp = stamp_at(self._store, self._at(name))
+                return bool(stamp and stamp.batch == batch.id)
+        return False
+
+    def _delete_all(self, expected: dict[str, Identity] | dict[str, None]) -> list[str]:
+        """Returns the names that hold another file by now."""
+
+        def delete(name: str) -> bool:
+            self._check_lock()
+            return self._store.delete(self._at(name), expected[name])
+
+        # Even on a disk, deleting mostly waits, so many files are worth a few threads.
+        at_once = max(self._store.requests_at_once, min(len(expected) // 4, 8))
+        done = list(storage.concurrently(delete, expected, at_once))
+        return [name for name, is_gone in zip(expected, done, strict=True) if not is_gone]
+
+    def _at(self, name: str) -> str:
+        return inside(self._folder, name)

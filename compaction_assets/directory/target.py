@@ -1,0 +1,197 @@
+"""A directory as the pipeline's target."""
+
+import logging
+import os
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from hashlib import blake2b
+
+from compaction_assets import storage
+from compaction_assets.directory import Directory, naming, swap
+from compaction_assets.directory.footers import stamp_at
+from compaction_assets.directory.group import DirectoryBatch
+from compaction_assets.directory.inventory import DirectoryInventory
+from compaction_assets.directory.journal import JOURNAL, Batch, Output, StuckSwapError
+from compaction_assets.directory.listing import Listing, walk
+from compaction_assets.directory.local_store import LocalStore
+from compaction_assets.directory.notes import notes_of
+from compaction_assets.directory.ownership import refuse_owned
+from compaction_assets.directory.store import Store, folder_of, inside, name_of
+from compaction_assets.errors import CommitConflictError, CompactionError, UnsupportedTableError
+from compaction_assets.policy import Policy
+from compaction_assets.report import CommitCost
+from compaction_assets.target import (
+    FileGroup,
+    Kind,
+    Publication,
+    Rewrite,
+    RewrittenGroup,
+    StagedRecord,
+    Verdict,
+)
+
+logger = logging.getLogger(__name__)
+
+
+class DirectoryTarget:
+    kind: Kind = "directory"
+    branch = "main"
+
+    def __init__(self, directory: Directory, policy: Policy) -> None:
+        policy.refuse_options_of("table")
+        self._store, self._policy = _open_store(directory), policy
+        self._listed: Listing | None = None
+        self.name, self.io = self._store.root, self._store.io
+        self.id = blake2b(os.fsencode(self.name), digest_size=16).hexdigest()
+        self.staging_folder = inside(self.name, "_compaction")
+
+    @property
+    def version(self) -> str:
+        return self._listing().digest
+
+    def reload(self) -> None:
+        self._listed = None
+
+    def inventory(self, keys: Collection[str] | None = None) -> DirectoryInventory:
+        return DirectoryInventory(self._store, self._listing(), self._policy, keys)
+
+    def check_writable(self, groups: Sequence[FileGroup]) -> None:
+        with self._store.lock(folder_of(groups[0].locations[0])):
+            pass
+
+    def output_locator(self, group: FileGroup) -> Callable[[str], str]:
+        return lambda name: inside(folder_of(group.locations[0]), naming.temporary(name))
+
+    @contextmanager
+    def open_group(self, group: FileGroup) -> Iterator[DirectoryBatch]:
+        try:
+            yield DirectoryBatch(self._store, group, self._policy)
+        except Exception as error:
+            # A file that changes under the reader can fail in any way.
+            planned = notes_of(group)
+            files = self._store.list_folder(planned.folder).files
+            for name, identity in planned.inputs.items():
+                if files.get(name) != identity:
+                    raise CommitConflictError(
+                        f"{inside(planned.folder, name)} was changed or removed while it was read, "
+                        "so the rewrite was dropped. Run again, with quiet_period if it recurs."
+                    ) from error
+            raise
+
+    def publish(
+        self, records: Sequence[StagedRecord], snapshot_id: int, deadline: float
+    ) -> Publication:
+        self.reload()
+        groups = [rewritten.group for record in records for rewritten in record.groups]
+        refuse_owned(self._store, {folder_of(group.locations[0]) for group in groups})
+        verdicts, warnings = {}, list[str]()
+        for record in records:
+            conflicts: dict[int, str] = {}
+            for batches in _by_partition(record):
+                try:
+                    objection = self._swap(batches, deadline, warnings)
+                except StuckSwapError as error:
+                    # It must not keep the other folders from being compacted.
+                    objection = str(error).rstrip(".")
+                if objection:
+                    conflicts |= dict.fromkeys((batch.group.index for batch in batches), objection)
+            verdicts[record.rewrite.id] = Verdict(snapshot_id=None, conflicts=conflicts)
+        return Publication(verdicts=verdicts, cost=CommitCost(), warnings=tuple(warnings))
+
+    def landed(self, record: StagedRecord) -> Verdict | None:
+        conflicts = {
+            batch.group.index: "the staged rewrite was discarded"
+            for batches in _by_partition(record)
+            if not self._has_landed(batches)
+            for batch in batches
+        }
+        is_any_in = len(conflicts) < len(record.groups)
+        return Verdict(snapshot_id=None, conflicts=conflicts) if is_any_in else None
+
+    def delete_unused(self, rewrite: Rewrite, locations: Collection[str]) -> None:
+        names, warnings = defaultdict(list), list[str]()
+        for location in locations:
+            names[folder_of(location)].append(name_of(location))
+        for folder in names:
+            if self._store.list_folder(folder).names:
+                with swap.locked(self._store, folder, warnings) as held:
+                    held.delete(names[folder])
+        for warning in warnings:
+            logger.warning("%s", warning)
+
+    def repair(self) -> list[str]:
+        listing, warnings = self._listing(), list[str]()
+        for folder in sorted(listing.swapping | listing.locked):
+            self.reload()
+            try:
+                with swap.locked(self._store, folder, warnings) as held:
+                    held.delete([f"{JOURNAL}.tmp"])
+            except CompactionError as error:
+                # Its journal stays, which keeps this folder out of the plan and no other.
+                warnings.append(str(error))
+        return warnings
+
+    def _listing(self) -> Listing:
+        self._listed = self._listed or walk(self._store)
+        return self._listed
+
+    def _swap(
+        self, rewritten: Sequence[RewrittenGroup], deadline: float, warnings: list[str]
+    ) -> str | None:
+        planned = [notes_of(batch.group) for batch in rewritten]
+        batches = [
+            Batch(
+                notes.id, notes.inputs, [Output(name_of(o.location), o.size_bytes) for o in outputs]
+            )
+            for notes, outputs in zip(planned, (batch.outputs for batch in rewritten), strict=True)
+        ]
+        first = planned[0]
+        if not self._store.list_folder(first.folder).names:
+            return "its folder is gone"
+        are_all_files = sum(len(notes.inputs) for notes in planned) == first.group_files
+        with swap.locked(self._store, first.folder, warnings) as held:
+            objection = held.swap(
+                first.group, batches, are_all_files=are_all_files, deadline=deadline
+            )
+            # Another process may have swapped this very record in.
+            return objection if objection and not self._has_landed(rewritten) else None
+
+    def _has_landed(self, batches: Sequence[RewrittenGroup]) -> bool:
+        wanted = {notes_of(batch.group).id for batch in batches}
+        sizes = {output.size_bytes for batch in batches for output in batch.outputs}
+        folder = folder_of(batches[0].group.locations[0])
+        for name, found in self._store.list_folder(folder).files.items():
+            if found.size_bytes in sizes and not naming.is_hidden(name):
+                with suppress(storage.MissingFileError):
+                    stamp = stamp_at(self._store, inside(folder, name))
+                    if stamp and stamp.batch in wanted:
+                        return True
+        return False
+
+
+def _by_partition(record: StagedRecord) -> list[list[RewrittenGroup]]:
+    found = defaultdict(list)
+    for rewritten in record.groups:
+        found[rewritten.group.partition].append(rewritten)
+    return list(found.values())
+
+
+def _open_store(directory: Directory) -> Store:
+    path = os.fspath(directory.path)
+    if not path:
+        raise CompactionError("The directory's path is empty. Give '.' for the current folder.")
+    if storage.is_local(path):
+        return LocalStore(path.removeprefix("file://"))
+    if path.partition("://")[0] not in ("s3", "s3a", "s3n"):
+        raise UnsupportedTableError(
+            f"Directories under {path.partition('://')[0]}:// have neither a file lock nor a lease "
+            "here, so two compactors could double rows. Use local disk or S3."
+        )
+    try:
+        from compaction_assets.directory.s3_store import S3Store
+    except ModuleNotFoundError as error:
+        raise CompactionError(
+            "A directory on S3 needs boto3. Install compaction-assets[s3]."
+        ) from error
+    return S3Store(path, directory.properties)

@@ -1,0 +1,1 @@
+"""Talking to the catalog: finding tables, time limits, credentials, and sending a commit."""

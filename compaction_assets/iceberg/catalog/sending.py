@@ -1,0 +1,143 @@
+"""Send one commit to the catalog, and tell a rejection from an answer that says nothing."""
+
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from pyiceberg import exceptions
+from pyiceberg.table import CommitTableResponse, Table
+from pyiceberg.table.metadata import TableMetadata
+from pyiceberg.table.refs import SnapshotRefType
+from pyiceberg.table.snapshots import Snapshot
+from pyiceberg.table.update import (
+    AddSnapshotUpdate,
+    AssertRefSnapshotId,
+    AssertTableUUID,
+    SetSnapshotRefUpdate,
+    TableRequirement,
+    TableUpdate,
+)
+
+from compaction_assets.errors import CommitConflictError, CompactionError, describe
+from compaction_assets.iceberg import properties
+from compaction_assets.iceberg.catalog import calls
+from compaction_assets.iceberg.catalog.client_side import AddV3Snapshot
+from compaction_assets.iceberg.catalog.lost_metadata import erase_lost_metadata
+
+_JITTER = 1.5
+
+_REFUSALS = (
+    exceptions.BadRequestError,
+    exceptions.ForbiddenError,
+    exceptions.UnauthorizedError,
+    exceptions.AuthorizationExpiredError,
+    exceptions.NoSuchTableError,
+    NotImplementedError,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    error: Exception
+
+    @property
+    def lost_a_race(self) -> bool:
+        # Client-side catalogs say so with a plain ValueError when another branch got in first.
+        stale = type(self.error) is ValueError and str(self.error).startswith("Cannot add ")
+        races = (exceptions.CommitFailedException, exceptions.TooManyRequestsError)
+        return stale or isinstance(self.error, races)
+
+    @property
+    def is_unknown(self) -> bool:
+        """The request may have landed, or may yet. Any error that is not listed means that."""
+        return not self.lost_a_race and not isinstance(self.error, _REFUSALS)
+
+    def as_error(self, table: str, attempts: int, state: str) -> CompactionError:
+        """For giving up after a certain rejection."""
+        if isinstance(self.error, exceptions.TooManyRequestsError):
+            return CommitConflictError(
+                f"The catalog throttled the last of {attempts} attempts to commit to {table}. "
+                f"{state} Raising commit.retry.num-retries would help."
+            )
+        if self.lost_a_race:
+            return CommitConflictError(
+                f"Other writers got ahead of all {attempts} attempts to commit to {table}. "
+                f"{state} Raising commit.retry.num-retries would help."
+            )
+        return CompactionError(
+            f"The catalog refused the commit to {table}: {describe(self.error)}. "
+            f"{state} Check that you may write to the table."
+        )
+
+
+def send(table: Table, branch: str, snapshot: Snapshot) -> CommitTableResponse | Failure:
+    ref = table.metadata.refs[branch]
+    requirements = (
+        AssertTableUUID(uuid=table.metadata.table_uuid),
+        AssertRefSnapshotId(ref=branch, snapshot_id=snapshot.parent_snapshot_id),
+    )
+    updates = (
+        (AddV3Snapshot if table.format_version > 2 else AddSnapshotUpdate)(snapshot=snapshot),
+        # This replaces the whole ref, so its retention has to be repeated.
+        SetSnapshotRefUpdate(
+            ref_name=branch,
+            type=SnapshotRefType.BRANCH,
+            snapshot_id=snapshot.snapshot_id,
+            max_ref_age_ms=ref.max_ref_age_ms,
+            max_snapshot_age_ms=ref.max_snapshot_age_ms,
+            min_snapshots_to_keep=ref.min_snapshots_to_keep,
+        ),
+    )
+    return send_updates(table, requirements, updates)
+
+
+def send_updates(
+    table: Table, requirements: Sequence[TableRequirement], updates: Sequence[TableUpdate]
+) -> CommitTableResponse | Failure:
+    try:
+        commit = partial(table.catalog.commit_table, table, tuple(requirements), tuple(updates))
+        return calls.commit(table.catalog, commit)
+    except Exception as error:
+        if isinstance(error, exceptions.CommitFailedException):
+            erase_lost_metadata(table, error)
+        return Failure(error)
+
+
+def outdated_metadata(before: TableMetadata, after: TableMetadata) -> set[str]:
+    """The metadata files that a commit pushed out of the log, if the table wants them deleted."""
+    wanted = properties.is_true(after.properties, "write.metadata.delete-after-commit.enabled")
+    if not wanted or not properties.may_erase(after.properties):
+        return set()
+    logs = [{entry.metadata_file for entry in version.metadata_log} for version in (before, after)]
+    return logs[0] - logs[1]
+
+
+@dataclass(frozen=True, slots=True)
+class Backoff:
+    retries: int
+    first_wait_seconds: float
+    longest_wait_seconds: float
+    total_seconds: float
+
+    @classmethod
+    def of(
+        cls, table_properties: Mapping[str, str], prefix: str, retries: int, first_wait_ms: int
+    ) -> "Backoff":
+        def setting(name: str, default: int) -> int:
+            return properties.number(table_properties, f"{prefix}.{name}", default, least=0)
+
+        return cls(
+            setting("num-retries", retries),
+            setting("min-wait-ms", first_wait_ms) / 1000,
+            setting("max-wait-ms", 60_000) / 1000,
+            setting("total-timeout-ms", 1_800_000) / 1000,
+        )
+
+    def waits(self) -> Iterator[float]:
+        shortest = wait = min(self.first_wait_seconds, self.longest_wait_seconds)
+        for _ in range(self.retries):
+            # Jitter, at the cap too, keeps us out of step with a writer that commits on a timer.
+            most = min(wait * _JITTER, self.longest_wait_seconds)
+            yield random.uniform(max(most / _JITTER, shortest), most)
+            wait = min(2 * wait, self.longest_wait_seconds)

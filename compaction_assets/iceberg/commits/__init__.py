@@ -1,0 +1,1 @@
+"""A commit: validated against the head, drafted once, and tried until it is settled."""

@@ -1,0 +1,146 @@
+"""Commit staged records as one `replace` snapshot, trying again while other writers win the race.
+
+Every attempt is validated in full, from what is already known plus the manifests that are new.
+After appends, a retry therefore reloads the metadata, reads one list and the appended manifests,
+and writes one list. No input is ever erased: older snapshots still need them.
+"""
+
+import time
+from collections.abc import Sequence
+
+from compaction_assets import storage
+from compaction_assets.errors import (
+    CommitConflictError,
+)
+from compaction_assets.iceberg.catalog.handle import TableHandle
+from compaction_assets.iceberg.commits import history, validation
+from compaction_assets.iceberg.commits.attempts import Attempts
+from compaction_assets.iceberg.commits.head import HeadReader, HeadView, Staged
+from compaction_assets.iceberg.commits.proposal import Accepted, Proposal, propose
+from compaction_assets.iceberg.commits.summary import committed_rewrites
+from compaction_assets.iceberg.manifests.manifest_list import read_manifest_list
+from compaction_assets.iceberg.partitions import partitionings
+from compaction_assets.report import CommitCost
+from compaction_assets.target import Publication, StagedRecord, Verdict
+
+
+class Commit(Attempts):
+    _if_refused = "The table is unchanged, and the rewrite stays staged for the next run."
+
+    def __init__(
+        self, table: TableHandle, records: Sequence[StagedRecord], snapshot_id: int, deadline: float
+    ) -> None:
+        self._records = [Staged(record) for record in {r.rewrite.id: r for r in records}.values()]
+        self._reader = HeadReader(table.io, self._records)
+        super().__init__(table, snapshot_id, [record.base for record in self._records])
+        self._deadline = deadline
+        self._verdicts: dict[str, Verdict] = {}
+        self._spent: dict[str, str] = {}
+
+    def run(self) -> Publication:
+        cost = self.settle() + CommitCost(manifests_read=self._reader.manifests_read)
+        return Publication(verdicts=self._verdicts, cost=cost)
+
+    def _before_sending(self) -> None:
+        if time.time() > self._deadline:
+            raise CommitConflictError(
+                f"A staged rewrite of {self._table.name} grew too old while it was being "
+                "committed. The table is unchanged; run the compaction again."
+            )
+
+    def _prepare(self) -> Proposal | None:
+        """Judge every record against the head, and build a snapshot if any group may commit."""
+        table, head = self._table, self._table.head
+        self._verdicts = committed_rewrites(table.metadata)
+        self._verdicts = {
+            r.id: self._verdicts[r.id] for r in self._records if r.id in self._verdicts
+        }
+        records = [record for record in self._records if record.id not in self._verdicts]
+        if not records:
+            return None
+        if not self._still_exists or head is None:
+            gone = f"the branch {table.branch!r}" if self._still_exists else "the table"
+            for record in records:
+                self._verdicts[record.id] = _refused(record, f"{gone} was dropped or replaced")
+            return None
+
+        rows = read_manifest_list(table.io, head.manifest_list)
+        listed = [(row.digest, row) for row in rows if row.may_have_live_entries]
+        self._note_changes(listed, head.snapshot_id)
+        specs = partitionings(table.metadata)
+        views = self._reader.views(listed, specs)
+        accepted: list[Accepted] = []
+        taken: set[str] = set()
+        for record in records:
+            accepted += self._judge(record, views[record.id], taken)
+        self._outputs_in_doubt = False
+        if not accepted:
+            return None
+        left_out = {
+            rewrite_id: list(verdict.conflicts)
+            for rewrite_id, verdict in self._verdicts.items()
+            if verdict.snapshot_id == self._snapshot_id
+        }
+        return propose(
+            table,
+            specs,
+            listed,
+            accepted,
+            left_out,
+            self._drafts,
+            snapshot_id=self._snapshot_id,
+            attempt=self._attempts + 1,
+        )
+
+    def _judge(self, record: Staged, head: HeadView, taken: set[str]) -> list[Accepted]:
+        landed = {group.index: validation.landed_in(group, head) for group in record.groups}
+        if earlier := next(filter(None, landed.values()), None):
+            # It was committed before, by a snapshot that has expired since.
+            rest = [] if record.record.rewrite.all_or_nothing else landed
+            conflicts = {index: "it was committed in part" for index in rest if not landed[index]}
+            self._verdicts[record.id] = Verdict(snapshot_id=earlier, conflicts=conflicts)
+            return []
+
+        self._look_for_spent_outputs(record)
+        conflicts, late_rows = {}, {}
+        for group in record.groups:
+            judgement = validation.judge(group, head, self._table.metadata)
+            conflict, late_rows[group] = judgement.conflict, judgement.late_rows
+            if not conflict and not taken.isdisjoint(group.rewritten.group.locations):
+                conflict = "another staged rewrite replaces the same files"
+            for output in group.rewritten.outputs:
+                if not conflict and output.location in self._spent:
+                    conflict = f"its output {output.location} {self._spent[output.location]}"
+            if conflict:
+                conflicts[group.index] = conflict
+        if conflicts and record.record.rewrite.all_or_nothing:
+            conflicts = {**_refused(record, next(iter(conflicts.values()))).conflicts, **conflicts}
+        groups = [group for group in record.groups if group.index not in conflicts]
+        snapshot_id = self._snapshot_id if groups else None
+        self._verdicts[record.id] = Verdict(snapshot_id=snapshot_id, conflicts=conflicts)
+        taken.update(location for group in groups for location in group.rewritten.group.locations)
+        return [Accepted(group, head, late_rows[group]) for group in groups]
+
+    def _look_for_spent_outputs(self, record: Staged) -> None:
+        """Expiry erases the outputs of a commit that was rolled back, and may erase its witness."""
+        table, base = self._table, record.base
+        if self._attempts:
+            in_doubt = self._outputs_in_doubt
+        else:
+            in_doubt = base.format_version == 1 or not history.is_unbroken(base, table)
+        if not in_doubt:
+            return
+        locations = [output.location for output in record.record.outputs]
+        if history.has_side_lines(base, table) and not table.hides_snapshots:
+            held = history.held_locations(table, base, locations)
+            self._spent |= dict.fromkeys(held, "belongs to a commit that was rolled back")
+        sizes = storage.concurrently(
+            lambda location: storage.size_of(table.io, location), locations
+        )
+        for location, size in zip(locations, sizes, strict=True):
+            if size is None:
+                self._spent[location] = "is gone"
+
+
+def _refused(record: Staged, reason: str) -> Verdict:
+    return Verdict(snapshot_id=None, conflicts={group.index: reason for group in record.groups})

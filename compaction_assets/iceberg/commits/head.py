@@ -1,0 +1,152 @@
+"""What the branch's head holds of the files that staged rewrites care about.
+
+Manifests never change, so what a plan or an earlier attempt learned from one stays true for as
+long as the head lists it. Only manifests that are new to us are read, and of those only the
+entries that matter are kept: memory does not grow with the size of the table.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+from pyiceberg.io import FileIO
+from pyroaring import BitMap64
+
+from compaction_assets.iceberg import notes
+from compaction_assets.iceberg.deletes.delete_index import DeleteIndex, is_global
+from compaction_assets.iceberg.deletes.position_deletes import NamedFiles, rows_deleted_by_position
+from compaction_assets.iceberg.manifests.entries import DATA, Entry, PartitionId, fetch_manifests
+from compaction_assets.iceberg.manifests.manifest_list import Manifest
+from compaction_assets.iceberg.notes import RowNotes
+from compaction_assets.iceberg.partitions import Partitioning
+from compaction_assets.parquet.limits import Limits
+from compaction_assets.target import RewrittenGroup, StagedRecord
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class StagedGroup:
+    rewritten: RewrittenGroup
+    notes: notes.GroupNotes
+    changes_rows: bool
+
+    @property
+    def index(self) -> int:
+        return self.rewritten.group.index
+
+    @property
+    def rows(self) -> RowNotes:
+        return notes.row_notes(self.rewritten.notes)
+
+
+class Staged:
+    """A staged record with its notes decoded."""
+
+    def __init__(self, record: StagedRecord) -> None:
+        self.record = record
+        self.id = record.rewrite.id
+        self.base = notes.shared_notes(record.rewrite.notes)
+        self.groups = [
+            StagedGroup(g, notes.group_notes(g.group.notes), record.rewrite.changes_rows)
+            for g in record.groups
+        ]
+        of_groups = (entry for g in self.groups for entry in (*g.notes.inputs, *g.notes.deletes))
+        self.known_entries = list(dict.fromkeys(chain(of_groups, self.base.entries)))
+
+
+class HeadView:
+    """The head, as far as it concerns one record."""
+
+    def __init__(
+        self,
+        record: Staged,
+        entries: Iterable[Entry],
+        specs: Mapping[int, Partitioning],
+        reader: "HeadReader",
+    ) -> None:
+        self.partitions = {group.notes.partition_id for group in record.groups}
+        self.named_files, self.positions = reader.named_files, reader.positions
+        self._record = record
+        self._whole = set(record.base.whole_partitions)
+        self._last_sequence_number = record.base.last_sequence_number
+        self.data_files: dict[str, list[Entry]] = {}
+        self.deletes: list[Entry] = []
+        for entry in entries:
+            if entry.content == DATA:
+                self.data_files.setdefault(entry.location, []).append(entry)
+            else:
+                self.deletes.append(entry)
+        self.delete_index = DeleteIndex(self.deletes, specs)
+
+    def changed_deletes(self, partition: PartitionId) -> set[Entry]:
+        """Those that came or went since the base, in the partition or for the whole table."""
+        known = (entry for entry in self._record.known_entries if entry.content != DATA)
+        changed = {delete.anywhere for delete in known} ^ {d.anywhere for d in self.deletes}
+        everywhere = {delete.anywhere for delete in self.delete_index.global_deletes}
+        return {d for d in changed if d.partition_id == partition or d in everywhere}
+
+    def sees_all_under(self, delete: Entry) -> bool:
+        """Whether `data_files` has every file of its partition that this delete could reach."""
+        is_old = delete.sequence_number <= self._last_sequence_number
+        return is_old and delete.partition_id in self._whole
+
+
+class HeadReader:
+    def __init__(self, io: FileIO, records: Sequence[Staged]) -> None:
+        self.manifests_read = 0
+        self.named_files = NamedFiles(io)
+        self._io, self._records = io, records
+        self._findings: dict[str, list[Entry]] = {}
+        self._positions: dict[StagedGroup, tuple[frozenset[Entry], BitMap64]] = {}
+        self._whole = {key for r in records for key in r.base.whole_partitions}
+        self._partitions = {g.notes.partition_id for r in records for g in r.groups} | self._whole
+        self._last_sequence_number = max((r.base.last_sequence_number for r in records), default=0)
+        self._locations = {entry.location for r in records for entry in r.known_entries}
+        self._locations |= {output.location for r in records for output in r.record.outputs}
+
+    def views(
+        self, manifests: Sequence[tuple[str, Manifest]], specs: Mapping[int, Partitioning]
+    ) -> dict[str, HeadView]:
+        """A view for each record, by its id, of the head that lists these (digest, manifest)."""
+        times_listed: dict[str, int] = defaultdict(int)
+        for digest, _ in manifests:
+            times_listed[digest] += 1
+        new_to = {r.id: times_listed.keys() - r.base.manifests for r in self._records}
+        unread = set().union(*new_to.values()) - self._findings.keys()
+        self._read({d: manifest for d, manifest in manifests if d in unread}, specs)
+
+        views = {}
+        for record in self._records:
+            new = [self._findings[digest] for digest in sorted(new_to[record.id])]
+            entries = chain(record.known_entries, *new)
+            live = (entry for entry in entries for _ in range(times_listed.get(entry.manifest, 0)))
+            views[record.id] = HeadView(record, live, specs, self)
+        return views
+
+    def positions(self, group: StagedGroup, deletes: Sequence[Entry]) -> BitMap64:
+        """The group's rows that these position deletes remove. Read again only if they change."""
+        key = frozenset(delete.anywhere for delete in deletes)
+        if group not in self._positions or self._positions[group][0] != key:
+            rows = rows_deleted_by_position(self._io, group.notes.inputs, deletes, Limits())
+            self._positions[group] = key, rows
+        return self._positions[group][1]
+
+    def _read(self, manifests: Mapping[str, Manifest], specs: Mapping[int, Partitioning]) -> None:
+        files = fetch_manifests(self._io, list(manifests.values()))
+        for digest, file in zip(manifests, files, strict=True):
+            stored = file.live_entries(specs[file.manifest.partition_spec_id])
+            self._findings[digest] = [s.entry for s in stored if self._matters(s.entry, specs)]
+            self.manifests_read += 1
+
+    def _matters(self, entry: Entry, specs: Mapping[int, Partitioning]) -> bool:
+        if entry.location in self._locations:
+            return True
+        if entry.content == DATA:
+            # Old enough for a delete that we might drop.
+            is_old = entry.sequence_number <= self._last_sequence_number
+            return is_old and entry.partition_id in self._whole
+        return (
+            entry.partition_id in self._partitions
+            or is_global(entry, specs)
+            or entry.referenced_location in self._locations
+        )

@@ -1,0 +1,108 @@
+"""Questions about what happened to a table between two looks at it."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from pyiceberg.table import Table
+from pyiceberg.table.metadata import TableMetadata
+from pyiceberg.table.snapshots import Snapshot
+
+from compaction_assets.iceberg import notes
+from compaction_assets.iceberg.catalog.handle import TableHandle, last_sequence_number
+from compaction_assets.iceberg.manifests.entries import fetch_manifests
+from compaction_assets.iceberg.manifests.manifest_list import Manifest, read_manifest_list
+from compaction_assets.iceberg.partitions import partitionings
+from compaction_assets.storage import concurrently
+
+
+def beyond_appends(
+    before: notes.SharedNotes, metadata: TableMetadata, listed: Sequence[tuple[str, Manifest]]
+) -> Iterator[str]:
+    """What has changed since `before`, other than by plain appends."""
+    if metadata.format_version != before.format_version:
+        yield "the format version changed"
+    if before.manifests - {digest for digest, _ in listed}:
+        yield "a known manifest was removed or replaced"
+    for manifest in (manifest for digest, manifest in listed if digest not in before.manifests):
+        if manifest.holds_deletes:
+            yield "a delete manifest was added"
+        elif manifest.existing_files_count != 0 or manifest.deleted_files_count != 0:
+            yield "a new manifest has existing or deleted entries"
+        elif metadata.format_version > 1 and (
+            min(manifest.sequence_number, manifest.min_sequence_number)
+            <= before.last_sequence_number
+        ):
+            yield "a new manifest has a backdated or unassigned sequence number"
+
+
+def is_unbroken(before: notes.SharedNotes, table: TableHandle) -> bool:
+    """Whether the branch only moved forward since `before`, with every commit still on show."""
+    metadata, head = table.metadata, table.head
+    newer = [
+        s for s in metadata.snapshots if (s.sequence_number or 0) > before.last_sequence_number
+    ]
+    if len(newer) != last_sequence_number(metadata) - before.last_sequence_number:
+        return False
+    return head is not None and before.base_snapshot_id in _lineage(metadata, head.snapshot_id)
+
+
+def only_gained_snapshots(before: Table, now: TableMetadata) -> bool:
+    """Whether each version of the metadata since `before` has a new snapshot to show for it.
+
+    Version 1 has no sequence numbers, whose gaps would give away a snapshot that came and went.
+    """
+    log = [entry.metadata_file for entry in now.metadata_log]
+    if before.metadata_location not in log:
+        return now == before.metadata
+    known = {snapshot.snapshot_id for snapshot in before.metadata.snapshots}
+    gained = sum(snapshot.snapshot_id not in known for snapshot in now.snapshots)
+    return gained >= len(log) - log.index(before.metadata_location)
+
+
+def has_side_lines(since: notes.SharedNotes, table: TableHandle) -> bool:
+    """Whether a snapshot that may be newer than `since` is no ancestor of the head."""
+    ancestors = _lineage(table.metadata, table.head.snapshot_id if table.head else None)
+    return any(s.snapshot_id not in ancestors for s in _maybe_newer(table.metadata, since))
+
+
+def held_locations(
+    table: TableHandle, since: notes.SharedNotes, locations: Collection[str]
+) -> set[str]:
+    """Which of these files, all written after `since`, any retained snapshot holds, or may."""
+    metadata, wanted = table.metadata, set(locations)
+    if table.hides_snapshots and not (metadata.format_version > 1 and is_unbroken(since, table)):
+        return wanted
+    lists = [snapshot.manifest_list for snapshot in _maybe_newer(metadata, since)]
+    manifests = {
+        manifest.manifest_path: manifest
+        for rows in concurrently(lambda location: read_manifest_list(table.io, location), lists, 8)
+        for manifest in rows
+        if manifest.may_have_live_entries and manifest.digest not in since.manifests
+    }
+    specs = partitionings(metadata)
+    return {
+        stored.entry.location
+        for file in fetch_manifests(table.io, list(manifests.values()))
+        for stored in file.live_entries(specs[file.manifest.partition_spec_id])
+        if stored.entry.location in wanted
+    }
+
+
+def _maybe_newer(metadata: TableMetadata, since: notes.SharedNotes) -> list[Snapshot]:
+    older = _lineage(metadata, since.base_snapshot_id)
+    return [
+        snapshot
+        for snapshot in metadata.snapshots
+        if snapshot.snapshot_id not in older
+        and not 0 < (snapshot.sequence_number or 0) <= since.last_sequence_number
+    ]
+
+
+def _lineage(metadata: TableMetadata, snapshot_id: int | None) -> set[int]:
+    parents: Mapping[int, int | None] = {
+        snapshot.snapshot_id: snapshot.parent_snapshot_id for snapshot in metadata.snapshots
+    }
+    lineage: set[int] = set()
+    while snapshot_id is not None and snapshot_id not in lineage:
+        lineage.add(snapshot_id)
+        snapshot_id = parents.get(snapshot_id)
+    return lineage

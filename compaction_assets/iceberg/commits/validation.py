@@ -1,0 +1,169 @@
+"""Decide whether a rewritten group may still be committed. Writes nothing.
+
+It compares the head's state with the base's, so it needs no history and trusts no snapshot's
+label. A group may commit when:
+
+1. every input is live exactly once, and is the entry that it was at the base;
+2. every delete that applied to an input at the base still does;
+3. no other position delete file or deletion vector names an input;
+4. every other equality delete that applies to an input is newer than the base, and so will apply
+   to the outputs too.
+
+Rules 2 and 3 have one exception. Position deletes may change if all that were applied still hold,
+and the rewrite kept its rows in order: the commit then carries the new ones over to the outputs.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pyiceberg.table.metadata import TableMetadata
+from pyroaring import BitMap64
+
+from compaction_assets.iceberg import notes
+from compaction_assets.iceberg.commits.head import HeadView, StagedGroup
+from compaction_assets.iceberg.deletes.delete_index import with_two_vectors
+from compaction_assets.iceberg.deletes.position_deletes import is_readable
+from compaction_assets.iceberg.manifests.entries import EQUALITY_DELETES, Entry
+
+
+@dataclass(frozen=True, slots=True)
+class Judgement:
+    conflict: str | None = None
+    """Why the group cannot be committed."""
+    late_rows: BitMap64 | None = None
+    """Rows of its inputs that are in its outputs, and have been deleted by position since."""
+
+
+def judge(group: StagedGroup, head: HeadView, metadata: TableMetadata) -> Judgement:
+    applying = head.delete_index.applying_to(group.notes.inputs)
+    before = {delete.anywhere for delete in group.notes.deletes}
+    now = {delete.anywhere for delete in applying}
+    undone, late = sorted(before - now, key=_by_location), sorted(now - before, key=_by_location)
+    positions = [delete for delete in applying if delete.content != EQUALITY_DELETES]
+    if conflict := (
+        _table_changed(group, metadata)
+        or inputs_changed(group, head)
+        or _path_reused(group, head)
+        or _deleted_during_deduplication(group, [*late, *undone], head)
+        or _positions_uncertain(positions)
+        or deletes_undone(group, undone, late, positions, head)
+        or late_equality_deletes(group, late, metadata)
+    ):
+        return Judgement(conflict)
+    return late_position_deletes(group, [*late, *undone], positions, head) or Judgement()
+
+
+def landed_in(group: StagedGroup, head: HeadView) -> int | None:
+    """The snapshot that swapped the group's files, if the head shows that one did."""
+    outputs = [head.data_files.get(output.location) for output in group.rewritten.outputs]
+    if any(entry.location in head.data_files for entry in group.notes.inputs):
+        return None
+    return next((entries[0].snapshot_id for entries in outputs if entries), None)
+
+
+def inputs_changed(group: StagedGroup, head: HeadView) -> str | None:
+    for planned in group.notes.inputs:
+        live = head.data_files.get(planned.location, ())
+        if not live:
+            return f"another commit removed its input {planned.location}"
+        if len(live) > 1:
+            return f"another commit added its input {planned.location} a second time"
+        if live[0] != planned and live[0].anywhere != planned.anywhere:
+            return f"another commit replaced or renumbered its input {planned.location}"
+    return None
+
+
+def deletes_undone(
+    group: StagedGroup,
+    undone: Sequence[Entry],
+    late: Sequence[Entry],
+    positions: Sequence[Entry],
+    head: HeadView,
+) -> str | None:
+    for delete in undone:
+        if delete.content == EQUALITY_DELETES:
+            return f"the delete file {delete.location} no longer applies"
+    # A new vector hides position delete files, even those that still apply to other inputs.
+    vectors = [delete for delete in late if delete.is_vector]
+    if (undone or vectors) and group.rows.dropped_by_position - head.positions(group, positions):
+        if undone:
+            return f"the delete file {undone[0].location} no longer applies"
+        return f"a new deletion vector in {vectors[0].location} brings deleted rows back"
+    return None
+
+
+def late_position_deletes(
+    group: StagedGroup, changed: Sequence[Entry], positions: Sequence[Entry], head: HeadView
+) -> Judgement | None:
+    changed = [delete for delete in changed if delete.content != EQUALITY_DELETES]
+    if not changed:
+        return None
+    rows = group.rows
+    late_rows = head.positions(group, positions) - rows.dropped_rows
+    if late_rows and not rows.in_order:
+        return Judgement(f"the new delete file {changed[0].location} deletes rows of its inputs")
+    return Judgement(late_rows=late_rows)
+
+
+def late_equality_deletes(
+    group: StagedGroup, late: Sequence[Entry], metadata: TableMetadata
+) -> str | None:
+    deletes = [delete for delete in late if delete.content == EQUALITY_DELETES]
+    if not deletes:
+        return None
+    written_with = [
+        metadata.schema_by_id(notes.output_notes(output.notes).schema_id)
+        for output in group.rewritten.outputs[:1]
+    ]
+    for delete in deletes:
+        if delete.sequence_number <= group.notes.base_sequence_number:
+            return f"the delete file {delete.location} applies to its inputs but not its outputs"
+        for schema in written_with:
+            # A column added since is missing from inputs and outputs alike; a dropped one is not.
+            if schema is None or not (schema.field_ids | metadata.schema().field_ids).issuperset(
+                delete.equality_ids
+            ):
+                return f"the delete file {delete.location} compares a column that was dropped"
+    return None
+
+
+def _deleted_during_deduplication(
+    group: StagedGroup, on_inputs: Sequence[Entry], head: HeadView
+) -> str | None:
+    # With the latest row of a key deleted, one that we dropped should have stayed.
+    if group.changes_rows and (
+        changed := {*on_inputs, *head.changed_deletes(group.notes.partition_id)}
+    ):
+        location = min(map(_by_location, changed))
+        return f"the delete file {location} came or went while its partition was deduplicated"
+    return None
+
+
+def _positions_uncertain(positions: Sequence[Entry]) -> str | None:
+    for delete in positions:
+        if not is_readable(delete):
+            return f"the new delete file {delete.location} may delete rows of its inputs"
+    location = with_two_vectors(positions)
+    return f"its input {location} has two deletion vectors" if location else None
+
+
+def _table_changed(group: StagedGroup, metadata: TableMetadata) -> str | None:
+    if group.notes.format_version < 3 <= metadata.format_version:
+        return "the table was upgraded to format version 3, which gives its rows ids"
+    if all(spec.spec_id != group.notes.partition_id[0] for spec in metadata.partition_specs):
+        return "its partition spec was removed"
+    return None
+
+
+def _path_reused(group: StagedGroup, head: HeadView) -> str | None:
+    for output in group.rewritten.outputs:
+        if output.location in head.data_files:
+            return f"another commit added its output {output.location}"
+    for delete in group.notes.deletes:
+        if delete.location in head.data_files:
+            return f"another commit added the delete file {delete.location} as data"
+    return None
+
+
+def _by_location(entry: Entry) -> str:
+    return entry.location

@@ -1,0 +1,1 @@
+"""The three kinds of delete: which apply to a file, and which rows they mask."""

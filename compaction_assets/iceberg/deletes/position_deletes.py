@@ -1,0 +1,135 @@
+"""Read position delete files and deletion vectors, each file once.
+
+A group's rows are numbered from 0 across all its inputs, so that one bitmap covers the group.
+"""
+
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from itertools import accumulate
+
+import numpy as np
+import pyarrow.parquet as pq
+from pyiceberg.io import FileIO
+from pyroaring import BitMap64
+
+from compaction_assets.iceberg.deletes import puffin
+from compaction_assets.iceberg.deletes.delete_index import is_older
+from compaction_assets.iceberg.manifests.entries import Entry
+from compaction_assets.parquet.input_file import InputFile, fetch
+from compaction_assets.parquet.limits import Limits
+from compaction_assets.parquet.mask import Numbers, bitmap_of, numbers_in
+from compaction_assets.parquet.source import reading
+
+PATH_COLUMN, POSITION_COLUMN = "file_path", "pos"
+
+_WINDOW_ROWS = 2**22
+
+
+def is_readable(delete: Entry) -> bool:
+    return delete.format in ("PARQUET", "PUFFIN") and not delete.is_encrypted
+
+
+def first_rows(inputs: Sequence[Entry]) -> list[int]:
+    """The number of each input's first row."""
+    return list(accumulate((entry.rows for entry in inputs[:-1]), initial=0))
+
+
+def rows_deleted_by_position(
+    io: FileIO,
+    inputs: Sequence[Entry],
+    deletes: Sequence[Entry],
+    limits: Limits,
+    heartbeat: Callable[[int], None] = lambda _: None,
+) -> BitMap64:
+    """`deletes` are the position files and vectors that apply to any input."""
+    placed = {e.location: (e, first) for e, first in zip(inputs, first_rows(inputs), strict=True)}
+    with_vector = {delete.referenced_location for delete in deletes if delete.is_vector}
+    by_file: dict[str, list[Entry]] = defaultdict(list)
+    for delete in deletes:
+        by_file[delete.location].append(delete)
+
+    def span(path: str, delete: Entry) -> tuple[int, int]:
+        """The first row and the row count of the input that this delete reaches by a path."""
+        if path in placed and path not in with_vector:
+            entry, first = placed[path]
+            if (
+                is_older(entry.sequence_number, delete)
+                and (delete.referenced_location or path) == path
+            ):
+                return first, entry.rows
+        return 0, 0
+
+    deleted = BitMap64()
+    with closing(fetch(io, [listed[0] for listed in by_file.values()], limits)) as files:
+        for first_listed, file in files:
+            with closing(file), reading(first_listed.location):
+                for delete in by_file[first_listed.location]:
+                    if delete.is_vector:
+                        entry, first = placed[delete.referenced_location or ""]
+                        for positions in _vector_positions(file, delete, entry.rows):
+                            deleted |= bitmap_of(positions + first)
+                        continue
+                    for paths, codes, positions in _file_positions(file, delete):
+                        firsts, counts = np.array([span(path, delete) for path in paths]).T
+                        inside = (positions >= 0) & (positions < counts[codes])
+                        deleted |= bitmap_of((positions + firsts[codes])[inside])
+            heartbeat(0)
+    return deleted
+
+
+class NamedFiles:
+    """Which data files the position delete files name, where their metadata does not say."""
+
+    def __init__(self, io: FileIO) -> None:
+        self._io = io
+        self._named: dict[str, set[str]] = {}
+
+    def read(self, deletes: Iterable[Entry]) -> None:
+        unread = [delete for delete in deletes if delete.location not in self._named]
+        with closing(fetch(self._io, unread, Limits())) as files:
+            for delete, file in files:
+                with closing(file), reading(delete.location):
+                    batches = _file_positions(file, delete)
+                    named = {sys.intern(path) for paths, _, _ in batches for path in paths}
+                self._named[delete.location] = named
+
+    def __getitem__(self, delete: Entry) -> set[str]:
+        return self._named[delete.location]
+
+
+def _vector_positions(file: InputFile, delete: Entry, rows: int) -> Iterator[Numbers]:
+    start = delete.content_offset or 0
+    end = start + (delete.content_size_bytes or 0)
+    if file.size_bytes < max(end, delete.size_bytes):
+        raise ValueError(f"it is cut off: it should have {delete.size_bytes:,} bytes")
+    vector = puffin.decode_vector(file.read(start, end), delete.rows)
+    for first in range(0, rows, _WINDOW_ROWS):
+        yield numbers_in(vector, range(first, min(first + _WINDOW_ROWS, rows)))
+
+
+def _file_positions(file: InputFile, delete: Entry) -> Iterator[tuple[list[str], Numbers, Numbers]]:
+    """Batches of the distinct paths, each row's index into them, and each row's position."""
+    stream = file.for_pyarrow(0, file.size_bytes)
+    metadata = pq.read_metadata(stream)
+    if not {PATH_COLUMN, POSITION_COLUMN} <= set(metadata.schema.names):
+        raise ValueError(f"it lacks the columns {PATH_COLUMN} and {POSITION_COLUMN}")
+    reader = pq.ParquetFile(
+        stream,
+        metadata=metadata,
+        read_dictionary=[PATH_COLUMN],
+        pre_buffer=False,
+        buffer_size=2**20,
+        page_checksum_verification=True,
+    )
+    rows = 0
+    for batch in reader.iter_batches(columns=[PATH_COLUMN, POSITION_COLUMN], use_threads=False):
+        paths, positions = batch[PATH_COLUMN].dictionary_encode(), batch[POSITION_COLUMN]
+        if paths.null_count or positions.null_count:
+            raise ValueError("it has a null path or position")
+        rows += len(batch)
+        names = paths.dictionary.cast("string").to_pylist()
+        yield names, paths.indices.to_numpy(), positions.cast("int64").to_numpy()
+    if rows != delete.rows:
+        raise ValueError(f"it holds {rows:,} rows where {delete.rows:,} are recorded")

@@ -1,0 +1,94 @@
+"""The files that snapshots reach. Each list, row and manifest is decoded once."""
+
+from collections.abc import Collection, Iterable, Iterator
+
+from pyiceberg.io import FileIO
+from pyiceberg.table.metadata import TableMetadata
+from pyiceberg.table.snapshots import Snapshot
+
+from compaction_assets import storage
+from compaction_assets.iceberg.manifests.entries import fetch_manifests
+from compaction_assets.iceberg.manifests.manifest_list import ListReader, Manifest
+from compaction_assets.parquet.source import BadFileError
+
+Sized = tuple[str, int]
+"""A location, and its size in bytes."""
+
+_LISTS_AT_ONCE = 16
+
+
+class Reach:
+    """Each call gives only what earlier calls have not."""
+
+    def __init__(self, io: FileIO) -> None:
+        self._io, self._reader = io, ListReader()
+        self._lists: set[str] = set()
+        self._manifests: set[str] = set()
+
+    def of(self, metadata: TableMetadata, leaving_out: Collection[int] = ()) -> Iterator[str]:
+        """Every location that the table needs, or would without some snapshots."""
+        snapshots = [s for s in metadata.snapshots if s.snapshot_id not in leaving_out]
+        lists, manifests = self.listed(snapshots)
+        for location, _ in (*lists, *statistics(metadata, leaving_out)):
+            yield location
+        yield from (manifest.manifest_path for manifest in manifests)
+        yield from (location for location, _ in self.files_in(manifests))
+
+    def listed(
+        self, snapshots: Iterable[Snapshot], *, missing_ok: bool = False
+    ) -> tuple[list[Sized], list[Manifest]]:
+        """With `missing_ok`, a list may be gone or cut short."""
+
+        def fetch(snapshot: Snapshot) -> tuple[Snapshot, bytes | None]:
+            try:
+                return snapshot, storage.read_bytes(self._io, snapshot.manifest_list)
+            except storage.MissingFileError:
+                if not missing_ok:
+                    raise
+                return snapshot, None
+
+        wanted = [s for s in snapshots if s.manifest_list not in self._lists]
+        self._lists.update(snapshot.manifest_list for snapshot in wanted)
+        is_slow = bool(wanted) and not storage.is_plain_disk(self._io, wanted[0].manifest_list)
+        lists, manifests = [], []
+        for snapshot, data in storage.read_ahead(
+            fetch, wanted, lambda _: 1, _LISTS_AT_ONCE, is_slow=is_slow
+        ):
+            if data is None:
+                continue
+            lists.append((snapshot.manifest_list, len(data)))
+            rows = self._reader.rows_in(snapshot.manifest_list, data)
+            if not missing_ok:
+                refuse_cut_list(snapshot, rows)
+            for row in rows:
+                if row.manifest_path not in self._manifests:
+                    self._manifests.add(row.manifest_path)
+                    manifests.append(row)
+        return lists, manifests
+
+    def files_in(self, manifests: Iterable[Manifest]) -> Iterator[Sized]:
+        """Data and delete files."""
+        for file in fetch_manifests(self._io, list(manifests)):
+            yield from file.live_files()
+
+
+def refuse_cut_list(snapshot: Snapshot, rows: Iterable[Manifest]) -> None:
+    """Nothing records a list's length, and one cut between two blocks still reads."""
+    counts = [0, 0]
+    for row in rows:
+        if row.added_files_count is None or row.existing_files_count is None:
+            return
+        counts[row.content != 0] += row.added_files_count + row.existing_files_count
+    for kind, found in zip(("data", "delete"), counts, strict=True):
+        total = str(snapshot.summary[f"total-{kind}-files"]) if snapshot.summary else ""
+        if total.isdecimal() and found < int(total):
+            problem = f"it lists {found:,} {kind} files, where its snapshot counts {int(total):,}"
+            raise BadFileError(snapshot.manifest_list, problem)
+
+
+def statistics(metadata: TableMetadata, leaving_out: Collection[int] = ()) -> list[Sized]:
+    return [
+        (file.statistics_path, file.file_size_in_bytes)
+        for file in (*metadata.statistics, *metadata.partition_statistics)
+        if file.snapshot_id not in leaving_out
+    ]

@@ -1,0 +1,111 @@
+"""Choose the snapshots and refs to expire: Java's rules, and two of our own that keep more."""
+
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from pyiceberg.table.metadata import TableMetadata
+from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
+from pyiceberg.table.snapshots import Snapshot
+
+from compaction_assets.iceberg import properties
+from compaction_assets.iceberg.commits.summary import committed_rewrites
+from compaction_assets.policy import Maintenance
+
+_DAY_MS = 86_400_000
+# Flink takes a new job id at each deployment, so old ones must not hold history for ever.
+_WRITER_RETIRED_MS = 7 * _DAY_MS
+_FLINK_CHECKPOINT = "flink.max-committed-checkpoint-id"
+_SPARK_QUERY = "spark.sql.streaming.queryId"
+_KAFKA_OFFSETS = "kafka.connect.offsets."
+
+
+@dataclass(frozen=True, slots=True)
+class Doomed:
+    snapshot_ids: frozenset[int]
+    refs: frozenset[str]
+    kept_for_checkpoints: int
+
+
+def choose(
+    metadata: TableMetadata, options: Maintenance, staged: Container[str], now_ms: float
+) -> Doomed:
+    """`staged` holds the ids of rewrites that still have a record."""
+
+    def setting(name: str, default: int, least: int = 0) -> int:
+        return properties.number(
+            metadata.properties, f"history.expire.{name}", default, least=least
+        )
+
+    max_age = setting("max-snapshot-age-ms", 5 * _DAY_MS)
+    if options.expire_older_than is not None:
+        max_age = round(options.expire_older_than.total_seconds() * 1000)
+    least, max_ref_age = (
+        setting("min-snapshots-to-keep", 1, 1),
+        setting("max-ref-age-ms", 2**63 - 1),
+    )
+
+    snapshots = {snapshot.snapshot_id: snapshot for snapshot in metadata.snapshots}
+    refs = {
+        name: ref
+        for name, ref in metadata.refs.items()
+        if name == MAIN_BRANCH
+        or ref.snapshot_id not in snapshots
+        or now_ms - snapshots[ref.snapshot_id].timestamp_ms <= (ref.max_ref_age_ms or max_ref_age)
+    }
+    kept = {ref.snapshot_id for ref in refs.values()} | {metadata.current_snapshot_id}
+    referenced, for_checkpoints = set(kept), set[int]()
+    for ref in refs.values():
+        if ref.snapshot_ref_type != SnapshotRefType.BRANCH:
+            continue
+        line = list(_ancestors(snapshots, ref.snapshot_id))
+        referenced.update(snapshot.snapshot_id for snapshot in line)
+        for count, snapshot in enumerate(line):
+            is_young = now_ms - snapshot.timestamp_ms <= (ref.max_snapshot_age_ms or max_age)
+            if count >= (ref.min_snapshots_to_keep or least) and not is_young:
+                break
+            kept.add(snapshot.snapshot_id)
+        if options.keep_checkpoints:
+            for_checkpoints.update(s.snapshot_id for s in line[: _checkpoint_depth(line)])
+    kept.update(
+        snapshot_id
+        for snapshot_id, snapshot in snapshots.items()
+        if snapshot_id not in referenced and now_ms - snapshot.timestamp_ms <= max_age
+    )
+    # Without its witness, a record could be committed again with files that are being erased.
+    witnesses = committed_rewrites(metadata).items()
+    kept.update(verdict.snapshot_id for rewrite_id, verdict in witnesses if rewrite_id in staged)
+    return Doomed(
+        snapshot_ids=frozenset(snapshots.keys() - kept - for_checkpoints),
+        refs=frozenset(metadata.refs.keys() - refs.keys()),
+        kept_for_checkpoints=len(for_checkpoints - kept),
+    )
+
+
+def _ancestors(snapshots: Mapping[int, Snapshot], head: int | None) -> Iterator[Snapshot]:
+    for _ in snapshots:
+        if head is None or head not in snapshots:
+            return
+        yield snapshots[head]
+        head = snapshots[head].parent_snapshot_id
+
+
+def _checkpoint_depth(line: Sequence[Snapshot]) -> int:
+    """A restarted writer walks from the head to its checkpoint, and repeats rows if it cannot."""
+    depth, newest_ms, seen = 0, None, set[str]()
+    for count, snapshot in enumerate(line, 1):
+        if writers := _writers(snapshot) - seen:
+            newest_ms = newest_ms or snapshot.timestamp_ms
+            if newest_ms - snapshot.timestamp_ms > _WRITER_RETIRED_MS:
+                break
+            depth, seen = count, seen | writers
+    return depth
+
+
+def _writers(snapshot: Snapshot) -> set[str]:
+    summary = snapshot.summary.additional_properties if snapshot.summary else {}
+    writers = {key for key in summary if key.startswith(_KAFKA_OFFSETS)}
+    if _FLINK_CHECKPOINT in summary:
+        writers.add(f"flink {summary.get('flink.job-id')} {summary.get('flink.operator-id')}")
+    if _SPARK_QUERY in summary:
+        writers.add(f"spark {summary[_SPARK_QUERY]}")
+    return writers

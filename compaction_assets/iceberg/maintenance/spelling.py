@@ -1,0 +1,60 @@
+"""Compare locations that may be spelled differently, erring towards "the same"."""
+
+import os
+import posixpath
+import re
+import unicodedata
+from collections.abc import Iterable
+from functools import lru_cache
+from urllib.parse import unquote
+
+from pyiceberg.io import FileIO
+from pyiceberg.io.pyarrow import PyArrowFileIO
+
+from compaction_assets.storage import is_local, underlying
+
+# PyArrowFileIO parses a location as a URL, which cuts or drops these. fsspec expands patterns too.
+_URL_SYNTAX = re.compile(r"[#?\t\r\n]")
+_PATTERN_SYNTAX = re.compile(r"[#?\t\r\n*\[]")
+
+
+def file_key(location: str) -> tuple[str, str]:
+    """A file's folder and name. Schemes and hosts have too many aliases to tell files apart."""
+    folder, _, name = location.rpartition("/")
+    return _last_folder(folder), _plain(name).partition("?")[0].partition("#")[0]
+
+
+def misread_among(io: FileIO, locations: Iterable[str], warnings: list[str]) -> set[str]:
+    """Those for which the FileIO might delete another file."""
+    syntax = _URL_SYNTAX if isinstance(underlying(io), PyArrowFileIO) else _PATTERN_SYNTAX
+    misread = set(filter(syntax.search, locations))
+    if misread:
+        warnings.append(
+            f"Files left because their names could be taken for another file's: {len(misread):,}, "
+            f"such as {min(misread)!r}. Delete them by hand."
+        )
+    return misread
+
+
+def folder_key(location: str) -> str:
+    """The path, with its bucket and a final slash, so that `t/` is no prefix of `t2/`."""
+    path = (
+        os.path.realpath(local_path(location)) if is_local(location) else location.split("://")[1]
+    )
+    return posixpath.normpath("/" + path.strip("/")).rstrip("/") + "/"
+
+
+def local_path(location: str) -> str:
+    return "/" + location[5:].lstrip("/") if location.startswith("file:") else location
+
+
+@lru_cache(maxsize=4096)
+def _last_folder(folder: str) -> str:
+    return _plain(folder_key(folder)[:-1]).rpartition("/")[2]
+
+
+def _plain(name: str) -> str:
+    while "%" in name and (decoded := unquote(name)) != name:
+        name = decoded
+    name = name if name.isascii() else unicodedata.normalize("NFC", name)
+    return name.lower().replace("+", " ")

@@ -1,0 +1,346 @@
+"""Avro container files, read only as far as needed and written from ready-made bytes.
+
+General readers build every metrics map of every manifest entry, and turn dates into objects that
+overflow. This one skips what is not asked for, leaves values physical, and tells where a field's
+bytes lie, so that an entry can be copied without being encoded again.
+"""
+
+import bz2
+import io
+import json
+import os
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from operator import itemgetter
+from typing import Any
+
+import fastavro
+import pyarrow as pa
+from pyiceberg.avro.decoder import new_decoder
+
+_MAGIC = b"Obj\x01"
+_SYNC_BYTES = 16
+_BLOCK_BYTES = 64 * 2**10
+_SMALL_BLOCK_BYTES = 512
+
+Reader = Callable[[Any], Any]
+"""Takes one value from a pyiceberg decoder."""
+
+
+def long_bytes(value: int) -> bytes:
+    zigzag = (value << 1) ^ (value >> 63)
+    encoded = bytearray()
+    while zigzag > 0x7F:
+        encoded.append(zigzag & 0x7F | 0x80)
+        zigzag >>= 7
+    encoded.append(zigzag)
+    return bytes(encoded)
+
+
+def optional_long_bytes(value: int | None) -> bytes:
+    return b"\x00" if value is None else b"\x02" + long_bytes(value)
+
+
+def encoder_for(schema: Any) -> Callable[[Any], bytes]:
+    parsed = fastavro.parse_schema(schema)
+
+    def encode(record: Any) -> bytes:
+        buffer = io.BytesIO()
+        fastavro.schemaless_writer(buffer, parsed, record)
+        return buffer.getvalue()
+
+    return encode
+
+
+class Container:
+    """A file's header and blocks. A file that is cut off or garbled raises `ValueError`."""
+
+    def __init__(self, data: bytes) -> None:
+        if not data.startswith(_MAGIC):
+            raise ValueError("it is not an Avro file")
+        self._data, self._at = data, len(_MAGIC)
+        self.header: dict[bytes, bytes] = {}
+        while count := self._long():
+            if count < 0:
+                self._long()
+            for _ in range(abs(count)):
+                key = self._take(self._long())
+                self.header[key] = self._take(self._long())
+        self._sync = self._take(_SYNC_BYTES)
+        self.schema_json = self.header[b"avro.schema"]
+        self._blocks = self._decompressed()
+
+    def decompress_now(self) -> None:
+        self._blocks = iter(list(self._blocks))
+
+    def records(self, read: Reader) -> Iterator[tuple[bytes, Any]]:
+        """Each record, with the block that its spans point into."""
+        for count, block in self._blocks:
+            decoder = new_decoder(block)
+            for _ in range(count):
+                yield block, read(decoder)
+            if decoder.tell() != len(block):
+                raise ValueError("a block does not match its schema")
+
+    def records_reusing(self, read: Reader, seen: "Seen") -> list[Any]:
+        """Decodes only the records that no earlier file had. Each must begin with a string."""
+        blocks = self._data[self._at :].split(self._sync)
+        if blocks.pop():
+            raise ValueError("it is cut off")
+        records = []
+        for block in blocks:
+            # pyiceberg gives each record a block of its own, so most blocks are met again too.
+            if (found := seen.blocks.get(block)) is None:
+                self._data, self._at = block + self._sync, 0
+                found = list(self._reusing(read, seen.records))
+                if len(block) < _SMALL_BLOCK_BYTES:
+                    seen.blocks[block] = found
+            records += found
+        return records
+
+    def _reusing(self, read: Reader, seen: dict[bytes, tuple[bytes, Any]]) -> Iterator[Any]:
+        for count, block in self._decompressed():
+            decoder, scout = new_decoder(block), new_decoder(block)
+            for _ in range(count):
+                start, first = scout.tell(), scout.read_bytes()
+                known = seen.get(first)
+                if known and block.startswith(known[0], start):
+                    decoder.skip(len(known[0]))
+                else:
+                    record = read(decoder)
+                    known = seen[first] = block[start : decoder.tell()], record
+                yield known[1]
+                scout.skip(decoder.tell() - scout.tell())
+            if decoder.tell() != len(block):
+                raise ValueError("a block does not match its schema")
+
+    def _decompressed(self) -> Iterator[tuple[int, bytes]]:
+        decompress = _DECOMPRESSORS[self.header.get(b"avro.codec", b"null")]
+        while self._at < len(self._data):
+            count = self._long()
+            block = decompress(self._take(self._long()))
+            if self._take(_SYNC_BYTES) != self._sync:
+                raise ValueError("a block does not end where it should")
+            yield count, block
+
+    def _take(self, size: int) -> bytes:
+        start, self._at = self._at, self._at + size
+        if size < 0 or self._at > len(self._data):
+            raise ValueError("it is cut off")
+        return self._data[start : self._at]
+
+    def _long(self) -> int:
+        value = shift = 0
+        while (byte := self._take(1)[0]) & 0x80:
+            value |= (byte & 0x7F) << shift
+            shift += 7
+        value |= byte << shift
+        return (value >> 1) ^ -(value & 1)
+
+
+class Seen:
+    """What files of one schema have held."""
+
+    def __init__(self) -> None:
+        self.blocks: dict[bytes, list[Any]] = {}
+        self.records: dict[bytes, tuple[bytes, Any]] = {}
+
+
+class ContainerWriter:
+    """Builds a file in memory, compressing as it goes."""
+
+    def __init__(self, schema: Any, header: Mapping[str, str]) -> None:
+        self._sync = os.urandom(_SYNC_BYTES)
+        entries = {**header, "avro.schema": json.dumps(schema), "avro.codec": "deflate"}
+        self._file = bytearray(_MAGIC + long_bytes(len(entries)))
+        for text in (text.encode() for entry in entries.items() for text in entry):
+            self._file += long_bytes(len(text)) + text
+        self._file += long_bytes(0) + self._sync
+        self._header_bytes = len(self._file)
+        self._block, self._count = bytearray(), 0
+
+    @property
+    def body_bytes(self) -> int:
+        return len(self._file) - self._header_bytes
+
+    def append(self, record: bytes) -> None:
+        self._block += record
+        self._count += 1
+        if len(self._block) >= _BLOCK_BYTES:
+            self._flush()
+
+    def finish(self) -> bytes:
+        self._flush()
+        return bytes(self._file)
+
+    def _flush(self) -> None:
+        if self._count:
+            packed = zlib.compress(self._block, level=1, wbits=-15)
+            self._file += long_bytes(self._count) + long_bytes(len(packed)) + packed + self._sync
+            self._block, self._count = bytearray(), 0
+
+
+class Compiler:
+    """Turns the types of one writer's schema into readers."""
+
+    def __init__(self) -> None:
+        self._named: dict[str, Any] = {}
+
+    def record(
+        self, schema: Any, wanted: Mapping[int, Callable[[Any], Reader] | None]
+    ) -> Callable[[Any], tuple[Any, ...]]:
+        """Reads the wanted field ids, in that order, with None for those the writer lacks.
+
+        Each id may come with a function that makes its reader from its type.
+        """
+        readers: list[Reader] = []
+        positions = {}
+        for position, field in enumerate(schema["fields"]):
+            if (field_id := field.get("field-id")) in wanted:
+                positions[field_id] = position
+                readers.append((wanted[field_id] or self.value)(field["type"]))
+            else:
+                readers.append(self.skipper(field["type"]))
+        slots = [positions.get(field_id, -1) for field_id in wanted]
+        # With fewer than two slots, `itemgetter` gives no tuple.
+        pick = itemgetter(*slots) if len(slots) > 1 else lambda row: tuple([row[s] for s in slots])
+
+        def read_record(decoder: Any) -> tuple[Any, ...]:
+            row = []
+            for read in readers:
+                row.append(read(decoder))
+            row.append(None)
+            return pick(row)
+
+        return read_record
+
+    def value(self, schema: Any, inner: Callable[[Any], Reader] | None = None) -> Reader:
+        """Reads any type. `inner` makes the reader for the records within it."""
+        schema = self._resolve(schema)
+        if isinstance(schema, list):
+            return _union([self.value(branch, inner) for branch in schema])
+        kind = schema["type"]
+        if kind == "record":
+            if inner:
+                return inner(schema)
+            fields = [self.value(field["type"]) for field in schema["fields"]]
+            return lambda decoder: tuple([read(decoder) for read in fields])
+        if kind == "array":
+            read_item = self.value(schema["items"], inner)
+            return _array(lambda decoder, count: [read_item(decoder) for _ in range(count)])
+        if kind == "map":
+            read_value = self.value(schema["values"])
+            return _array(lambda d, count: [(d.read_utf8(), read_value(d)) for _ in range(count)])
+        if kind == "fixed":
+            size = schema["size"]
+            return lambda decoder: decoder.read(size)
+        return _PRIMITIVES[kind]
+
+    def skipper(self, schema: Any) -> Reader:
+        schema = self._resolve(schema)
+        if isinstance(schema, list):
+            return _union([self.skipper(branch) for branch in schema])
+        # Most of an entry is maps of counts and of bounds; each takes one call into C.
+        if _pair_shape(schema) == ("int", "long"):
+            return _skip_counts
+        if schema.get("items") in ("int", "long"):
+            return _skip_numbers
+        return self.bytes_by_id(schema)
+
+    def bytes_by_id(self, schema: Any) -> Reader:
+        """Reads a map of bounds as something that `dict` takes, faster than `value` would."""
+        schema = self._resolve(schema)
+        if isinstance(schema, list):
+            return _union([self.bytes_by_id(branch) for branch in schema])
+        return _bytes_by_id if _pair_shape(schema) == ("int", "bytes") else self.value(schema)
+
+    def _resolve(self, schema: Any) -> Any:
+        if isinstance(schema, str):
+            return self._named.get(schema.rpartition(".")[2]) or {"type": schema}
+        if isinstance(schema, dict) and "name" in schema:
+            self._named[schema["name"].rpartition(".")[2]] = schema
+        return schema
+
+
+def spanning(read: Reader) -> Reader:
+    """Gives (start, value, end), where start and end are offsets into the block."""
+    return lambda decoder: (decoder.tell(), read(decoder), decoder.tell())
+
+
+def _pair_shape(schema: Any) -> tuple[Any, ...]:
+    items = schema.get("items")
+    return tuple(field["type"] for field in items.get("fields", ())) if type(items) is dict else ()
+
+
+def _union(branches: list[Reader]) -> Reader:
+    if len(branches) == 2 and branches[0] is _nothing:
+        # Most fields are optional and many are null, which then costs no second call.
+        read = branches[1]
+        return lambda decoder: read(decoder) if decoder.read_int() else None
+    return lambda decoder: branches[decoder.read_int()](decoder)
+
+
+def _array(read_items: Callable[[Any, int], Any]) -> Reader:
+    def read(decoder: Any) -> tuple[Any, ...]:
+        items: tuple[Any, ...] = ()
+        while count := decoder.read_int():
+            if count < 0:
+                decoder.skip_int()
+            items += tuple(read_items(decoder, abs(count)))
+        return items
+
+    return read
+
+
+def _skip_counts(decoder: Any) -> None:
+    while count := decoder.read_int():
+        # A negative count is followed by the block's size.
+        decoder.read_ints(2 * abs(count) + (count < 0))
+
+
+def _skip_numbers(decoder: Any) -> None:
+    while count := decoder.read_int():
+        decoder.read_ints(abs(count) + (count < 0))
+
+
+def _bytes_by_id(decoder: Any) -> dict[int, bytes]:
+    found: dict[int, bytes] = {}
+    while count := decoder.read_int():
+        if count < 0:
+            decoder.skip_int()
+        decoder.read_int_bytes_dict(abs(count), found)
+    return found
+
+
+def _nothing(_: Any) -> None:
+    return None
+
+
+def _unsnappy(block: bytes) -> bytes:
+    size = 0
+    for position, byte in enumerate(block):
+        size |= (byte & 0x7F) << 7 * position
+        if byte < 0x80:
+            break
+    return bytes(pa.decompress(block[:-4], size, "snappy", asbytes=True))
+
+
+_DECODER: Any = type(new_decoder(b""))
+_PRIMITIVES: dict[str, Reader] = {
+    "null": _nothing,
+    "boolean": _DECODER.read_boolean,
+    "int": _DECODER.read_int,
+    "long": _DECODER.read_int,
+    "enum": _DECODER.read_int,
+    "float": _DECODER.read_float,
+    "double": _DECODER.read_double,
+    "bytes": _DECODER.read_bytes,
+    "string": _DECODER.read_utf8,
+}
+_DECOMPRESSORS: dict[bytes, Callable[[bytes], bytes]] = {
+    b"null": bytes,
+    b"deflate": lambda block: zlib.decompress(block, wbits=-15),
+    b"bzip2": bz2.decompress,
+    b"snappy": _unsnappy,
+    b"zstandard": lambda block: pa.CompressedInputStream(pa.BufferReader(block), "zstd").read(),
+}

@@ -1,0 +1,119 @@
+"""The Dagster component. The tables that patterns match are its state, so loads need no catalog."""
+
+import asyncio
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+from uuid import uuid4
+
+import dagster as dg
+from dagster.components import DefsStateConfig, DefsStateConfigArgs
+from pydantic import BaseModel, Field
+from pyiceberg.typedef import Identifier
+
+from compaction_assets.errors import InvalidPolicyError
+from compaction_assets.orchestration.assembly import assemble
+from compaction_assets.orchestration.configuration.attributes import Attributes
+from compaction_assets.orchestration.configuration.discovery import Discovery, decoded, encoded
+from compaction_assets.orchestration.configuration.settings import FROM_ENVIRONMENT
+
+# A code server loads a project twice, and each thousand tables take seconds.
+_last_assembled: dict[str, tuple[object, dg.Definitions]] = {}
+
+
+class _Attributes(Attributes):
+    defs_state: DefsStateConfigArgs | None = Field(
+        default=None, description="Where Dagster keeps the list of tables that patterns match."
+    )
+
+
+class CompactionComponent(dg.StateBackedComponent):
+    """Compacts the Iceberg tables of one catalog, and Parquet directories.
+
+    Its attributes are the arguments of `compaction_definitions`, and Dagster's `defs_state`.
+
+    Example:
+        .. code-block:: yaml
+
+            type: compaction_assets.CompactionComponent
+            attributes:
+              catalog: prod
+              tables: [shop.*]
+              start_sensors: true
+    """
+
+    def __init__(self, *, defs_state: DefsStateConfigArgs | None = None, **attributes: Any) -> None:
+        self._attributes = Attributes.of(attributes)
+        self._discovery = Discovery(self._attributes)
+        self._defs_state = defs_state or DefsStateConfigArgs.local_filesystem()
+        self._found: list[Identifier] = []
+
+    @classmethod
+    def get_spec(cls) -> dg.ComponentTypeSpec:
+        return dg.ComponentTypeSpec(tags=["iceberg", "parquet"])
+
+    @classmethod
+    def get_model_cls(cls) -> type[BaseModel]:
+        return _Attributes
+
+    @classmethod
+    def load(cls, attributes: BaseModel | None, context: dg.ComponentLoadContext) -> Self:
+        templates = context.resolution_context.at_path("attributes")
+        given = {key: _rendered(value, templates, (key,)) for key, value in attributes or ()}
+        component = cls(**given)
+        context.component_tree.mark_component_defs_state_key(
+            defs_state_key=component.defs_state_config.key, loc=context.component_loc
+        )
+        return component
+
+    @property
+    def defs_state_config(self) -> DefsStateConfig:
+        return DefsStateConfig.from_args(self._defs_state, default_key=self._discovery.key)
+
+    def write_state_to_path(self, state_path: Path) -> None:
+        self._found = self._discovery.ask()
+        # Another process may be reading it.
+        draft = state_path.with_name(uuid4().hex)
+        draft.write_bytes(encoded(self._found))
+        draft.replace(state_path)
+
+    def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:
+        return super().build_defs(context) if self._discovery.patterns else self._assembled([])
+
+    def build_defs_from_state(
+        self, context: dg.ComponentLoadContext, state_path: Path | None
+    ) -> dg.Definitions:
+        if (found := decoded(state_path.read_bytes() if state_path else "")) is None:
+            # Otherwise a first deployment would show no table, and give no reason.
+            asyncio.run(self.refresh_state(context.project_root))
+            found = self._found
+        return self._assembled(found)
+
+    def _assembled(self, found: list[Identifier]) -> dg.Definitions:
+        inputs, last = (self._attributes, found), _last_assembled.get(self._discovery.key)
+        if last is None or last[0] != inputs:
+            last = _last_assembled[self._discovery.key] = inputs, assemble(*inputs)
+        return last[1]
+
+
+def _rendered(value: Any, templates: dg.ResolutionContext, path: tuple[str, ...]) -> Any:
+    """Dagster would render every string, and so turn the name `2024.10` into a number."""
+    if isinstance(value, Mapping):
+        return {
+            _rendered(key, templates, path): _rendered(inner, templates, (*path, str(key)))
+            for key, inner in value.items()
+        }
+    if isinstance(value, list):
+        return [_rendered(inner, templates, path) for inner in value]
+    if not isinstance(value, str) or not ("{{" in value or "{%" in value):
+        return value
+    if path[0] == "catalog_properties" and FROM_ENVIRONMENT.fullmatch(value):
+        return value
+    for name in FROM_ENVIRONMENT.findall(value):
+        if name not in os.environ:
+            raise InvalidPolicyError(
+                f"{': '.join(path)} needs the environment variable {name}. Set it wherever "
+                "Dagster loads this code."
+            )
+    return templates.resolve_value(value)

@@ -1,0 +1,1 @@
+"""The user's settings: checked, and worked out for each table."""

@@ -1,0 +1,69 @@
+"""Ask the catalog which tables the patterns match, and keep the answer for later loads."""
+
+import msgspec
+from pyiceberg.typedef import Identifier
+
+from compaction_assets.errors import CompactionError
+from compaction_assets.orchestration.configuration.attributes import Attributes
+from compaction_assets.orchestration.configuration.selection import Selection
+from compaction_assets.orchestration.configuration.settings import bare_lake
+from compaction_assets.orchestration.names import digest, node_name
+
+_FORMAT_VERSION = 1
+
+
+class _Stored(msgspec.Struct):
+    format_version: int
+    tables: list[Identifier]
+
+
+class Discovery:
+    def __init__(self, attributes: Attributes) -> None:
+        self._lake = bare_lake(attributes)
+        self.patterns = [entry.pattern for entry in Selection(attributes).wild]
+
+    @property
+    def key(self) -> str:
+        """Differs for other patterns, so that a list is never taken for theirs."""
+        patterns = digest(*sorted(pattern.text for pattern in self.patterns))
+        return f"CompactionComponent[{node_name(self._lake.catalog)}-{patterns}]"
+
+    def ask(self) -> list[Identifier]:
+        connect = self._lake.connector()
+        try:
+            return sorted({table for pattern in self.patterns for table in pattern.find(connect())})
+        except CompactionError as error:
+            # Dagster shows an error's causes too, and other libraries put credentials in those.
+            raise CompactionError(self._lake.explain(error)) from None
+
+    def once_per_code_server(self) -> list[Identifier]:
+        """Outside a `dg` project there is no state, but runs inherit what their server noted."""
+        if not self.patterns:
+            return []
+        # Dagster's own integrations use this, but it is not public. Only patterns depend on it.
+        from dagster._core.definitions.definitions_load_context import (
+            DefinitionsLoadContext,
+            DefinitionsLoadType,
+        )
+
+        load = DefinitionsLoadContext.get()
+        is_run = load.load_type == DefinitionsLoadType.RECONSTRUCTION
+        if (
+            found := decoded(load.reconstruction_metadata.get(self.key, "") if is_run else "")
+        ) is None:
+            found = self.ask()
+        load.add_to_pending_reconstruction_metadata(self.key, encoded(found).decode())
+        return found
+
+
+def encoded(tables: list[Identifier]) -> bytes:
+    return msgspec.json.encode(_Stored(_FORMAT_VERSION, tables))
+
+
+def decoded(data: bytes | str) -> list[Identifier] | None:
+    """None where the catalog has to be asked, which is all that a lost list costs."""
+    try:
+        stored = msgspec.json.decode(data, type=_Stored)
+    except msgspec.DecodeError:
+        return None
+    return stored.tables if stored.format_version == _FORMAT_VERSION else None

@@ -1,0 +1,56 @@
+"""The executor of the jobs that rewrite: the user's own, or else Dagster's with forked steps."""
+
+import multiprocessing
+import pkgutil
+from collections.abc import Mapping
+from typing import Any
+
+import dagster as dg
+
+from compaction_assets.errors import InvalidPolicyError, describe
+from compaction_assets.orchestration.configuration.attributes import refuse_unknown_keys
+from compaction_assets.orchestration.lake import Lake
+from compaction_assets.pipeline.machine import cores
+
+# Loaded once for a run instead of once for each step. A name that no longer exists is ignored.
+_PRELOADED = [
+    "compaction_assets.orchestration",
+    "pyiceberg.catalog.sql",
+    "dagster._core.storage.event_log",
+    "dagster._core.storage.runs",
+    "dagster._core.storage.schedules",
+]
+
+
+def executor_for(lake: Lake, given: object) -> dg.ExecutorDefinition:
+    if given is None:
+        limits = (table.policy.max_concurrent_groups or 1 for table in lake.tables.values())
+        return forking_executor(max([cores(), *limits]))
+    if isinstance(given, dg.ExecutorDefinition):
+        return given
+    settings = given if isinstance(given, Mapping) else {"type": given}
+    refuse_unknown_keys(settings, ("type", "config"), "executor")
+    executor = _imported(settings.get("type"))
+    # Fixed here, it stays out of run config, and so out of the UI.
+    return executor.configured(settings.get("config") or {}, name=executor.name)
+
+
+def _imported(path: object) -> dg.ExecutorDefinition:
+    try:
+        found, problem = pkgutil.resolve_name(str(path)), "it is not an executor"
+    except (ImportError, AttributeError, ValueError) as error:
+        found, problem = None, describe(error)
+    if not isinstance(found, dg.ExecutorDefinition):
+        raise InvalidPolicyError(
+            f"executor: type cannot be {path!r}: {problem}. Give the import path of an installed "
+            "executor, such as dagster_celery.celery_executor, which comes with the extra `celery`."
+        )
+    return found
+
+
+def forking_executor(max_concurrent: int) -> dg.ExecutorDefinition:
+    """Dagster's multiprocess executor, with steps that start without importing anything."""
+    config: dict[str, Any] = {"max_concurrent": max_concurrent}
+    if "forkserver" in multiprocessing.get_all_start_methods():
+        config["start_method"] = {"forkserver": {"preload_modules": _PRELOADED}}
+    return dg.multiprocess_executor.configured(config, name="compaction")

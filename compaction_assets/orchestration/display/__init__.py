@@ -1,0 +1,1 @@
+"""What the UI shows: metadata, the histogram, and progress in the log."""

@@ -1,0 +1,125 @@
+"""What the UI shows of a compaction. Users' text goes in as plain text, never as Markdown."""
+
+import re
+from typing import Any
+
+import dagster as dg
+from pydantic import ByteSize
+
+from compaction_assets import histogram
+from compaction_assets.iceberg.notes import shared_notes
+from compaction_assets.orchestration.display.histogram import as_markdown_image
+from compaction_assets.planning.plan import Plan
+from compaction_assets.report import MaintenanceReport, PartitionReport, Report
+from compaction_assets.target import RewrittenGroup
+
+_MAX_NAMED_FILES = 200
+
+
+def of_partition(part: PartitionReport) -> dict[str, Any]:
+    before = _files(part.files_before, part.bytes_before)
+    after = _files(part.files_after, part.bytes_after)
+    return {
+        "summary": f"{before}, left alone: {part.skipped}"
+        if part.skipped
+        else f"{before} → {after}",
+        **_file_sizes(part),
+        "files_before": part.files_before,
+        "files_after": part.files_after,
+        "bytes_before": part.bytes_before,
+        "bytes_after": part.bytes_after,
+        "mean_file_bytes_after": part.bytes_after // max(part.files_after, 1),
+        "rows_rewritten": part.work.rows_written,
+        "rows_deleted": part.work.rows_deleted,
+        "rows_deduplicated": part.work.rows_deduplicated,
+        "sorted_runs": part.work.runs,
+        "peak_fan_in": part.work.peak_fan_in,
+        "bytes_copied": part.work.bytes_copied,
+        **({"bytes_not_copied": reasons} if (reasons := part.work.bytes_not_copied) else {}),
+        "step_peak_memory_bytes": part.work.peak_memory_bytes,
+        "rewrite_seconds": round(part.work.rewrite_seconds, 3),
+    }
+
+
+def _file_sizes(part: PartitionReport) -> dict[str, Any]:
+    if not any(part.sizes):
+        return {}
+    after = histogram.plus(part.sizes, part.work.size_changes)
+    return {"file_sizes": dg.MetadataValue.md(as_markdown_image(part.sizes, after))}
+
+
+def of_snapshot_read(plan: Plan) -> dict[str, Any]:
+    """For a materialization that made no snapshot of its own."""
+    snapshot_id = shared_notes(plan.notes).base_snapshot_id if plan.kind == "table" else None
+    return {} if snapshot_id is None else {"snapshot_id": str(snapshot_id)}
+
+
+def of_commit(part: PartitionReport, report: Report) -> dict[str, Any]:
+    """The figures of the whole commit, which its partitions share."""
+    cost = report.commit
+    if part.snapshot_id is None:
+        return {"commit_seconds": round(report.seconds, 3)}
+    return {
+        # As a number, it would be plotted.
+        "snapshot_id": str(part.snapshot_id),
+        "commit_seconds": round(report.seconds, 3),
+        "commit_attempts": cost.attempts,
+        "manifests_read": cost.manifests_read,
+        "manifests_written": cost.manifests_written,
+        "manifests_reused": cost.manifests_reused,
+        **({"left_fast_path": "; ".join(cost.left_fast_path)} if cost.left_fast_path else {}),
+    }
+
+
+def of_maintenance(report: MaintenanceReport) -> dict[str, Any]:
+    freed = _files(report.files_freed, report.bytes_freed)
+    entries: dict[str, Any] = {"summary": f"{'would free' if report.dry_run else 'freed'} {freed}"}
+    if report.dry_run:
+        files = [file for step in (report.expiry, report.orphans) if step for file in step.files]
+        return entries | {"first_files": files[:_MAX_NAMED_FILES]}
+    entries |= {"files_freed": report.files_freed, "bytes_freed": report.bytes_freed}
+    if report.expiry:
+        entries["snapshots_expired"] = len(report.expiry.snapshot_ids)
+    if report.orphans:
+        entries["orphans_removed"] = len(report.orphans.files)
+    if merged := report.manifests:
+        entries |= {"manifests_before": merged.before, "manifests_after": merged.after}
+    return entries | {"seconds": round(report.seconds, 3)}
+
+
+def progress(rewritten: RewrittenGroup, number: int, total: int) -> str:
+    work = rewritten.work
+    return (
+        f"Group {number} of {total}, in {rewritten.group.partition}: "
+        f"{_files(work.files_removed, work.bytes_removed)} → "
+        f"{_files(work.files_added, work.bytes_added)} in {work.rewrite_seconds:.1f} s. "
+        f"This step's memory has peaked at {work.peak_memory_bytes / 2**20:,.0f} MiB."
+    )
+
+
+def outcome(report: Report) -> str:
+    if not (work := report.work).groups:
+        return f"Nothing was committed to {report.table}."
+    snapshot = f"Snapshot {report.snapshot_id} of " if report.snapshot_id else ""
+    return (
+        f"{snapshot}{report.table}: "
+        f"{_files(work.files_removed, work.bytes_removed)} → "
+        f"{_files(work.files_added, work.bytes_added)}."
+    )
+
+
+def as_markdown(text: str) -> str:
+    """Text that Markdown shows as it is. In a code span, not even a bare URL becomes a link."""
+    fence = "`" * (max(map(len, re.findall(r"`+", text)), default=0) + 1)
+    line = " ".join(text.splitlines())
+    # The asset list shows Markdown raw, so pad only where the span needs it.
+    pad = "" if line and line == line.strip("` ") else " "
+    return f"{fence}{pad}{line}{pad}{fence}"
+
+
+def as_size(size_bytes: int) -> str:
+    return ByteSize(size_bytes).human_readable(decimal=True, separator=" ")
+
+
+def _files(count: int, size_bytes: int) -> str:
+    return f"{count:,} {'file' if count == 1 else 'files'} ({as_size(size_bytes)})"

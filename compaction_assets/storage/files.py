@@ -1,0 +1,133 @@
+"""Whole files, with errors that name them."""
+
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import Any
+
+import pyarrow as pa
+from pyiceberg.io import FileIO
+from pyiceberg.io.pyarrow import PyArrowFileIO
+
+from compaction_assets.errors import CompactionError, describe
+from compaction_assets.storage import faults, fsspec_io
+from compaction_assets.storage.concurrency import Result, concurrently
+from compaction_assets.storage.renewal import underlying
+from compaction_assets.storage.retries import retrying
+
+_IN_DEFAULT_STAGING = re.compile(r"/_compaction(/[^/]+\.json)?$")
+
+
+class StorageError(CompactionError):
+    """A file could not be read, written, listed or deleted."""
+
+
+class MissingFileError(StorageError):
+    """A file that should exist does not."""
+
+
+@contextmanager
+def accessing(location: str, verb: str) -> Iterator[None]:
+    """Turn whatever a FileIO raises into an error that names the file."""
+    try:
+        yield
+    except CompactionError:
+        raise
+    except Exception as error:
+        if isinstance(error, FileNotFoundError) and verb == "read":
+            raise MissingFileError(
+                f"Cannot read {location}: it does not exist. "
+                "Restore the file, or take it out of the table."
+            ) from error
+        raise StorageError(
+            f"Cannot {verb} {location}: {describe(error).rstrip('.')}. {_remedy(location, error)}"
+        ) from error
+
+
+def _remedy(location: str, error: Exception) -> str:
+    if faults.is_passing(error):
+        return "Check that the storage can be reached and is not overloaded, then run again."
+    if faults.is_expiry(error):
+        return "The credentials may have expired: get new ones, then run again."
+    remedy = "Check the storage, its free space and your permissions, then run again."
+    if _IN_DEFAULT_STAGING.search(location) and not is_local(location):
+        remedy += (
+            " If the store forbids listings or foreign files under a table, "
+            "set staging_location to a folder outside it."
+        )
+    return remedy
+
+
+def request(io: FileIO, location: str, verb: str, send: Callable[[], Result]) -> Result:
+    """For what is safe to send twice."""
+    with accessing(location, verb):
+        return retrying(io, send)
+
+
+def read_bytes(io: FileIO, location: str) -> bytes:
+    data: bytes = _read(io, location, lambda stream: stream.read())
+    return data
+
+
+def read_whole(io: FileIO, location: str) -> Any:
+    """A data file's bytes, in Arrow's memory where the FileIO allows."""
+    return _read(io, location, lambda stream: read_from(stream, None))
+
+
+def _read(io: FileIO, location: str, take: Callable[[Any], Result]) -> Result:
+    def read() -> Result:
+        with closing(io.new_input(location).open()) as stream:
+            return take(stream)
+
+    return request(io, location, "read", read)
+
+
+def is_plain_disk(io: FileIO, location: str) -> bool:
+    return type(io) is PyArrowFileIO and is_local(location)
+
+
+def is_local(location: str) -> bool:
+    return "://" not in location or location.startswith("file:")
+
+
+def read_from(stream: Any, size_bytes: int | None) -> Any:
+    if isinstance(stream, pa.NativeFile):
+        return stream.read_buffer(size_bytes)
+    return stream.read() if size_bytes is None else stream.read(size_bytes)
+
+
+def write_bytes(io: FileIO, location: str, data: bytes) -> None:
+    def write() -> None:
+        # Our names are unique, so the request that would check for an older file is saved.
+        with closing(io.new_output(location).create(True)) as stream:
+            stream.write(data)
+
+    request(io, location, "write", write)
+
+
+def size_of(io: FileIO, location: str) -> int | None:
+    """The file's length, or None if it does not exist."""
+
+    def measure() -> int | None:
+        try:
+            return len(io.new_input(location))
+        except FileNotFoundError:
+            return None
+
+    return request(io, location, "look for", measure)
+
+
+def delete(io: FileIO, location: str) -> None:
+    def remove() -> None:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            if fsspec_io.deletes_in_bulk(current := underlying(io), location):
+                fsspec_io.delete_one(current, location)
+            else:
+                current.delete(location)
+
+    request(io, location, "delete", remove)
+
+
+def delete_all(io: FileIO, locations: Iterable[str]) -> None:
+    deque(concurrently(lambda location: delete(io, location), locations), maxlen=0)

@@ -1,0 +1,50 @@
+"""List a folder, which FileIO cannot, through the file system that lies under it."""
+
+from typing import Any
+
+import msgspec
+from pyarrow import fs as arrow_fs
+from pyiceberg.io import FileIO
+from pyiceberg.io.pyarrow import PyArrowFileIO
+
+from compaction_assets.storage import fsspec_io
+from compaction_assets.storage.files import StorageError, request
+from compaction_assets.storage.renewal import underlying
+
+
+class ListedFile(msgspec.Struct, frozen=True, gc=False):
+    location: str
+    modified_at: float
+    size_bytes: int = 0
+
+
+def can_list(io: FileIO) -> bool:
+    io = underlying(io)
+    return isinstance(io, PyArrowFileIO) or fsspec_io.is_one(io)
+
+
+def list_files(io: FileIO, folder: str, *, recursive: bool = False) -> list[ListedFile]:
+    """The files in a folder, spelled with the folder's own prefix. A missing folder is empty."""
+    if not can_list(io):
+        raise StorageError(
+            f"Cannot list {folder} through {type(underlying(io)).__name__}. "
+            "Use pyiceberg's PyArrowFileIO or FsspecFileIO, or a subclass of either."
+        )
+
+    def listed() -> list[ListedFile]:
+        if fsspec_io.is_one(current := underlying(io)):
+            files = fsspec_io.files_in(current, folder, recursive=recursive)
+            return [ListedFile(*file) for file in files]
+        return _through_arrow(current, folder, recursive)
+
+    return request(io, folder, "list", listed)
+
+
+def _through_arrow(io: Any, folder: str, recursive: bool) -> list[ListedFile]:
+    scheme, netloc, path = io.parse_location(folder, io.properties)
+    selector = arrow_fs.FileSelector(path, allow_not_found=True, recursive=recursive)
+    return [
+        ListedFile(folder + info.path[len(path) :], (info.mtime_ns or 0) / 1e9, info.size or 0)
+        for info in io.fs_by_scheme(scheme, netloc).get_file_info(selector)
+        if info.is_file
+    ]

@@ -1,0 +1,54 @@
+"""Random histories with maintenance in them. `HISTORY_SEEDS=500:600` picks other seeds."""
+
+import os
+from dataclasses import replace
+
+import pytest
+
+from compaction_assets.iceberg.maintenance import expiry, orphans
+from compaction_assets.pipeline import maintaining
+from compaction_assets_tests.stateful.history import run_history
+from compaction_assets_tests.stateful.maintained import MaintainedHistory
+from compaction_assets_tests.stateful.model import BrokenTableError
+
+SEEDS = range(*map(int, os.environ.get("HISTORY_SEEDS", "0:50").split(":")))
+
+
+# In these two, orphans are removed while a commit carries deletes over.
+@pytest.mark.parametrize("seed", sorted({*SEEDS, 54, 217}))
+def test_every_retained_snapshot_stays_readable(seed):
+    run_history(seed, MaintainedHistory)
+
+
+def overlook_commits_under_way(store, read=maintaining._staging):
+    return replace(read(store), committing_since=float("inf"))
+
+
+@pytest.mark.parametrize(
+    ("module", "check", "disabled", "known_seed", "damage"),
+    [
+        (orphans, "_is_protected", lambda file, _: file.location.endswith("avro"), 1, "lacks a"),
+        (maintaining, "_staging", overlook_commits_under_way, 12, "lacks a file"),
+        (orphans, "_COMMITS_WRITE", ".avro", 54, "-deletes"),
+        (expiry, "_without", lambda kinds, _: kinds, 0, "lacks a file"),
+        (expiry.AssertSameRefs, "validate", lambda *_: None, 160, "lost tag"),
+    ],
+    ids=[
+        "staged outputs",
+        "manifests being committed",
+        "carried deletes",
+        "shared files",
+        "new tags",
+    ],
+)
+def test_histories_notice_a_disabled_protection(
+    monkeypatch, module, check, disabled, known_seed, damage
+):
+    monkeypatch.setattr(module, check, disabled)
+
+    def search():
+        for seed in [known_seed, *range(500)]:
+            run_history(seed, MaintainedHistory)
+
+    with pytest.raises(BrokenTableError, match=damage):
+        search()
