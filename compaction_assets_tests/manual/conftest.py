@@ -1,0 +1,73 @@
+"""The lake that the manual speaks of, under both of the catalog names that it uses."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pyiceberg.catalog
+import pytest
+from pyiceberg.catalog.sql import SqlCatalog
+from pyiceberg.transforms import IdentityTransform
+from pyiceberg.utils.config import Config
+
+FILES = 6
+
+
+def _rows(number: int) -> pa.Table:
+    at = datetime(2026, 1, 1, tzinfo=UTC) + timedelta(hours=number)
+    return pa.table(
+        {"user_id": [number, 100], "ts": [at] * 2, "updated_at": [at] * 2, "day": [at.date()] * 2}
+    )
+
+
+@dataclass
+class Shop:
+    catalog: SqlCatalog
+    archive: Path
+
+    def localized(self, text: str) -> str:
+        return text.replace("/data/archive", str(self.archive))
+
+    def files(self, name: str = "shop.events") -> int:
+        return len(self.catalog.load_table(name).scan().plan_files())
+
+    def assert_events_are_whole(self) -> None:
+        expected = sorted([*range(FILES), *[100] * FILES])
+        for rows in (
+            self.catalog.load_table("shop.events").scan().to_arrow(),
+            pq.read_table(self.archive),
+        ):
+            assert sorted(rows["user_id"].to_pylist()) == expected
+
+
+@pytest.fixture
+def shop(tmp_path, monkeypatch):
+    properties = {"uri": f"sqlite:///{tmp_path}/catalog.db", "warehouse": str(tmp_path / "lake")}
+    archive = tmp_path / "archive"
+    archive.mkdir()
+    for number in range(FILES):
+        pq.write_table(_rows(number), archive / f"20260503_120{number}_query.parquet")
+    for name in ("default", "prod"):
+        for key, value in properties.items():
+            monkeypatch.setenv(f"PYICEBERG_CATALOG__{name}__{key}".upper(), value)
+    # pyiceberg reads its settings once, on import.
+    monkeypatch.setattr(pyiceberg.catalog, "_ENV_CONFIG", Config())
+    monkeypatch.setenv("CATALOG_TOKEN", "unused")
+    with SqlCatalog("default", **properties) as catalog, SqlCatalog("prod", **properties) as prod:
+        for each in (catalog, prod):
+            each.create_namespace("shop")
+        for name in ("events", "users", "audit", "tmp_1"):
+            table = catalog.create_table(f"shop.{name}", _rows(0).schema)
+            if name in ("events", "users"):
+                with table.update_spec() as spec:
+                    spec.add_identity("day")
+                with table.update_sort_order() as order:
+                    order.asc("user_id", IdentityTransform())
+                paths = [str(tmp_path / f"{name}-{number}.parquet") for number in range(FILES)]
+                for number, path in enumerate(paths):
+                    pq.write_table(_rows(number), path)
+                table.add_files(paths)
+            prod.register_table(f"shop.{name}", table.metadata_location)
+        yield Shop(catalog, archive)
