@@ -1,6 +1,7 @@
 """The `compaction-assets` command. It never imports Dagster, and loads the engine only on use."""
 
 import gc
+import os
 import signal
 import sys
 
@@ -8,6 +9,8 @@ import sys
 def main() -> None:
     # Imports make many objects that never die, and looking them over is a fifth of start-up.
     gc.set_threshold(50_000)
+    # NumPy's linear algebra is never used, but its threads would spin while the run begins.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from compaction_assets.cli.commands import run
 
     # A scheduler's SIGTERM, or a closed terminal, deserves the same clean-up as Ctrl-C.

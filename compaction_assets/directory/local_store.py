@@ -11,7 +11,6 @@ from operator import and_
 from pathlib import Path
 
 from pyiceberg.io import FileIO
-from pyiceberg.io.pyarrow import PyArrowFileIO
 
 from compaction_assets.directory.store import (
     LOCK,
@@ -23,7 +22,7 @@ from compaction_assets.directory.store import (
     inside,
 )
 from compaction_assets.errors import CompactionError, UnsupportedTableError, describe
-from compaction_assets.storage import accessing
+from compaction_assets.storage import DiskFileIO, accessing, drop_from_cache
 
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
 _ABSENT = (FileNotFoundError, NotADirectoryError)
@@ -33,7 +32,7 @@ class LocalStore:
     requests_at_once = 1
 
     def __init__(self, path: str) -> None:
-        self.io: FileIO = PyArrowFileIO()
+        self.io: FileIO = DiskFileIO()
         self._given = Path(path).expanduser().absolute()
         self.root = os.path.realpath(self._given)
         if self.root.encode(errors="replace").decode() != self.root:
@@ -74,7 +73,8 @@ class LocalStore:
             originals = [os.stat(name) for name in inputs]
             _sync(location)
             for name in (location, *inputs):
-                _drop_from_cache(name)
+                with suppress(OSError), open(name, "rb") as file:
+                    drop_from_cache(file.fileno())
             # Only root may give a file away, and some file systems have no modes.
             with suppress(OSError):
                 os.chmod(location, reduce(and_, (stat.S_IMODE(s.st_mode) for s in originals)))
@@ -168,13 +168,6 @@ def _try_lock(location: str) -> int | None:
 
 def _identity(status: os.stat_result) -> Identity:
     return Identity(status.st_size, f"{status.st_ino}-{status.st_mtime_ns}", status.st_mtime)
-
-
-def _drop_from_cache(location: str) -> None:
-    """The next batch then reuses these pages, which costs far less than finding fresh ones."""
-    if hasattr(os, "posix_fadvise"):
-        with suppress(OSError), open(location, "rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def _sync(location: str) -> None:

@@ -7,6 +7,7 @@ from compaction_assets.storage.concurrency import (
     in_background,
     read_ahead,
 )
+from compaction_assets.storage.disk_io import DiskFileIO, drop_from_cache
 from compaction_assets.storage.faults import is_passing
 from compaction_assets.storage.files import (
     MissingFileError,
@@ -30,6 +31,7 @@ from compaction_assets.storage.retries import ATTEMPTS, outlasting, retrying
 __all__ = [
     "ATTEMPTS",
     "MAX_CONCURRENT_REQUESTS",
+    "DiskFileIO",
     "ListedFile",
     "MissingFileError",
     "RenewingFileIO",
@@ -40,6 +42,7 @@ __all__ = [
     "concurrently",
     "delete",
     "delete_all",
+    "drop_from_cache",
     "in_background",
     "is_local",
     "is_passing",

@@ -8,7 +8,6 @@ from typing import Any
 
 import pyarrow as pa
 from pyiceberg.io import FileIO
-from pyiceberg.io.pyarrow import PyArrowFileIO
 
 from compaction_assets.errors import CompactionError, describe
 from compaction_assets.storage import faults, fsspec_io
@@ -84,6 +83,9 @@ def _read(io: FileIO, location: str, take: Callable[[Any], Result]) -> Result:
 
 
 def is_plain_disk(io: FileIO, location: str) -> bool:
+    # Here, so that a run on a local directory never pays for this import.
+    from pyiceberg.io.pyarrow import PyArrowFileIO
+
     return type(io) is PyArrowFileIO and is_local(location)
 
 

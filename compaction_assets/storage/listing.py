@@ -5,9 +5,9 @@ from typing import Any
 import msgspec
 from pyarrow import fs as arrow_fs
 from pyiceberg.io import FileIO
-from pyiceberg.io.pyarrow import PyArrowFileIO
 
 from compaction_assets.storage import fsspec_io
+from compaction_assets.storage.disk_io import DiskFileIO
 from compaction_assets.storage.files import StorageError, request
 from compaction_assets.storage.renewal import underlying
 
@@ -20,6 +20,11 @@ class ListedFile(msgspec.Struct, frozen=True, gc=False):
 
 def can_list(io: FileIO) -> bool:
     io = underlying(io)
+    if isinstance(io, DiskFileIO):
+        return True
+    # Here, so that a run on a local directory never pays for this import.
+    from pyiceberg.io.pyarrow import PyArrowFileIO
+
     return isinstance(io, PyArrowFileIO) or fsspec_io.is_one(io)
 
 
@@ -41,10 +46,14 @@ def list_files(io: FileIO, folder: str, *, recursive: bool = False) -> list[List
 
 
 def _through_arrow(io: Any, folder: str, recursive: bool) -> list[ListedFile]:
-    scheme, netloc, path = io.parse_location(folder, io.properties)
+    if isinstance(io, DiskFileIO):
+        filesystem, path = arrow_fs.LocalFileSystem(), folder
+    else:
+        scheme, netloc, path = io.parse_location(folder, io.properties)
+        filesystem = io.fs_by_scheme(scheme, netloc)
     selector = arrow_fs.FileSelector(path, allow_not_found=True, recursive=recursive)
     return [
         ListedFile(folder + info.path[len(path) :], (info.mtime_ns or 0) / 1e9, info.size or 0)
-        for info in io.fs_by_scheme(scheme, netloc).get_file_info(selector)
+        for info in filesystem.get_file_info(selector)
         if info.is_file
     ]

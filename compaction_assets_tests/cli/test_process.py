@@ -9,6 +9,8 @@ from contextlib import suppress
 
 import pytest
 
+from compaction_assets_tests.directory.archive import Archive
+
 # Sends a signal to the process when the second group has written its output.
 SIGNAL_MIDWAY = """
 import os, signal, time
@@ -44,6 +46,16 @@ def test_help_loads_no_heavy_library():
 
     assert (done.returncode, done.stderr) == (0, b"")
     assert b"--target-file-size" in done.stdout
+
+
+def test_a_local_directory_loads_none_of_pyicebergs_tables(tmp_path):
+    archive = Archive(tmp_path / "events")
+    archive.add_many(3, "day=1")
+    prelude = forbid("dagster", "pyiceberg.io.pyarrow", "pyiceberg.table")
+
+    subprocess.run(command("compact-directory", archive.path, prelude=prelude), check=True)
+
+    assert archive.names() == ["day=1/day_1.parquet"]
 
 
 def test_compact_needs_no_dagster_and_draws_its_bar_beside_the_json(shop):

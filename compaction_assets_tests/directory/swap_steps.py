@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 from pyiceberg.io.pyarrow import PyArrowFile, PyArrowFileIO
 
+from compaction_assets.storage.disk_io import DiskFile
+
 JOURNAL = ".compaction.journal"
 LOCK = ".compaction.lock"
 _S3_CHANGES = {"PutObject": "write", "CopyObject": "promote", "DeleteObject": "delete"}
@@ -32,11 +34,10 @@ def before_each_step(hook):
 
         patch.setattr(owner, name, watched)
 
-    def create(file, overwrite=False, real=PyArrowFile.create):
+    def create(file, overwrite=False, real=DiskFile.create):
         step("create", file.location)
         stream = real(file, overwrite)
-        if not file.location.startswith("s3:"):
-            step("write", file.location)
+        step("write", file.location)
         return stream
 
     def write_bytes(path, data, real=Path.write_bytes):
@@ -55,9 +56,10 @@ def before_each_step(hook):
         watch(os, "replace", "promote", lambda given: given[1])
         watch(os, "unlink", "delete", lambda given: given[0])
         watch(PyArrowFileIO, "delete", "delete", lambda given: given[1])
+        watch(PyArrowFile, "create", "create", lambda given: given[0].location)
         patch.setattr(os, "open", open_file)
         patch.setattr(Path, "write_bytes", write_bytes)
-        patch.setattr(PyArrowFile, "create", create)
+        patch.setattr(DiskFile, "create", create)
         if client := sys.modules.get("botocore.client"):
 
             def request(s3, operation, arguments, real=client.BaseClient._make_api_call):
