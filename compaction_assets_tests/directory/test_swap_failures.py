@@ -3,7 +3,10 @@
 import errno
 import itertools
 import os
+import random
+import resource
 import subprocess
+from contextlib import contextmanager
 
 import pytest
 
@@ -109,6 +112,44 @@ def test_disk_that_really_fills_leaves_every_original(small_disk):
     assert failures > 2
     archive.assert_exact()
     assert archive.names() == outputs
+
+
+@contextmanager
+def files_of_at_most(size_bytes):
+    """Python ignores SIGXFSZ, so the write that crosses the limit is short and the next fails."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size_bytes, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+def test_write_that_is_really_cut_short_leaves_every_original(tmp_path, monkeypatch):
+    # A late import must not leave its bytecode cut short too.
+    monkeypatch.setattr("sys.dont_write_bytecode", True)
+    whole, archive = Archive(tmp_path / "whole"), Archive(tmp_path / "short")
+    for each in (whole, archive):
+        each.add("t/a.parquet", range(100))
+        each.add("t/b.parquet", range(100, 200))
+    whole.compact()
+    size_bytes, originals = len(whole.contents()["t/t.parquet"]), archive.contents()
+    in_pages = random.Random(0).sample(range(10_000, size_bytes), 5)
+    # These are still in the buffer when the file is closed.
+    in_footer = [size_bytes - missing for missing in (100, 8, 1)]
+
+    for limit in in_pages + in_footer:
+        with (
+            pytest.raises(CompactionError, match=r"Cannot write .*\.parquet\.tmp: .*too large"),
+            files_of_at_most(limit),
+        ):
+            archive.compact()
+        assert archive.contents() == originals
+
+    with files_of_at_most(size_bytes):
+        archive.compact()
+    archive.assert_exact()
+    assert archive.names() == ["t/t.parquet"]
 
 
 def test_batch_that_cannot_be_read_keeps_the_other_batches_out(tmp_path):
