@@ -1,5 +1,6 @@
 """Write a group's rows in the order that its policy asks for."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -27,6 +28,8 @@ from compaction_assets.policy import Policy
 _REORDERED = "rows were reordered"
 # Small, so that little of an unsorted file is read before it is found out.
 _SURVEY_BYTES = 2**16
+# Asking the kernel at every heartbeat would take a tenth of a sort's time.
+_MEMORY_CHECK_SECONDS = 0.01
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,9 +69,13 @@ def write_arranged(job: Job, arrangement: Arrangement, policy: Policy) -> Arrang
 
 def _thrifty(job: Job) -> Callable[[int], None]:
     """Sorting frees blocks of sizes that merging and encoding then have no use for."""
+    check_at = 0.0
 
     def heartbeat(bytes_done: int) -> None:
-        give_back_memory(above_bytes=0.8 * job.limits.process_bytes)
+        nonlocal check_at
+        if (now := time.monotonic()) >= check_at:
+            check_at = now + _MEMORY_CHECK_SECONDS
+            give_back_memory(above_bytes=0.8 * job.limits.process_bytes)
         job.heartbeat(bytes_done)
 
     return heartbeat
