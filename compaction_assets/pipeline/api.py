@@ -132,10 +132,9 @@ def compact_target(
         except CompactionError as error:
             # The error speaks only of the batch that failed.
             if (kept := combine(target.name, reports)).work.groups:
-                ids = f": snapshot {', '.join(map(str, kept.snapshot_ids))}" * bool(
-                    kept.snapshot_ids
-                )
-                error.args = (f"{error} What this run committed before stays{ids}.",)
+                ids = ", ".join(map(str, kept.snapshot_ids))
+                where = f": snapshot {ids}" if ids else ""
+                error.args = (f"{error} What this run committed before stays{where}.",)
             raise
     return replace(combine(target.name, reports), seconds=time.monotonic() - started)
 
