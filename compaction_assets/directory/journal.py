@@ -1,12 +1,12 @@
 """The journal of a swap: one versioned file in the folder, always replaced whole."""
 
-import zlib
 from typing import Literal
 
 import msgspec
 
 from compaction_assets.directory.store import BusyError, Identity, Store, inside
 from compaction_assets.errors import CompactionError
+from compaction_assets.storage import envelope
 
 JOURNAL = ".compaction.journal"
 FORMAT_VERSION = 1
@@ -30,15 +30,6 @@ class Batch(msgspec.Struct):
     """Promoted in this order. Only the last may take the name of an input."""
 
 
-class _Versioned(msgspec.Struct):
-    format_version: int
-
-
-class _Envelope(_Versioned):
-    crc32: int
-    content: msgspec.Raw
-
-
 class Swap(msgspec.Struct):
     state: Literal["prepared", "committed", "undone"]
     group: str
@@ -58,20 +49,15 @@ class Journal:
             return None
         data, self._seen = found
         try:
-            version = msgspec.json.decode(data, type=_Versioned).format_version
-            if version > FORMAT_VERSION:
-                raise StuckSwapError(
-                    f"{self.location} has format version {version}, and this release reads up to "
-                    f"{FORMAT_VERSION}. Its folder was left alone; upgrade to finish the swap."
-                )
-            envelope = msgspec.json.decode(data, type=_Envelope)
-            # Damage that still parses, such as a changed name, would double or lose rows.
-            if zlib.crc32(envelope.content) != envelope.crc32:
-                raise ValueError("its checksum does not match")
-            swap = msgspec.json.decode(envelope.content, type=Swap)
+            swap = envelope.unwrap(data, Swap, FORMAT_VERSION)
             if any("/" in name for name in names_in(swap)):
                 raise ValueError("it names a file in another folder")
             return swap
+        except envelope.NewerFormatError as error:
+            raise StuckSwapError(
+                f"{self.location} has {error}. Its folder was left alone; upgrade to finish the "
+                "swap."
+            ) from None
         except (msgspec.MsgspecError, ValueError) as error:
             raise StuckSwapError(
                 f"{self.location} is corrupt ({error}), so its folder was left alone. A swap may "
@@ -79,10 +65,7 @@ class Journal:
             ) from error
 
     def write(self, swap: Swap) -> None:
-        content = msgspec.json.encode(swap)
-        data = msgspec.json.encode(
-            _Envelope(FORMAT_VERSION, zlib.crc32(content), msgspec.Raw(content))
-        )
+        data = envelope.wrap(swap, FORMAT_VERSION)
         written = self._store.write_note(self.location, data, self._seen)
         if not written:
             raise BusyError(self._folder)

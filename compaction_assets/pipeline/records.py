@@ -11,7 +11,6 @@ This module only stores. Who may write or remove what, and when, is in `marks`.
 
 import math
 import re
-import zlib
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -20,6 +19,7 @@ import msgspec
 
 from compaction_assets import storage
 from compaction_assets.errors import CompactionError
+from compaction_assets.storage import envelope
 from compaction_assets.target import Target
 
 FORMAT_VERSION = 1
@@ -42,17 +42,6 @@ class UnreadableRecordError(CompactionError):
 
 class NewerRecordError(UnreadableRecordError):
     pass
-
-
-class _Versioned(msgspec.Struct):
-    """All that a later format has to keep."""
-
-    format_version: int
-
-
-class _Envelope(_Versioned):
-    crc32: int
-    content: msgspec.Raw
 
 
 @dataclass(slots=True)
@@ -82,26 +71,18 @@ class RecordStore:
         return f"{self.target.staging_folder}/{rewrite_id}.{kind}.json"
 
     def put(self, rewrite_id: str, kind: str, content: Any = None) -> None:
-        encoded = msgspec.json.encode(content)
-        envelope = _Envelope(FORMAT_VERSION, zlib.crc32(encoded), msgspec.Raw(encoded))
-        self._write(self.location(rewrite_id, kind), msgspec.json.encode(envelope))
+        self._write(self.location(rewrite_id, kind), envelope.wrap(content, FORMAT_VERSION))
 
     def get(self, rewrite_id: str, kind: str, content_type: type[Content]) -> Content | None:
         location = self.location(rewrite_id, kind)
         if (data := self._read(location)) is None:
             return None
         try:
-            version = msgspec.json.decode(data, type=_Versioned).format_version
-            if version > FORMAT_VERSION:
-                raise NewerRecordError(
-                    f"{location} has format version {version}, and this release "
-                    f"reads up to {FORMAT_VERSION}. It was left alone; upgrade to commit it."
-                )
-            envelope = msgspec.json.decode(data, type=_Envelope)
-            # Damage that still parses, such as a changed digit, would be committed to the table.
-            if zlib.crc32(envelope.content) != envelope.crc32:
-                raise ValueError("its checksum does not match")
-            return msgspec.json.decode(envelope.content, type=content_type)
+            return envelope.unwrap(data, content_type, FORMAT_VERSION)
+        except envelope.NewerFormatError as error:
+            raise NewerRecordError(
+                f"{location} has {error}. It was left alone; upgrade to commit it."
+            ) from None
         except (msgspec.MsgspecError, ValueError, RecursionError) as error:
             raise UnreadableRecordError(
                 f"{location} is corrupt ({error}), so it was left alone. The data is not "
