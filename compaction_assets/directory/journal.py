@@ -58,7 +58,7 @@ class Journal:
                 f"{self.location} has {error}. Its folder was left alone; upgrade to finish the "
                 "swap."
             ) from None
-        except (msgspec.MsgspecError, ValueError) as error:
+        except ValueError as error:
             raise StuckSwapError(
                 f"{self.location} is corrupt ({error}), so its folder was left alone. A swap may "
                 "be half done there: check for doubled rows, then delete that file."

@@ -15,8 +15,6 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-import msgspec
-
 from compaction_assets import storage
 from compaction_assets.errors import CompactionError
 from compaction_assets.storage import envelope
@@ -83,7 +81,7 @@ class RecordStore:
             raise NewerRecordError(
                 f"{location} has {error}. It was left alone; upgrade to commit it."
             ) from None
-        except (msgspec.MsgspecError, ValueError, RecursionError) as error:
+        except ValueError as error:
             raise UnreadableRecordError(
                 f"{location} is corrupt ({error}), so it was left alone. The data is not "
                 "affected. Delete it to silence this; its outputs then count as orphans."

@@ -30,6 +30,14 @@ def wrap(content: Any, version: int) -> bytes:
 
 
 def unwrap(data: bytes, content_type: type[Content], newest_version: int) -> Content:
+    """Raises ValueError for any damage, and NewerFormatError."""
+    try:
+        return _unwrap(data, content_type, newest_version)
+    except (msgspec.MsgspecError, RecursionError) as error:
+        raise ValueError(str(error)) from error
+
+
+def _unwrap(data: bytes, content_type: type[Content], newest_version: int) -> Content:
     version = msgspec.json.decode(data, type=_Versioned).format_version
     if version > newest_version:
         raise NewerFormatError(version, newest_version)
