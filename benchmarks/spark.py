@@ -13,17 +13,19 @@ from benchmarks import CACHE, SetupError
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
-ARTIFACTS = (
-    "org.apache.iceberg:iceberg-spark-runtime-3.5_2.12:1.10.2",
-    "org.xerial:sqlite-jdbc:3.50.3.0",
-)
+# The tests stay on the older release, whose vectorized reader is the stricter judge.
+TESTED_ICEBERG = "1.10.2"
+PEER_ICEBERG = "1.12.0"
 
 
-def fetch_jars() -> list[Path]:
+def fetch_jars(iceberg: str = TESTED_ICEBERG) -> list[Path]:
     """Return the jars that Spark needs, having Maven copy in any that are not cached."""
     if not (os.environ.get("JAVA_HOME") or shutil.which("java")):
-        raise SetupError("Spark needs Java 11 or 17: put `java` on PATH, or set JAVA_HOME.")
-    return [_fetch_jar(artifact) for artifact in ARTIFACTS]
+        raise SetupError("Spark needs Java 17: put `java` on PATH, or set JAVA_HOME.")
+    return [
+        _fetch_jar(f"org.apache.iceberg:iceberg-spark-runtime-3.5_2.12:{iceberg}"),
+        _fetch_jar("org.xerial:sqlite-jdbc:3.50.3.0"),
+    ]
 
 
 def _fetch_jar(artifact: str) -> Path:
@@ -47,7 +49,7 @@ def _fetch_jar(artifact: str) -> Path:
 
 @contextmanager
 def spark_session(
-    catalog_file: Path, warehouse: Path, settings: Mapping[str, str]
+    catalog_file: Path, warehouse: Path, settings: Mapping[str, str], iceberg: str = TESTED_ICEBERG
 ) -> Iterator["SparkSession"]:
     """Run a local Spark whose catalog `default` is pyiceberg's SQL catalog of the same name."""
     from pyspark import SparkContext
@@ -59,7 +61,7 @@ def spark_session(
         "spark.master": "local[*]",
         "spark.driver.host": "127.0.0.1",
         "spark.driver.bindAddress": "127.0.0.1",
-        "spark.driver.extraClassPath": os.pathsep.join(map(str, fetch_jars())),
+        "spark.driver.extraClassPath": os.pathsep.join(map(str, fetch_jars(iceberg))),
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
         "spark.sql.warehouse.dir": str(warehouse),

@@ -4,7 +4,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.runners.job import TABLE, Job
-from benchmarks.spark import spark_session
+from benchmarks.spark import PEER_ICEBERG, spark_session
 from benchmarks.spark_s3 import fetch_jars_with_s3
 
 job = Job.from_argv()
@@ -21,7 +21,7 @@ if job.storage:
 strategy = "sort" if job.sort else "binpack"
 rewrite = f"CALL default.system.rewrite_data_files(table => '{TABLE}', strategy => '{strategy}')"
 
-with spark_session(Path(job.catalog_file), Path(job.warehouse), settings) as spark:
+with spark_session(Path(job.catalog_file), Path(job.warehouse), settings, PEER_ICEBERG) as spark:
     if job.options.get("warm"):
         fragmented = spark.sql(f"SELECT snapshot_id FROM {TABLE}.refs").first().snapshot_id
         spark.sql(rewrite).collect()

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.runners.job import TABLE
-from benchmarks.spark import spark_session
+from benchmarks.spark import PEER_ICEBERG, spark_session
 
 catalog_file, warehouse, folder = sys.argv[1:]
 settings = {
@@ -14,5 +14,5 @@ settings = {
     "spark.sql.files.openCostInBytes": "1g",
     "spark.sql.iceberg.distribution-mode": "none",
 }
-with spark_session(Path(catalog_file), Path(warehouse), settings) as spark:
+with spark_session(Path(catalog_file), Path(warehouse), settings, PEER_ICEBERG) as spark:
     spark.read.parquet(folder).writeTo(TABLE).option("fanout-enabled", "true").append()

@@ -5,9 +5,9 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks.spark import spark_session
+from benchmarks.spark import PEER_ICEBERG, spark_session
 
-with spark_session(*map(Path, sys.argv[1:]), {}) as spark:
+with spark_session(*map(Path, sys.argv[1:]), {}, PEER_ICEBERG) as spark:
     for statement in sys.stdin:
         started = time.perf_counter()
         rows = spark.sql(statement).collect()
