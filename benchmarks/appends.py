@@ -9,7 +9,7 @@ from pyiceberg.catalog import Catalog
 from pyiceberg.io.pyarrow import _dataframe_to_data_files
 from pyiceberg.transforms import IdentityTransform
 
-from benchmarks.rows import SCHEMA, create_table, events, random_hex
+from benchmarks.rows import SCHEMA, append_all, create_table, events, random_hex
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -21,10 +21,11 @@ class Appends:
     appends: int
     rows_per_file: int
 
+    schema = SCHEMA
+    partition_by = "data"
+
     def build(self, catalog: Catalog) -> None:
-        table = create_table(catalog)
-        for rows in self.batches():
-            table.append(rows)
+        append_all(catalog, self)
 
     def batches(self) -> Iterator[pa.Table]:
         """The rows of each append, in partition order."""

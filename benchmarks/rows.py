@@ -1,5 +1,8 @@
 """The schema and the rows that the workloads share. They are the same on every machine."""
 
+from collections.abc import Iterator
+from typing import Protocol
+
 import numpy as np
 import pyarrow as pa
 from pyiceberg.catalog import Catalog
@@ -13,12 +16,27 @@ SCHEMA = pa.schema(
 )
 
 
-def create_table(catalog: Catalog) -> Table:
-    """A v2, zstd table that is partitioned by `data`."""
-    table = catalog.create_table(TABLE, SCHEMA)
+class Appended(Protocol):
+    """Rows that arrive in batches, for any writer to make a table of."""
+
+    schema: pa.Schema
+    partition_by: str
+
+    def batches(self) -> Iterator[pa.Table]: ...
+
+
+def create_table(catalog: Catalog, schema: pa.Schema = SCHEMA, partition_by: str = "data") -> Table:
+    """A v2, zstd table that is partitioned by one column."""
+    table = catalog.create_table(TABLE, schema)
     with table.update_spec() as spec:
-        spec.add_identity("data")
+        spec.add_identity(partition_by)
     return table
+
+
+def append_all(catalog: Catalog, source: Appended) -> None:
+    table = create_table(catalog, source.schema, source.partition_by)
+    for rows in source.batches():
+        table.append(rows)
 
 
 def events(random: np.random.Generator, ids: np.ndarray, data: pa.Array) -> pa.Table:

@@ -1,17 +1,17 @@
 """A table whose files come from Iceberg Java, with its page sizes and encodings."""
 
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from tempfile import TemporaryDirectory
 
 import pyarrow.parquet as pq
 from pyiceberg.catalog import Catalog
 
 from benchmarks import ROOT, SetupError
-from benchmarks.appends import Appends
 from benchmarks.contenders import SPARK
-from benchmarks.rows import create_table
+from benchmarks.rows import Appended, create_table
 from benchmarks.runners.job import TABLE
+from benchmarks.spark import PEER_ICEBERG
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -19,15 +19,19 @@ class SparkWritten:
     """The rows and files of `like`, written by one Spark job."""
 
     name: str
-    like: Appends
+    like: Appended
+    # In the cache key, since another release may write other pages.
+    iceberg: str = field(default=PEER_ICEBERG, init=False)
 
     def build(self, catalog: Catalog) -> None:
-        create_table(catalog)
+        create_table(catalog, self.like.schema, self.like.partition_by)
+        wanted = 0
         catalog_file = catalog.properties["uri"].removeprefix("sqlite:///")
         with TemporaryDirectory() as folder:
             for number, rows in enumerate(self.like.batches()):
                 path = f"{folder}/{number}.parquet"
                 pq.write_table(rows, path, compression="none", use_dictionary=False)
+                wanted += len(rows[self.like.partition_by].unique())
             script = [SPARK.install(), "-m", "benchmarks.runners.spark_load"]
             done = subprocess.run(
                 [*script, catalog_file, catalog.properties["warehouse"], folder],
@@ -38,5 +42,5 @@ class SparkWritten:
         if done.returncode:
             raise SetupError(f"Spark could not write {self.name}:\n{done.stderr[-2000:]}")
         files = int(catalog.load_table(TABLE).current_snapshot().summary["total-data-files"])
-        if files != (wanted := self.like.appends * self.like.partitions):
+        if files != wanted:
             raise SetupError(f"Spark wrote {self.name} as {files:,} files, not {wanted:,}.")

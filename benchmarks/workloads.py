@@ -6,6 +6,9 @@ from typing import Protocol
 from pyiceberg.catalog import Catalog
 
 from benchmarks.appends import Appends, OnePartition, Repeating, Shuffled
+from benchmarks.events import Events
+from benchmarks.flights import Flights
+from benchmarks.lineitem import Lineitem
 from benchmarks.spark_written import SparkWritten
 from benchmarks.upserts import Upserts
 
@@ -31,13 +34,27 @@ class OnS3:
         self.like.build(catalog)
 
 
+LINEITEM = Lineitem(name="lineitem", scale=1, rows_per_append=30_000)
+_LINEITEM_1GB = Lineitem(name="lineitem-1gb", scale=5, rows_per_append=150_000)
+# The headline: columns that repeat, as real ones do, and that writers store as dictionaries.
+REAL_SHAPES: tuple[Workload, ...] = (
+    LINEITEM,
+    SparkWritten(name="lineitem-spark", like=LINEITEM),
+    _LINEITEM_1GB,
+    SparkWritten(name="lineitem-1gb-spark", like=_LINEITEM_1GB),
+    Flights(name="flights", appends=520, rows_per_append=6_000),
+    Events(name="events", appends=75, rows_per_append=54_000),
+)
+
 STANDARD = Appends(name="standard", partitions=8, appends=8, rows_per_file=30_000)
+# The best case: mostly random text, whose pages are copied as they are.
 LARGE = replace(STANDARD, name="large", appends=80)
 SHUFFLED = Shuffled(name="large-shuffled", like=LARGE)
 
 WORKLOADS: dict[str, Workload] = {
     workload.name: workload
     for workload in (
+        *REAL_SHAPES,
         STANDARD,
         OnS3(name="standard-s3", like=STANDARD, delay_ms=20),
         LARGE,
@@ -49,6 +66,10 @@ WORKLOADS: dict[str, Workload] = {
         Upserts(name="upserts", partitions=4, commits=125, rows_per_file=10_000),
     )
 }
+
+
+def title_of(name: str) -> str:
+    return f"{name} (the best case)" if name == LARGE.name else name
 
 
 def with_groups(count: int) -> Workload:
