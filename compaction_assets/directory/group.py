@@ -42,13 +42,13 @@ class DirectoryBatch:
 
     @property
     def output_format(self) -> OutputFormat:
-        leaves = (leaf for column in self._union.shape for _, leaf in column.leaves())
+        leaves = [leaf for column in self._union.shape for _, leaf in column.leaves()]
         return OutputFormat(
             decimals_as_integers=not any(leaf.is_small_decimal_in_bytes for leaf in leaves),
             schema=self._carriers,
             codec=None,
             categories=self._categories,
-            bounds_beside_nans=False,
+            unordered_leaves=frozenset(n for n, leaf in enumerate(leaves) if not leaf.has_bounds),
             relabel=self._annotated,
         )
 
@@ -117,7 +117,5 @@ def _annotated_chunk(
 ) -> structs.ColumnChunk:
     meta = replace(chunk.meta_data, path_in_schema=path)
     if leaf.stored and not leaf.has_bounds:
-        counted = meta.statistics or structs.Statistics()
-        statistics = structs.Statistics(null_count=counted.null_count)
-        meta = replace(meta, type=leaf.stored.type, statistics=statistics)
+        meta = replace(meta, type=leaf.stored.type)
     return replace(chunk, meta_data=meta)

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from compaction_assets.parquet import structs
+from compaction_assets.parquet import compact_protocol, page_index, structs
 from compaction_assets.parquet.leaves import LeafColumn
-from compaction_assets.parquet.structs import ColumnMetaData, Statistics
+from compaction_assets.parquet.page_index import PageEntry
+from compaction_assets.parquet.structs import ColumnChunk, ColumnMetaData, Statistics
 
 Bytes = bytes | memoryview
 PageCounts = dict[tuple[int, int], int]
@@ -22,6 +23,8 @@ class Chunk:
     values: int
     encodings: list[int]
     page_counts: PageCounts
+    pages: list[PageEntry]
+    """The data pages, which follow the dictionary."""
     statistics: Statistics
     nans: int | None = None
     text_bytes: int | None = None
@@ -38,6 +41,7 @@ class Chunk:
             )
         self.statistics = _joined_statistics(self, more, sort_key)
         self.parts += more.parts
+        self.pages += more.pages
         self.size_bytes += more.size_bytes
         self.uncompressed_bytes += more.uncompressed_bytes
         self.values += more.values
@@ -70,10 +74,11 @@ class Chunk:
         )
 
 
-def chunk_of(file: memoryview, meta: ColumnMetaData) -> Chunk:
+def chunk_of(file: memoryview, stored: ColumnChunk, rows: int) -> Chunk:
     """A chunk of a file that pyarrow has just written, taken as it is."""
+    meta = stored.meta_data
     bloom_at = meta.bloom_filter_offset
-    return Chunk(
+    chunk = Chunk(
         parts=[file[meta.start : meta.end]],
         size_bytes=meta.total_compressed_size,
         uncompressed_bytes=meta.total_uncompressed_size,
@@ -81,12 +86,31 @@ def chunk_of(file: memoryview, meta: ColumnMetaData) -> Chunk:
         values=meta.num_values,
         encodings=meta.encodings,
         page_counts={(s.page_type, s.encoding): s.count for s in meta.encoding_stats or ()},
+        pages=[],
         statistics=bounds_and_nulls(meta.statistics or Statistics()),
         text_bytes=text_bytes_of(meta),
         bloom_filter=file[bloom_at : bloom_at + (meta.bloom_filter_length or 0)]
         if bloom_at
         else None,
     )
+    if sum(chunk.page_counts.values()) == 1 + bool(chunk.dictionary_bytes):
+        # Most chunks of a wide table have one page, and parsing their indexes would add up.
+        size, statistics = chunk.size_bytes - chunk.dictionary_bytes, chunk.statistics
+        bounds = page_index.bounds_of(statistics, chunk.values)
+        chunk.pages.append(PageEntry(size, rows, statistics.null_count, bounds))
+    else:
+        chunk.pages = _indexed_pages(file, stored, rows)
+    return chunk
+
+
+def _indexed_pages(file: memoryview, stored: ColumnChunk, rows: int) -> list[PageEntry]:
+    data = bytes(file[stored.offset_index_offset :][: stored.offset_index_length])
+    offsets, index = compact_protocol.decode(structs.OffsetIndex, data)[0], None
+    # pyarrow leaves it out if a page has only NaN, or a very long bound.
+    if stored.column_index_offset:
+        data = bytes(file[stored.column_index_offset :][: stored.column_index_length])
+        index = compact_protocol.decode(structs.ColumnIndex, data)[0]
+    return page_index.entries_of(offsets, index, rows)
 
 
 def text_bytes_of(meta: ColumnMetaData) -> int | None:

@@ -1,12 +1,11 @@
 """Turn annotated structs into Thrift's compact protocol and back, through Apache Thrift."""
 
+from io import BytesIO
 from typing import Annotated, Any, ClassVar, TypeVar, get_args, get_origin, get_type_hints
 
 import msgspec
-from thrift.protocol.TBase import TBase
-from thrift.protocol.TCompactProtocol import TCompactProtocolAccelerated
+from thrift.protocol.fastbinary import decode_compact, encode_compact
 from thrift.Thrift import TType
-from thrift.transport.TTransport import TMemoryBuffer
 
 I8 = Annotated[int, TType.BYTE]
 I16 = Annotated[int, TType.I16]
@@ -34,25 +33,38 @@ def described(struct: type[AnyStruct]) -> type[AnyStruct]:
     return struct
 
 
+class _Input:
+    """All that Thrift's C decoder asks of a protocol and its transport, which are slow to build."""
+
+    __slots__ = ("container_length_limit", "cstringio_buf", "string_length_limit")
+
+    def __init__(self, data: bytes) -> None:
+        self.cstringio_buf = BytesIO(data)
+        # Without the limits, a few bad bytes could ask for gigabytes.
+        self.string_length_limit = self.container_length_limit = len(data)
+
+    @property
+    def trans(self) -> "_Input":
+        return self
+
+    def cstringio_refill(self, _partial: bytes, _wanted_bytes: int) -> None:
+        raise EOFError
+
+
 def encode(value: Struct) -> bytes:
-    buffer = TMemoryBuffer()
-    TBase.write(value, TCompactProtocolAccelerated(buffer))
-    return bytes(buffer.getvalue())
+    encoded: bytes = encode_compact(value, [type(value), value.thrift_spec])
+    return encoded
 
 
 def decode(struct: type[AnyStruct], data: bytes) -> tuple[AnyStruct, int]:
     """The struct that `data` begins with, and its length. Unknown fields are passed over."""
-    buffer = TMemoryBuffer(data)
-    # Without the limits, a few bad bytes could ask for gigabytes.
-    protocol = TCompactProtocolAccelerated(
-        buffer, string_length_limit=len(data), container_length_limit=len(data), fallback=False
-    )
+    source = _Input(data)
     try:
         # As Thrift's generated code calls it for frozen structs, so a missing field is an error.
-        value = protocol._fast_decode(None, protocol, [struct, struct.thrift_spec])
+        value = decode_compact(None, source, [struct, struct.thrift_spec])
     except Exception as error:
         raise ValueError(f"its {struct.__name__} cannot be parsed") from error
-    return value, buffer.cstringio_buf.tell()
+    return value, source.cstringio_buf.tell()
 
 
 def _type_of(hint: Any) -> tuple[int, Any]:

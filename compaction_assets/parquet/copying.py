@@ -1,12 +1,13 @@
 """Decide which columns of an input's row group keep their pages, and prove that they may."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import partial
 
-from compaction_assets.parquet import page_copy, structs
-from compaction_assets.parquet.chunks import Chunk
+from compaction_assets.parquet import page_copy, pages, structs
+from compaction_assets.parquet.chunks import Bytes, Chunk
+from compaction_assets.parquet.copied_index import RowCounter, StoredIndexes
 from compaction_assets.parquet.encoder import Encoded, Encoder
-from compaction_assets.parquet.leaves import count_nans, count_values
+from compaction_assets.parquet.leaves import count_nans, values_per_row
 from compaction_assets.parquet.page_copy import NotCopiedError
 from compaction_assets.parquet.reader import SourceReader
 
@@ -17,6 +18,7 @@ _OTHER_TYPE = "type or schema changed"
 _OTHER_CODEC = "another codec"
 _BLOOM_FILTER = "Bloom filter wanted"
 _NANS = "NaN values"
+_SPLIT_ROWS = "rows span pages"
 
 
 def copy_columns(
@@ -25,9 +27,10 @@ def copy_columns(
     """The columns that were copied, and the reason for each of the others."""
     copied: Encoded = {}
     reasons = {}
+    indexes = StoredIndexes(reader.file, reader.footer.row_groups[row_group].columns)
     for column in columns:
         try:
-            copied[column] = _copy(reader, row_group, column, encoder)
+            copied[column] = _copy(reader, row_group, column, encoder, indexes)
         except NotCopiedError as refusal:
             reasons[column] = str(refusal)
 
@@ -37,23 +40,43 @@ def copy_columns(
         for column in copied
         if any(leaf.is_float or leaf.is_repeated for leaf in encoder.leaves[column])
     ]
-    decoded = Counter[tuple[int, int]]()
+    counters = {
+        (column, number): RowCounter(chunk.pages, [*map(_values_in, chunk.parts)])
+        for column in unproven
+        for number, chunk in enumerate(copied[column])
+        if encoder.leaves[column][number].is_repeated
+    }
     for part, size in reader.slices(row_group, unproven):
-        for rows, arrays in reader.read(row_group, part, size):
+        for _, arrays in reader.read(row_group, part, size):
             for column, array in arrays.items():
-                for leaf, values in enumerate(count_values(array, rows)):
-                    decoded[column, leaf] += values
+                for leaf, counts in enumerate(values_per_row(array)):
+                    if counter := counters.get((column, leaf)):
+                        counter.add(counts)
                 for leaf, nans in count_nans(array):
-                    copied[column][leaf].nans = 0
-                    if nans:
+                    chunk = copied[column][leaf]
+                    chunk.nans = (chunk.nans or 0) + nans
+                    # Copied lists and maps have no bounds to get wrong.
+                    if nans and (column, leaf) not in counters:
                         reasons[column] = _NANS
-    # The reader stops at the row group's last row. Values past it would shift the rows that follow.
-    if any(copied[column][leaf].values != values for (column, leaf), values in decoded.items()):
-        raise ValueError("the pages of a list hold more values than its rows")
+    for (column, leaf), counter in counters.items():
+        # The reader stops at the row group's last row. Values past it would shift later rows.
+        if copied[column][leaf].values != counter.values:
+            raise ValueError("the pages of a list hold more values than its rows")
+        if counter.splits_a_row:
+            reasons[column] = _SPLIT_ROWS
     return {column: chunks for column, chunks in copied.items() if column not in reasons}, reasons
 
 
-def _copy(reader: SourceReader, row_group: int, column: int, encoder: Encoder) -> list[Chunk]:
+def _values_in(page: Bytes) -> int:
+    header, _ = pages.read_header(memoryview(page))
+    counted = header.data_page_header or header.data_page_header_v2
+    assert counted
+    return counted.num_values
+
+
+def _copy(
+    reader: SourceReader, row_group: int, column: int, encoder: Encoder, indexes: StoredIndexes
+) -> list[Chunk]:
     stored, wanted = reader.stored(row_group, column), encoder.leaves[column]
     if sum(meta.total_uncompressed_size for _, meta in stored) < page_copy.LEAST_PAGE_BYTES:
         raise NotCopiedError(page_copy.SMALL_PAGES)
@@ -75,6 +98,12 @@ def _copy(reader: SourceReader, row_group: int, column: int, encoder: Encoder) -
         raise NotCopiedError(page_copy.UNFAMILIAR)
     rows = len(reader.row_ranges[row_group])
     return [
-        page_copy.copy_chunk(reader.file.read(meta.start, meta.end), meta, leaf, rows)
+        page_copy.copy_chunk(
+            reader.file.read(meta.start, meta.end),
+            meta,
+            leaf,
+            rows,
+            partial(indexes.entries, meta, rows),
+        )
         for (_, meta), leaf in zip(stored, wanted, strict=True)
     ]

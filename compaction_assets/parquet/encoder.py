@@ -84,16 +84,18 @@ class Encoder:
             write_batch_size=max(
                 1, min(self.format.page_bytes * len(table) // (4 * widest + 1), 2**15)
             ),
+            # This also makes every page begin at a row.
+            write_page_index=True,
             bloom_filter_options=filters or None,
             **self._options,
         ) as writer:
             writer.write_table(table, row_group_size=MAX_ROWS)
         file = _trimmed(sink.getvalue())
         (row_group,) = parse_footer(file).row_groups
-        stored = iter(row_group.columns)
+        stored, rows = iter(row_group.columns), row_group.num_rows
         encoded = {}
         for column, array in arrays.items():
-            encoded[column] = [chunk_of(file, next(stored).meta_data) for _ in self.leaves[column]]
+            encoded[column] = [chunk_of(file, next(stored), rows) for _ in self.leaves[column]]
             for chunk in encoded[column]:
                 if chunk.size_bytes < _WORTH_A_VIEW_BYTES:
                     chunk.parts = [bytes(part) for part in chunk.parts]

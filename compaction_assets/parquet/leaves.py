@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -44,7 +45,13 @@ class LeafColumn:
 
     @property
     def is_float(self) -> bool:
-        return self.element.type in (structs.FLOAT, structs.DOUBLE)
+        logical = self.element.logical_type
+        is_half = logical is not None and logical.float16 is not None
+        return is_half or self.element.type in (structs.FLOAT, structs.DOUBLE)
+
+    @property
+    def is_decimal(self) -> bool:
+        return self.element.precision is not None
 
     @property
     def width(self) -> int | None:
@@ -86,27 +93,38 @@ def leaves_by_column(schema: Sequence[SchemaElement]) -> list[list[LeafColumn]]:
 
 
 def count_nans(values: Any, leaf: int = 0) -> Iterator[tuple[int, int]]:
-    """(leaf, NaNs) for each float leaf of a column that is not inside a list or a map."""
+    """(leaf, NaNs) for each float leaf of a column."""
     if pa.types.is_floating(values.type):
         yield leaf, pc.sum(pc.is_nan(values)).as_py() or 0
     elif pa.types.is_struct(values.type):
         for child in values.flatten():
             yield from count_nans(child, leaf)
             leaf += leaf_count(child.type)
+    elif values.type.num_fields and _has_floats(values.type):
+        yield from count_nans(pc.list_flatten(as_lists(values)), leaf)
 
 
-def count_values(values: Any, slots: int) -> Iterator[int]:
-    """What the pages of each leaf count as values, where a null or an empty list takes one."""
+def _has_floats(arrow_type: Any) -> bool:
+    below = (arrow_type.field(child).type for child in range(arrow_type.num_fields))
+    return pa.types.is_floating(arrow_type) or any(map(_has_floats, below))
+
+
+def values_per_row(values: Any) -> Iterator[Any]:
+    """For each leaf, what its pages count in each row, where a null or an empty list takes one."""
     if pa.types.is_struct(values.type):
         for child in values.flatten():
-            yield from count_values(child, slots)
+            yield from values_per_row(child)
     elif pa.types.is_nested(values.type):
         lists = as_lists(values)
-        filled = pc.sum(pc.greater(pc.list_value_length(lists), 0)).as_py() or 0
-        items = lists.flatten()
-        yield from count_values(items, slots - filled + len(items))
+        lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+        for per_item in values_per_row(pc.list_flatten(lists)):
+            counts = lengths
+            if per_item.max(initial=1) > 1:
+                before = np.concatenate([[0], np.cumsum(per_item)])
+                counts = np.diff(before[np.cumsum(lengths)], prepend=0)
+            yield np.maximum(counts, 1)
     else:
-        yield slots
+        yield np.ones(len(values), np.int8)
 
 
 def as_lists(values: Any) -> Any:

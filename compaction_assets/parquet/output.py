@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from compaction_assets.parquet.structs import FileMetaData
+from compaction_assets.parquet.structs import FileMetaData, SortingColumn
 
 Bound = bool | int | float | bytes
 
@@ -37,8 +37,10 @@ class OutputFormat:
     """What every dictionary of a top-level column begins with, since its order has a meaning."""
     decimals_as_integers: bool = True
     """For those of up to 18 digits."""
-    bounds_beside_nans: bool = True
-    """Whether a chunk that may hold NaN gets bounds. By those, DuckDB would skip the NaN."""
+    unordered_leaves: frozenset[int] = frozenset()
+    """Leaves that get no bounds, since `relabel` gives them a type that has no order."""
+    sorting_columns: tuple[SortingColumn, ...] = ()
+    """The order that the rows come in. Each file declares as much of it as holds in Parquet's."""
     relabel: Callable[[FileMetaData], FileMetaData] | None = None
     """Gives the footer to write, in place of the one that `schema` makes."""
 

@@ -1,4 +1,4 @@
-"""Write row groups of ready chunks to one file, and its footer."""
+"""Write row groups of ready chunks to one file, then its page index and its footer."""
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from pyiceberg.io import FileIO
 
 from compaction_assets import storage
+from compaction_assets.parquet import compact_protocol, page_index
 from compaction_assets.parquet.chunks import Bytes, Chunk
 from compaction_assets.parquet.encoder import Encoder
 from compaction_assets.parquet.footer import footer_bytes
@@ -25,7 +26,11 @@ _LEAST_WRITE_BYTES = 2**16
 class OutputFile:
     def __init__(self, io: FileIO, location: str, encoder: Encoder, *, overlap: bool) -> None:
         """With `overlap`, a row group is written on another thread while the next is built."""
-        self.size_bytes = 0
+        self.index_bytes = 0
+        """The page index so far, which is held in memory until the file closes."""
+        self._written_bytes = 0
+        # Offsets into these become offsets into the file once it is known where they go.
+        self._column_indexes, self._offset_indexes = bytearray(), bytearray()
         self._location, self._encoder = location, encoder
         self._leaves = list(chain.from_iterable(encoder.leaves))
         self._row_groups: list[RowGroup] = []
@@ -35,18 +40,26 @@ class OutputFile:
         with storage.accessing(location, "write"):
             self._stream: Any = io.new_output(location).create(overwrite=True)
 
+    @property
+    def size_bytes(self) -> int:
+        """With the page index that is still to be written."""
+        return self._written_bytes + self.index_bytes
+
     def write_row_group(self, rows: int, chunks: list[Chunk]) -> None:
         """A chunk for each leaf, in the schema's order."""
-        parts: list[Bytes] = [] if self.size_bytes else [MAGIC]
-        start = offset = self.size_bytes or len(MAGIC)
-        columns = []
+        parts: list[Bytes] = [] if self._written_bytes else [MAGIC]
+        start = offset = self._written_bytes or len(MAGIC)
+        columns, unordered = [], self._encoder.format.unordered_leaves
         for position, (leaf, chunk) in enumerate(zip(self._leaves, chunks, strict=True)):
             if chunk.values < rows or (chunk.values > rows and not leaf.is_repeated):
                 raise AssertionError(f"{leaf.path} has {chunk.values} values for {rows} rows")
             meta = chunk.described_at(offset, leaf, self._encoder.codec)
-            if not self._encoder.format.bounds_beside_nans and _may_hold_nans(leaf, chunk):
+            # Bounds say nothing of NaN, so by them DuckDB would skip it.
+            has_bounds = position not in unordered and not _may_hold_nans(leaf, chunk)
+            if not has_bounds:
                 meta.statistics = Statistics(null_count=chunk.statistics.null_count)
-            columns.append(ColumnChunk(file_offset=0, meta_data=meta))
+            columns.append(column := ColumnChunk(file_offset=0, meta_data=meta))
+            self._index(column, chunk, rows, leaf, has_bounds=has_bounds)
             self._summaries[position] = _summary(leaf, chunk, self._summaries[position])
             parts += chunk.parts
             offset += chunk.size_bytes
@@ -65,9 +78,11 @@ class OutputFile:
                 column.meta_data.bloom_filter_length = len(chunk.bloom_filter)
                 parts.append(chunk.bloom_filter)
                 offset += len(chunk.bloom_filter)
+        self.index_bytes = len(self._column_indexes) + len(self._offset_indexes)
         self._write(parts)
 
     def close(self) -> WrittenFile:
+        self._write_page_index()
         rows = sum(row_group.num_rows for row_group in self._row_groups)
         footer = replace(
             self._encoder.empty_footer,
@@ -82,7 +97,7 @@ class OutputFile:
             self._stream.close()
         return WrittenFile(
             location=self._location,
-            size_bytes=self.size_bytes,
+            size_bytes=self._written_bytes,
             rows=rows,
             row_group_offsets=tuple(row_group.file_offset or 0 for row_group in self._row_groups),
             columns=tuple(filter(None, self._summaries)),
@@ -94,8 +109,36 @@ class OutputFile:
         with suppress(Exception):
             self._stream.close()
 
+    def _index(
+        self, column: ColumnChunk, chunk: Chunk, rows: int, leaf: LeafColumn, *, has_bounds: bool
+    ) -> None:
+        offsets = page_index.offset_index(chunk.pages, column.meta_data.data_page_offset)
+        last = offsets.page_locations[-1]
+        ends = last.offset + last.compressed_page_size, last.first_row_index + chunk.pages[-1].rows
+        if ends != (column.meta_data.end, rows):
+            raise AssertionError(f"The pages of {leaf.path} do not add up to their chunk")
+        encoded = compact_protocol.encode(offsets)
+        column.offset_index_offset = len(self._offset_indexes)
+        column.offset_index_length = len(encoded)
+        self._offset_indexes += encoded
+        if has_bounds and (index := page_index.column_index(chunk.pages, leaf)):
+            encoded = compact_protocol.encode(index)
+            column.column_index_offset = len(self._column_indexes)
+            column.column_index_length = len(encoded)
+            self._column_indexes += encoded
+
+    def _write_page_index(self) -> None:
+        start = self._written_bytes
+        for column in chain.from_iterable(row_group.columns for row_group in self._row_groups):
+            if column.column_index_offset is not None:
+                column.column_index_offset += start
+            if column.offset_index_offset is not None:
+                column.offset_index_offset += start + len(self._column_indexes)
+        self._write([memoryview(self._column_indexes), memoryview(self._offset_indexes)])
+        self._column_indexes, self._offset_indexes, self.index_bytes = bytearray(), bytearray(), 0
+
     def _write(self, parts: list[Bytes]) -> None:
-        self.size_bytes += sum(map(len, parts))
+        self._written_bytes += sum(map(len, parts))
         if self._thread:
             self._wait(shutdown=False)
             self._writing = self._thread.submit(self._send, parts)
@@ -130,7 +173,6 @@ def _coalesced(parts: Iterable[Bytes]) -> Iterator[Bytes]:
 
 
 def _may_hold_nans(leaf: LeafColumn, chunk: Chunk) -> bool:
-    # Inside lists they are not counted.
     return leaf.is_float if chunk.nans is None else chunk.nans > 0
 
 

@@ -6,12 +6,20 @@ and the column is encoded afresh. Bytes that are certainly corrupt raise `ValueE
 """
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 
-from compaction_assets.parquet import compact_protocol, levels, pages, structs
+from compaction_assets.parquet import (
+    compact_protocol,
+    copied_index,
+    levels,
+    page_index,
+    pages,
+    structs,
+)
 from compaction_assets.parquet.chunks import Chunk, bounds_and_nulls, text_bytes_of
 from compaction_assets.parquet.leaves import LeafColumn
+from compaction_assets.parquet.page_index import PageEntry
 from compaction_assets.parquet.pages import Page
 from compaction_assets.parquet.structs import ColumnMetaData, PageHeader, Statistics
 
@@ -30,7 +38,14 @@ class NotCopiedError(Exception):
     """Its argument is the reason, as the report gives it."""
 
 
-def copy_chunk(data: memoryview, meta: ColumnMetaData, leaf: LeafColumn, rows: int) -> Chunk:
+def copy_chunk(
+    data: memoryview,
+    meta: ColumnMetaData,
+    leaf: LeafColumn,
+    rows: int,
+    stored_entries: Callable[[], list[PageEntry] | None],
+) -> Chunk:
+    """The pages of a repeated leaf come back with no rows, which only decoding can count."""
     chunk = Chunk(
         parts=[],
         size_bytes=0,
@@ -38,15 +53,18 @@ def copy_chunk(data: memoryview, meta: ColumnMetaData, leaf: LeafColumn, rows: i
         values=0,
         encodings=[structs.PLAIN, structs.RLE],
         page_counts={},
+        pages=[],
         statistics=_usable_statistics(meta, leaf),
         text_bytes=None if leaf.width else text_bytes_of(meta),
     )
-    stored = _checked_pages(data, meta)
+    data_pages: list[Page] = []
+    stored = _checked_pages(data, meta, data_pages)
     counted: list[_DataHeader] = []
-    value_bytes = 0
+    value_bytes = replaced = 0
     for page in stored:
         if page.header.type == structs.DICTIONARY_PAGE and not counted:
             header, parts = _relabelled(page, stored, leaf, meta.codec)
+            replaced = len(data_pages)
         else:
             header, parts = page.header, [page.data]
         counted.append(_plain_header(header, leaf))
@@ -55,6 +73,7 @@ def copy_chunk(data: memoryview, meta: ColumnMetaData, leaf: LeafColumn, rows: i
         value_bytes += header.uncompressed_page_size - pages.level_bytes(header)
         size = sum(map(len, parts))
         chunk.parts += parts
+        chunk.pages.append(PageEntry(size, 0, None, None))
         chunk.size_bytes += size
         chunk.uncompressed_bytes += (
             size - header.compressed_page_size + header.uncompressed_page_size
@@ -82,11 +101,22 @@ def copy_chunk(data: memoryview, meta: ColumnMetaData, leaf: LeafColumn, rows: i
             raise NotCopiedError(UNFAMILIAR)
     if chunk.uncompressed_bytes < LEAST_PAGE_BYTES * len(counted):
         raise NotCopiedError(SMALL_PAGES)
+    if not leaf.is_repeated:
+        entries = copied_index.flat_entries(data_pages, stored_entries(), chunk.statistics, leaf)
+        if replaced:
+            first_bytes = chunk.pages[0].size_bytes
+            entries[:replaced] = [copied_index.joined(entries[:replaced], first_bytes, leaf)]
+        chunk.pages = entries
     return chunk
 
 
-def _checked_pages(data: memoryview, meta: ColumnMetaData) -> Iterator[Page]:
-    """No checksum covers a header, so each must agree with its body, and all with the footer."""
+def _checked_pages(
+    data: memoryview, meta: ColumnMetaData, data_pages: list[Page]
+) -> Iterator[Page]:
+    """No checksum covers a header, so each must agree with its body, and all with the footer.
+
+    `data_pages` gains those that have been yielded.
+    """
     unexplained_bytes = meta.total_uncompressed_size
     for page in pages.pages_in(data):
         header = page.header
@@ -101,6 +131,8 @@ def _checked_pages(data: memoryview, meta: ColumnMetaData) -> Iterator[Page]:
             or not pages.fits_codec(page, meta.codec)
         ):
             raise NotCopiedError(UNFAMILIAR)
+        if header.type != structs.DICTIONARY_PAGE:
+            data_pages.append(page)
         yield page
     if unexplained_bytes:
         raise NotCopiedError(UNFAMILIAR)
@@ -248,8 +280,6 @@ def _usable_statistics(meta: ColumnMetaData, leaf: LeafColumn) -> Statistics:
     if (leaf.width and {len(lower), len(upper)} != {leaf.width}) or not key(lower) <= key(upper):
         raise NotCopiedError(NO_STATISTICS)
     if leaf.is_float:
-        # The format wants a bound of zero to enclose both zeros, which not every writer does.
-        zero = bytes(len(lower))
-        statistics.min_value = lower if key(lower) else zero[1:] + b"\x80"
-        statistics.max_value = upper if key(upper) else zero
+        # Not every writer sees to this.
+        statistics.min_value, statistics.max_value = page_index.enclosing_both_zeros(lower, upper)
     return statistics

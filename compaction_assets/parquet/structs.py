@@ -1,4 +1,4 @@
-"""Parquet's footer and page headers, under the names that its Thrift definition gives them.
+"""Parquet's footer, page headers and page index, under the names in its Thrift definition.
 
 Encryption and geospatial statistics are left out on purpose: a file that has them is unfamiliar.
 """
@@ -12,6 +12,7 @@ REQUIRED, OPTIONAL, REPEATED = range(3)
 DATA_PAGE, DICTIONARY_PAGE, DATA_PAGE_V2 = 0, 2, 3
 PLAIN, PLAIN_DICTIONARY, RLE, BIT_PACKED, RLE_DICTIONARY = 0, 2, 3, 4, 8
 DICTIONARY_ENCODINGS = (PLAIN_DICTIONARY, RLE_DICTIONARY)
+UNORDERED, ASCENDING, DESCENDING = range(3)
 CODECS = {0: "none", 1: "snappy", 2: "gzip", 4: "brotli", 6: "zstd", 7: "lz4"}
 """By number, as pyarrow's writer names them. Its "lz4" is the raw kind."""
 
@@ -200,6 +201,27 @@ class FileMetaData(Struct):
     key_value_metadata: list[KeyValue] | None = None
     created_by: bytes | None = None
     column_orders: list[ColumnOrder] | None = None
+
+
+@described
+class PageLocation(Struct):
+    offset: I64
+    compressed_page_size: I32
+    first_row_index: I64
+
+
+@described
+class OffsetIndex(Struct):
+    page_locations: list[PageLocation]
+
+
+@described
+class ColumnIndex(Struct):
+    null_pages: list[bool]
+    min_values: list[bytes]
+    max_values: list[bytes]
+    boundary_order: I32
+    null_counts: list[I64] | None = None
 
 
 @described

@@ -20,6 +20,7 @@ from compaction_assets.parquet import page_copy
 from compaction_assets.parquet.limits import Limits
 from compaction_assets_tests.parquet import random_tables
 from compaction_assets_tests.parquet.files import DUCKDB, merged, read, rows_in, rows_of
+from compaction_assets_tests.parquet.page_indexes import check_page_index
 
 CASES = int(os.environ.get("COMPACTION_PROPERTY_CASES", "40"))
 
@@ -80,6 +81,7 @@ def check_case(random, folder):
     for file in copied.files + encoded.files:
         assert_sound_footer(schema, file.location)
         assert_sound_metrics(schema, file)
+        check_page_index(file.location)
     assert_readers_agree(random, schema, copied, encoded, pa.concat_tables(contents))
     share = copied.bytes_copied / (copied.bytes_copied + sum(copied.bytes_not_copied.values()))
     outputs = b"".join(pa.input_stream(file.location).read() for file in copied.files)
@@ -118,9 +120,11 @@ def assert_sound_footer(schema, location):
         for position, leaf, values in flat_leaves(schema, content):
             statistics = file.metadata.row_group(number).column(position).statistics
             assert statistics.null_count == values.null_count, leaf
+            has_nans = any(value != value for value in values.to_pylist())
             if statistics.has_min_max:
+                assert not has_nans, leaf
                 assert_encloses(statistics.min, statistics.max, values, leaf)
-            else:
+            elif not has_nans:
                 assert leaf.kind in ("string", "binary") or not ordered(values.to_pylist()), leaf
 
 

@@ -31,6 +31,7 @@ from compaction_assets_tests.parquet.files import (
     write_with_duckdb,
     write_with_pyarrow,
 )
+from compaction_assets_tests.parquet.page_indexes import check_page_index
 from compaction_assets_tests.rivals import Rival
 
 ROWS = 10_000
@@ -197,7 +198,7 @@ def test_a_bloom_filter_covers_every_input(tmp_path):
     assert list(result.bytes_not_copied) == ["Bloom filter wanted"]
 
 
-def test_page_indexes_and_bloom_filters_of_inputs_are_not_carried_over(tmp_path):
+def test_a_table_gets_a_page_index_of_its_own_and_no_bloom_filter_that_it_did_not_ask_for(tmp_path):
     extras = {"write_page_index": True, "bloom_filter_options": {"x": {"ndv": ROWS}}}
 
     result = merged(LONGS, inputs(tmp_path, **PLAIN, **extras))
@@ -205,7 +206,8 @@ def test_page_indexes_and_bloom_filters_of_inputs_are_not_carried_over(tmp_path)
     [group] = Dissected.of(result.files[0].location).footer.row_groups
     [chunk] = group.columns
     assert result.bytes_not_copied == {}
-    assert chunk.column_index_offset is chunk.offset_index_offset is None
+    [index] = check_page_index(result.files[0].location)["x"]
+    assert index.null_counts == [0] * 4
     assert chunk.meta_data.bloom_filter_offset is None
 
 
