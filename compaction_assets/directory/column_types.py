@@ -65,6 +65,11 @@ class LeafType:
         return self.name not in _UNORDERED
 
     @property
+    def takes_bloom_filter(self) -> bool:
+        # DuckDB looks a float16 up as a float32, and so would skip the rows that hold it.
+        return self.name not in ("boolean", "unknown") and self != LeafType("float", (16,))
+
+    @property
     def is_small_decimal_in_bytes(self) -> bool:
         """Its writer could have used an integer, which some readers of its files may not know."""
         is_bytes = self.stored is not None and self.stored.type not in (

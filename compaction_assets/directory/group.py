@@ -21,20 +21,25 @@ from compaction_assets.directory.survey import Described, Describer, Layout, Uni
 from compaction_assets.parquet import structs
 from compaction_assets.parquet.leaves import leaves_by_column
 from compaction_assets.parquet.limits import Limits
-from compaction_assets.parquet.output import OutputFormat, WrittenFile
+from compaction_assets.parquet.output import BloomFilter, OutputFormat, WrittenFile
 from compaction_assets.parquet.reader import metadata_of
 from compaction_assets.parquet.source import ColumnMapping, Source, reading
 from compaction_assets.parquet.structs import FileMetaData
 from compaction_assets.policy import Policy
 from compaction_assets.target import FileGroup
 
+# An input does not record its rate. This one is the default of parquet-java and of DuckDB.
+_BLOOM_FILTER = BloomFilter(false_positive_rate=0.01, distinct_values=None, max_bytes=128 * 2**20)
+
 
 class DirectoryBatch:
     def __init__(self, store: Store, group: FileGroup, policy: Policy) -> None:
         self._store, self._group, self._notes = store, group, notes_of(group)
         self._union, self._files = Union(), list[tuple[str, int, Layout]]()
+        self._bloom_filtered: set[str] = set()
         for location, file in zip(group.locations, self._described(), strict=True):
             self._union.add(file)
+            self._bloom_filtered |= file.bloom_filtered
             self._files.append((location, file.rows, file.layout))
         self._carriers = pa.schema([column.carrier() for column in self._union.shape])
         self._categories: dict[int, Any] = {}
@@ -42,12 +47,18 @@ class DirectoryBatch:
 
     @property
     def output_format(self) -> OutputFormat:
-        leaves = [leaf for column in self._union.shape for _, leaf in column.leaves()]
+        named = [pair for column in self._union.shape for pair in column.leaves()]
+        leaves = [leaf for _, leaf in named]
         return OutputFormat(
             decimals_as_integers=not any(leaf.is_small_decimal_in_bytes for leaf in leaves),
             schema=self._carriers,
             codec=None,
             categories=self._categories,
+            bloom_filters={
+                position: _BLOOM_FILTER
+                for position, (path, leaf) in enumerate(named)
+                if path in self._bloom_filtered and leaf.takes_bloom_filter
+            },
             unordered_leaves=frozenset(n for n, leaf in enumerate(leaves) if not leaf.has_bounds),
             relabel=self._annotated,
         )

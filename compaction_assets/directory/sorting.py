@@ -74,7 +74,8 @@ def _key(
         values = pc.struct_field(array, below) if below else array
         return _instants(values) if column.leaf and column.leaf.name == "INT96" else values
 
-    return SortKey(top, extract, descending, nulls_first)
+    is_plain = not below and column.leaf is not None and column.leaf.has_bounds
+    return SortKey(top, extract, descending, nulls_first, is_plain)
 
 
 def _instants(int96: Any) -> Any:

@@ -26,7 +26,11 @@ class Layout:
 
     @cached_property
     def paths(self) -> frozenset[str]:
-        return frozenset(path for column in self.shape for path, _ in column.leaves())
+        return frozenset(self.ordered_paths)
+
+    @cached_property
+    def ordered_paths(self) -> list[str]:
+        return [path for column in self.shape for path, _ in column.leaves()]
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +40,8 @@ class Described:
     layout: Layout
     entries: dict[bytes, bytes]
     stamp: Stamp | None
+    bloom_filtered: frozenset[str]
+    """The paths of the leaves that have a Bloom filter in some row group."""
 
 
 class Describer:
@@ -55,9 +61,14 @@ class Describer:
             raise ValueError(describe(error)) from error
         entries = footers.key_values(footer)
         key_values.check(entries)
-        return Described(
-            name_of(location), footer.num_rows, layout, entries, footers.stamp_of(footer)
+        filtered = frozenset(
+            path
+            for group in footer.row_groups
+            for path, chunk in zip(layout.ordered_paths, group.columns, strict=False)
+            if chunk.meta_data and chunk.meta_data.bloom_filter_offset
         )
+        stamp = footers.stamp_of(footer)
+        return Described(name_of(location), footer.num_rows, layout, entries, stamp, filtered)
 
     def _layout(self, footer: Any, tail: memoryview, origin: str) -> Layout:
         # Polars follows the declared types, even where pyarrow shows two of them alike.

@@ -115,6 +115,7 @@ class TableSorting:
             lambda array: apply(pc.struct_field(array, below) if below else array),
             descending=field.direction == SortDirection.DESC,
             nulls_first=field.null_order == NullOrder.NULLS_FIRST,
+            is_plain=not below and isinstance(field.transform, IdentityTransform),
         )
 
     def _refusal(self, option: str, text: str, reason: str) -> InvalidPolicyError:

@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 from compaction_assets.parquet import structs
 from compaction_assets.parquet.chunks import Chunk, chunk_of
 from compaction_assets.parquet.footer import parse_footer
-from compaction_assets.parquet.leaves import count_nans, leaves_by_column
-from compaction_assets.parquet.output import OutputFormat
+from compaction_assets.parquet.leaves import count_nans, leaves_by_column, values_per_row
+from compaction_assets.parquet.output import BloomFilter, OutputFormat
 
 MAX_ROWS = 2**26
 """The most that pyarrow puts in one row group."""
@@ -44,14 +44,12 @@ class Encoder:
         if old_names and not any(map(_needs_version_2, self.empty_footer.schema)):
             self._options["version"] = "1.0"
         self.sort_keys = [[leaf.sort_key() for leaf in leaves] for leaves in self.leaves]
-        self._bloom_filters: dict[int, dict[str, Any]] = {}
-        placed = [(column, leaf) for column, leaves in enumerate(self.leaves) for leaf in leaves]
+        self.expected_rows = expected_rows
+        self._bloom_filters: dict[int, dict[int, BloomFilter]] = {}
+        placed = [(c, leaf) for c, leaves in enumerate(self.leaves) for leaf in range(len(leaves))]
         for position, bloom in format.bloom_filters.items():
             column, leaf = placed[position]
-            self._bloom_filters.setdefault(column, {})[b".".join(leaf.path).decode()] = {
-                "fpp": bloom.false_positive_rate,
-                "ndv": bloom.distinct_values or min(expected_rows, bloom.max_bytes * 4 // 5),
-            }
+            self._bloom_filters.setdefault(column, {})[leaf] = bloom
 
     def needs_one_piece(self, column: int) -> bool:
         """Whether all of a row group's values in this column must be encoded together."""
@@ -70,7 +68,7 @@ class Encoder:
         table = pa.Table.from_arrays(list(arrays.values()), schema=pa.schema(fields))
         widest = max(array.get_total_buffer_size() for array in arrays.values())
         given_dictionary = any(pa.types.is_dictionary(field.type) for field in fields)
-        filters = {k: v for c in arrays for k, v in self._bloom_filters.get(c, {}).items()}
+        filters = self._bloom_filter_options(arrays)
         sink = pa.BufferOutputStream()
         with pq.ParquetWriter(
             sink,
@@ -96,7 +94,10 @@ class Encoder:
         encoded = {}
         for column, array in arrays.items():
             encoded[column] = [chunk_of(file, next(stored), rows) for _ in self.leaves[column]]
-            for chunk in encoded[column]:
+            for leaf, chunk in enumerate(encoded[column]):
+                # pyarrow goes by dotted paths, which two leaves can share.
+                if chunk.bloom_filter and leaf not in self._bloom_filters.get(column, ()):
+                    chunk.bloom_filter = None
                 if chunk.size_bytes < _WORTH_A_VIEW_BYTES:
                     chunk.parts = [bytes(part) for part in chunk.parts]
             for leaf, nans in count_nans(array):
@@ -108,6 +109,19 @@ class Encoder:
             if (earlier := encoded.setdefault(column, chunks)) is not chunks:
                 for chunk, rest, key in zip(earlier, chunks, self.sort_keys[column], strict=True):
                     chunk.extend(rest, key)
+
+    def _bloom_filter_options(self, arrays: Mapping[int, Any]) -> dict[str, Any]:
+        """Sized as if no value repeated. pyarrow then folds each to fit those that it has seen."""
+        options = {}
+        for column in self._bloom_filters.keys() & arrays.keys():
+            counts = [int(per_row.sum()) for per_row in values_per_row(arrays[column])]
+            for leaf, bloom in self._bloom_filters[column].items():
+                most = max(1, min(counts[leaf], bloom.max_bytes * 4 // 5))
+                options[b".".join(self.leaves[column][leaf].path).decode()] = {
+                    "fpp": bloom.false_positive_rate,
+                    "ndv": bloom.distinct_values or most,
+                }
+        return options
 
     def _footer_of_empty_file(self) -> structs.FileMetaData:
         sink = pa.BufferOutputStream()

@@ -8,10 +8,14 @@ import struct
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import total_ordering
+from itertools import accumulate, takewhile
 from typing import Any, Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from compaction_assets.parquet.output import leaf_count
+from compaction_assets.parquet.structs import SortingColumn
 
 Position = tuple[Any, ...]
 """A place in the order. Positions compare as their rows do."""
@@ -27,6 +31,8 @@ class SortKey:
     extract: Callable[[Any], Any] = lambda values: values
     descending: bool = False
     nulls_first: bool = True
+    is_plain: bool = False
+    """Whether it is a whole top-level column, of a type that Parquet orders as we do."""
 
     def values(self, arrays: Mapping[int, Any]) -> Any:
         """The key as integers, decimals, booleans or bytes, which Arrow and Python order alike."""
@@ -63,6 +69,16 @@ class Arrangement:
     keys: Sequence[SortKey] = ()
     unique_keys: Sequence[SortKey] = ()
     latest: SortKey | None = None
+
+    def sorting_columns(self, schema: pa.Schema) -> tuple[SortingColumn, ...]:
+        """The leading keys that a footer can declare."""
+        if self.strategy != "sort":
+            return ()
+        first_leaves = [0, *accumulate(leaf_count(field.type) for field in schema)]
+        return tuple(
+            SortingColumn(first_leaves[key.column], key.descending, key.nulls_first)
+            for key in takewhile(lambda key: key.is_plain, self.keys)
+        )
 
 
 @total_ordering

@@ -13,12 +13,19 @@ from pyiceberg.io import FileIO
 
 from compaction_assets import storage
 from compaction_assets.parquet import compact_protocol, page_index
+from compaction_assets.parquet.bloom_zeros import with_both_zeros
 from compaction_assets.parquet.chunks import Bytes, Chunk
 from compaction_assets.parquet.encoder import Encoder
 from compaction_assets.parquet.footer import footer_bytes
 from compaction_assets.parquet.leaves import LeafColumn
 from compaction_assets.parquet.output import Bound, ColumnSummary, WrittenFile
-from compaction_assets.parquet.structs import MAGIC, ColumnChunk, RowGroup, Statistics
+from compaction_assets.parquet.structs import (
+    MAGIC,
+    ColumnChunk,
+    RowGroup,
+    SortingColumn,
+    Statistics,
+)
 
 _LEAST_WRITE_BYTES = 2**16
 
@@ -76,13 +83,17 @@ class OutputFile:
             if chunk.bloom_filter:
                 column.meta_data.bloom_filter_offset = offset
                 column.meta_data.bloom_filter_length = len(chunk.bloom_filter)
-                parts.append(chunk.bloom_filter)
+                parts.append(with_both_zeros(chunk.bloom_filter, column.meta_data.type))
                 offset += len(chunk.bloom_filter)
         self.index_bytes = len(self._column_indexes) + len(self._offset_indexes)
         self._write(parts)
 
     def close(self) -> WrittenFile:
         self._write_page_index()
+        # The same for all, since DataFusion takes the first row group's for the file's.
+        declared = self._sorting_columns() or None
+        for row_group in self._row_groups:
+            row_group.sorting_columns = declared
         rows = sum(row_group.num_rows for row_group in self._row_groups)
         footer = replace(
             self._encoder.empty_footer,
@@ -126,6 +137,19 @@ class OutputFile:
             column.column_index_offset = len(self._column_indexes)
             column.column_index_length = len(encoded)
             self._column_indexes += encoded
+
+    def _sorting_columns(self) -> list[SortingColumn]:
+        declared = []
+        for key in self._encoder.format.sorting_columns:
+            leaf, summary = self._leaves[key.column_idx], self._summaries[key.column_idx]
+            assert summary
+            if leaf.is_float and summary.nans != 0:
+                break
+            declared.append(key)
+            # We put -0.0 before 0.0. To Parquet they tie, and the next key would have to decide.
+            if leaf.is_float and _may_hold_zeros(leaf, summary):
+                break
+        return declared
 
     def _write_page_index(self) -> None:
         start = self._written_bytes
@@ -174,6 +198,14 @@ def _coalesced(parts: Iterable[Bytes]) -> Iterator[Bytes]:
 
 def _may_hold_nans(leaf: LeafColumn, chunk: Chunk) -> bool:
     return leaf.is_float if chunk.nans is None else chunk.nans > 0
+
+
+def _may_hold_zeros(leaf: LeafColumn, summary: ColumnSummary) -> bool:
+    if summary.bounds is None:
+        return True
+    key = leaf.sort_key()
+    numbers = [key(bound) if isinstance(bound, bytes) else bound for bound in summary.bounds]
+    return bool(numbers) and min(numbers) <= 0 <= max(numbers)
 
 
 def _summary(leaf: LeafColumn, chunk: Chunk, earlier: ColumnSummary | None) -> ColumnSummary:

@@ -225,6 +225,13 @@ class ColumnIndex(Struct):
 
 
 @described
+class BloomFilterHeader(Struct):
+    """Only to be read. The fields that follow each have one possible value."""
+
+    num_bytes: I32
+
+
+@described
 class DataPageHeader(Struct):
     num_values: I32
     encoding: I32

@@ -46,6 +46,8 @@ def write_arranged(job: Job, arrangement: Arrangement, policy: Policy) -> Arrang
     else:
         # Threads would hold a second row group, in memory that sorting needs.
         job = replace(job, limits=replace(job.limits, threads=1), heartbeat=_thrifty(job))
+        declared = arrangement.sorting_columns(job.format.schema)
+        job = replace(job, format=replace(job.format, sorting_columns=declared))
         ordered = _OrderedRows(job, arrangement)
         with closing(fetch(job.io, job.sources[:1], job.limits)) as files:
             source, file = next(files)
