@@ -3,11 +3,12 @@
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 from benchmarks.environments import Environment, GoProgram
-from benchmarks.spark import fetch_jars
+from benchmarks.spark import PEER_ICEBERG, fetch_jars
 from benchmarks.spark_s3 import fetch_jars_with_s3
 
 
@@ -43,19 +44,22 @@ class Contender:
 
 OURS = Contender(name="compaction-assets", runner="ours", role="ours", sorts=True)
 
+WARM = replace(
+    OURS, name="compaction-assets-warm", options={"warm": True}, call_only=True, sorts=False
+)
 RE_ENCODING = replace(OURS, name="re-encoding", options={"copy_pages": False}, sorts=False)
 PLAIN_COPY = Contender(name="plain-copy", runner="plain_copy", role="copy")
 COMMAND_LINE = replace(
     OURS, name="command-line", runner="command_line", call_only=True, sorts=False
 )
 DAGSTER = replace(OURS, name="dagster", runner="dagster_job", call_only=True, sorts=False)
-REFERENCES = {each.name: each for each in (RE_ENCODING, PLAIN_COPY, COMMAND_LINE, DAGSTER)}
+REFERENCES = {each.name: each for each in (WARM, RE_ENCODING, PLAIN_COPY, COMMAND_LINE, DAGSTER)}
 
 SPARK = Contender(
     name="spark",
     runner="spark",
     environment=Environment(name="spark", requirements=("pyspark==3.5.10", "psutil")),
-    fetch_tools=fetch_jars,
+    fetch_tools=partial(fetch_jars, PEER_ICEBERG),
     fetch_s3_tools=fetch_jars_with_s3,
     sorts=True,
 )
@@ -105,7 +109,8 @@ PEERS = {
 
 def usual_references(workload: str) -> list[str]:
     """The ways in cost the same on any table, so one workload is enough to compare them."""
-    return list(REFERENCES) if workload == "large" else [RE_ENCODING.name, PLAIN_COPY.name]
+    everywhere = [WARM.name, RE_ENCODING.name, PLAIN_COPY.name]
+    return list(REFERENCES) if workload == "large" else everywhere
 
 
 def ours_with_concurrency(limit: int) -> Contender:

@@ -3,10 +3,27 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from benchmarks.contenders import COMMAND_LINE, DAGSTER, OURS, PEERS, PLAIN_COPY, RE_ENCODING, SPARK
+from benchmarks.contenders import (
+    COMMAND_LINE,
+    DAGSTER,
+    OURS,
+    PEERS,
+    PLAIN_COPY,
+    RE_ENCODING,
+    SPARK,
+    WARM,
+)
 from benchmarks.results import Result
 
+# Of a process's first call.
 _SPEED_UPS = {
+    "lineitem": 3,
+    "lineitem-spark": 3,
+    "lineitem-1gb": 4,
+    "lineitem-1gb-spark": 4,
+    "flights": 5,
+    "events": 4,
+    "upserts": 4,
     "standard": 4,
     "large": 5,
     "large-spark": 4,
@@ -17,9 +34,9 @@ _SPEED_UPS = {
     "standard-s3": 2,
 }
 _SPEED_UPS_OVER_SPARK = {"large-shuffled": 2}
-_PROCESS_SPEED_UPS = {"standard": 1}
+_WARM_SPEED_UPS = {"lineitem": 4, "lineitem-spark": 4}
 _DAGSTER_EXTRA_SECONDS = {"large": 10}
-_OVER_RE_ENCODING = (("Size", "output_bytes", 1.05), ("DuckDB's scan", "scan_seconds", 1.1))
+_OVER_RE_ENCODING = (("Size", "output_bytes", 1.03), ("DuckDB's scan", "scan_seconds", 1))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -48,14 +65,16 @@ def standings(results: Sequence[Result]) -> Iterator[Standing]:
     def standing(figure: str, measured: float, **bound: float | None) -> Standing:
         return Standing(workload=workload, figure=figure, measured=measured, **bound)
 
-    for label, name, targets in (
-        ("Call", "call_seconds", _SPEED_UPS),
-        ("Process", "process_seconds", _PROCESS_SPEED_UPS),
+    for label, own, name, least in (
+        ("First call", ours, "call_seconds", _SPEED_UPS.get(workload)),
+        ("Warm call", right.get(WARM.name), "call_seconds", _WARM_SPEED_UPS.get(workload)),
+        ("Process", ours, "process_seconds", 1),
     ):
-        if times := [(right[peer][name], peer) for peer in PEERS if name in right.get(peer, ())]:
+        times = [(right[peer][name], peer) for peer in PEERS if name in right.get(peer, ())]
+        if own and times:
             seconds, peer = min(times)
             figure = f"{label}: times as fast as the fastest peer, {peer}"
-            yield standing(figure, seconds / ours[name], at_least=targets.get(workload))
+            yield standing(figure, seconds / own[name], at_least=least)
     if (spark := right.get(SPARK.name)) and (least := _SPEED_UPS_OVER_SPARK.get(workload)):
         speed_up = spark["call_seconds"] / ours["call_seconds"]
         yield standing("Call: times as fast as spark", speed_up, at_least=least)

@@ -71,12 +71,18 @@ class Job:
             subprocess.run(command, env=os.environ | variables, check=True)
 
     @contextmanager
-    def timed_call(self, cpu_clock: Callable[[], float] = time.process_time) -> Iterator[None]:
-        """Time the compaction itself, apart from imports and start-up."""
+    def timed_call(
+        self, cpu_clock: Callable[[], float] = time.process_time
+    ) -> Iterator[dict[str, float]]:
+        """Time the compaction itself, apart from imports and start-up.
+
+        Figures that are put in what this yields are reported with the times.
+        """
+        figures: dict[str, float] = {}
         cpu, wall = cpu_clock(), time.perf_counter()
-        yield
+        yield figures
         timing = {
             "call_seconds": time.perf_counter() - wall,
             "call_cpu_seconds": cpu_clock() - cpu,
         }
-        Path(self.timing_file).write_text(json.dumps(timing))
+        Path(self.timing_file).write_text(json.dumps(timing | figures))
