@@ -1,7 +1,7 @@
 """Benchmark compaction-assets. Tables and peers are set up on first use, under .cache/.
 
-The exit code is 1 if a run of ours failed or changed the rows, or if `commit`, `memory`,
-`directory`, `maintenance`, `fleet` or `soak` missed a target.
+The exit code is 1 if a run of ours failed or changed the rows, or if `scan`, `lookup`,
+`commit`, `memory`, `directory`, `maintenance`, `fleet` or `soak`, run by name, missed a target.
 """
 
 import argparse
@@ -22,15 +22,39 @@ from benchmarks.directory import against_duckdb, packing_figures, speed_figures
 from benchmarks.fleet import PARTS as FLEET_PARTS
 from benchmarks.fleet import measure_fleet
 from benchmarks.harness import measure
+from benchmarks.lookup import TABLES as LOOKUP_TABLES
+from benchmarks.lookup import measure_lookups
 from benchmarks.maintenance import STEPS as MAINTENANCE_STEPS
 from benchmarks.maintenance import measure_maintenance
 from benchmarks.memory import CASES, HEADINGS, cells_of
-from benchmarks.output import as_json, comparison_table, concurrency_table, targets_table
+from benchmarks.output import (
+    as_json,
+    comparison_table,
+    concurrency_table,
+    figures_table,
+    targets_table,
+)
 from benchmarks.results import Result
-from benchmarks.workloads import SHUFFLED, WORKLOADS, with_groups
+from benchmarks.spark_scan import measure_spark_scan
+from benchmarks.workloads import REAL_SHAPES, SHUFFLED, WORKLOADS, with_groups
 
 STEPS = [1, 2, 4, 8]
 DIRECTORY_PARTS = ["speed", "packing"]
+SCANNED = [workload.name for workload in REAL_SHAPES]
+
+
+def everything(args: argparse.Namespace) -> None:
+    by_workload = compare(args)
+    scanned = [name for name in args.workloads if name in SCANNED]
+    readings = [measure_spark_scan(WORKLOADS[name], args.repeats, _log) for name in scanned]
+    # Lookups have tables of their own, so a choice of workloads leaves them out.
+    if args.workloads == list(WORKLOADS):
+        readings += measure_lookups(list(LOOKUP_TABLES), args.repeats, _log)
+    figures = [reading.as_figure() for reading in readings]
+    if figures:
+        _show(figures_table(figures))
+    _write_json(by_workload, args, figures)
+    sys.exit(_is_ours_at_fault(by_workload) or any(reading.problem for reading in readings))
 
 
 def compare(args: argparse.Namespace) -> list[list[Result]]:
@@ -45,6 +69,16 @@ def compare(args: argparse.Namespace) -> list[list[Result]]:
         by_workload.append(results)
     _show(targets_table(by_workload))
     return by_workload
+
+
+def scan(args: argparse.Namespace) -> None:
+    readings = (measure_spark_scan(WORKLOADS[name], args.repeats, _log) for name in args.workloads)
+    _conclude([reading.as_figure() for reading in readings], args)
+
+
+def lookup(args: argparse.Namespace) -> None:
+    readings = measure_lookups(args.tables, args.repeats, _log)
+    _conclude([reading.as_figure() for reading in readings], args)
 
 
 def concurrency(args: argparse.Namespace) -> list[list[Result]]:
@@ -87,10 +121,7 @@ def soak(args: argparse.Namespace) -> None:
 
 
 def _conclude(figures: Sequence[Figure], args: argparse.Namespace) -> None:
-    table = Table("Figure", "Measured", "Target", "Met", box=box.MARKDOWN)
-    for figure in figures:
-        table.add_row(figure.name, figure.measured, figure.target, "yes" if figure.is_met else "NO")
-    _show(table)
+    _show(figures_table(figures))
     if args.json:
         with args.json as file:
             json.dump([asdict(figure) for figure in figures], file, indent=2)
@@ -105,6 +136,20 @@ def memory(args: argparse.Namespace) -> None:
         outcomes.append(outcome)
     _show(table)
     sys.exit(not all(outcome.is_met for outcome in outcomes))
+
+
+def _write_json(
+    by_workload: Sequence[Sequence[Result]], args: argparse.Namespace, reads: Sequence[Figure] = ()
+) -> None:
+    if args.json:
+        with args.json as file:
+            print(as_json(by_workload, reads), file=file)
+
+
+def _is_ours_at_fault(by_workload: Sequence[Sequence[Result]]) -> bool:
+    return any(
+        each.is_ours and each.verdict != "right" for results in by_workload for each in results
+    )
 
 
 def _log(message: str) -> None:
@@ -131,21 +176,36 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     commands = parser.add_subparsers(required=True)
 
-    sub = commands.add_parser("compare", parents=[common], help="against the peers (the default)")
-    sub.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    sub.add_argument(
+    compared = argparse.ArgumentParser(add_help=False, parents=[common])
+    compared.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    compared.add_argument(
         "--peers", nargs="*", choices=PEERS, default=list(PEERS), help="name none to run alone"
     )
-    sub.add_argument(
+    compared.add_argument(
         "--references",
         nargs="*",
         choices=REFERENCES,
-        help="rows that are no peers (default: all on `large`, elsewhere the first two)",
+        help="rows that are no peers (default: all on `large`, elsewhere the first three)",
     )
-    sub.add_argument(
+    compared.add_argument(
         "--timeout", type=_positive, metavar="SECONDS", help="stop a peer's process after this long"
     )
+
+    sub = commands.add_parser(
+        "all", parents=[compared], help="compare, scan and lookup (the default)"
+    )
+    sub.set_defaults(run=everything)
+
+    sub = commands.add_parser("compare", parents=[compared], help="against the peers")
     sub.set_defaults(run=compare)
+
+    sub = commands.add_parser("scan", parents=[common], help="Spark's scan of the output")
+    sub.add_argument("--workloads", nargs="+", choices=SCANNED, default=SCANNED)
+    sub.set_defaults(run=scan)
+
+    sub = commands.add_parser("lookup", parents=[common], help="a lookup by key, before and after")
+    sub.add_argument("--tables", nargs="+", choices=LOOKUP_TABLES, default=list(LOOKUP_TABLES))
+    sub.set_defaults(run=lookup)
 
     sub = commands.add_parser(
         "concurrency", parents=[common], help="max_concurrent_groups against the number of groups"
@@ -184,7 +244,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     sub.set_defaults(run=soak)
 
     has_command = argv and argv[0] in {*commands.choices, "-h", "--help"}
-    return parser.parse_args(argv if has_command else ["compare", *argv])
+    return parser.parse_args(argv if has_command else ["all", *argv])
 
 
 def main(argv: Sequence[str]) -> int:
@@ -193,11 +253,8 @@ def main(argv: Sequence[str]) -> int:
     # Unwind as on Ctrl-C, so that no runner or server outlives us.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     by_workload = args.run(args)
-    if args.json:
-        with args.json as file:
-            print(as_json(by_workload), file=file)
-    ours = [result for results in by_workload for result in results if result.is_ours]
-    return int(any(result.verdict != "right" for result in ours))
+    _write_json(by_workload, args)
+    return int(_is_ours_at_fault(by_workload))
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ from benchmarks.s3_lake import s3_lake
 from benchmarks.workloads import OnS3, Workload
 
 
-class _RunnerError(Exception):
+class RunnerError(Exception):
     """A runner exited with an error."""
 
 
@@ -58,8 +58,8 @@ def measure(
 def _run_once(lake: Lake, contender: Contender, timeout: int | None) -> Run:
     with lake.pristine() as original:
         try:
-            figures = _run_process(lake, contender, timeout)
-        except (SetupError, _RunnerError) as error:
+            figures = run_process(lake, contender, timeout)
+        except (SetupError, RunnerError) as error:
             return Run(verdict="failed", problem=str(error))
         except subprocess.TimeoutExpired:
             return Run(verdict="timed out", problem=f"over {timeout} s")
@@ -68,7 +68,8 @@ def _run_once(lake: Lake, contender: Contender, timeout: int | None) -> Run:
         return _judge(lake, original, figures)
 
 
-def _run_process(lake: Lake, contender: Contender, timeout: int | None) -> dict[str, float]:
+def run_process(lake: Lake, contender: Contender, timeout: int | None = None) -> dict[str, float]:
+    """Run a contender on the table as it stands, and return what was measured."""
     runner = contender.command()
     if lake.storage and contender.fetch_s3_tools:
         contender.fetch_s3_tools()
@@ -113,7 +114,7 @@ def _run_to_the_end(command: Sequence[str | Path], timeout: int | None) -> None:
                 os.killpg(process.pid, signal.SIGKILL)
     if process.returncode:
         last_lines = "\n".join(errors.splitlines()[-15:])
-        raise _RunnerError(f"exit code {process.returncode}\n{last_lines}")
+        raise RunnerError(f"exit code {process.returncode}\n{last_lines}")
 
 
 def _judge(lake: Lake, original: Contents, figures: dict[str, float]) -> Run:

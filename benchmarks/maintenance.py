@@ -10,21 +10,17 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks import ROOT, SetupError
+from benchmarks import ROOT
 from benchmarks.commit import Figure
-from benchmarks.contenders import SPARK
 from benchmarks.maintenance_table import APPENDS, FILES_EACH, AgedTable
 from benchmarks.runners.job import TABLE, open_catalog
+from benchmarks.warm_spark import Sql, warm_spark
 from compaction_assets import maintain
 from compaction_assets.pipeline.machine import this_machine
-
-Sql = Callable[[str], tuple[float, list[Any]]]
-"""Gives a statement's seconds and rows."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +49,7 @@ def measure_maintenance(
 ) -> Iterator[Figure]:
     with tempfile.TemporaryDirectory(prefix="maintenance-benchmark-") as folder:
         table = AgedTable(Path(folder))
-        with _spark(table) as sql:
+        with warm_spark(table.catalog_file, table.folder) as sql:
             for name in steps:
                 for figure in _compare(name, table, sql, repeats):
                     log(f"{figure.name}: {figure.measured}")
@@ -112,31 +108,6 @@ def _run_ours(table: AgedTable, step: Step) -> tuple[float, int]:
     watched = [sys.executable, "-m", "benchmarks.stopwatch", usage, *run]
     seconds = float(subprocess.check_output(watched, cwd=ROOT))
     return seconds, json.loads(usage.read_text())["peak_rss_bytes"]
-
-
-@contextmanager
-def _spark(table: AgedTable) -> Iterator[Sql]:
-    command = [SPARK.install(), "-m", "benchmarks.runners.spark_sql"]
-    log, pipe = table.folder / "spark.log", subprocess.PIPE
-    with (
-        log.open("w") as errors,
-        subprocess.Popen(
-            [*command, table.catalog_file, table.folder],
-            cwd=ROOT,
-            stdin=pipe,
-            stdout=pipe,
-            stderr=errors,
-            text=True,
-        ) as spark,
-    ):
-
-        def sql(statement: str) -> tuple[float, list[Any]]:
-            print(statement, file=spark.stdin, flush=True)
-            if not (answer := spark.stdout.readline()):
-                raise SetupError(f"Spark could not run {statement}:\n{log.read_text()[-2000:]}")
-            return tuple(json.loads(answer))
-
-        yield sql
 
 
 if __name__ == "__main__":

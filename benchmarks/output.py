@@ -8,9 +8,12 @@ from dataclasses import asdict
 
 from rich import box
 from rich.table import Table
+from rich.text import Text
 
+from benchmarks.commit import Figure
 from benchmarks.results import Result
 from benchmarks.targets import standings
+from benchmarks.workloads import title_of
 
 # Heading, figure, unit and decimals.
 _COLUMNS = (
@@ -29,7 +32,7 @@ def comparison_table(results: Sequence[Result]) -> Table:
     ours = results[0]
     columns = [each for each in _COLUMNS if any(each[1] in result.medians for result in results)]
     table = _table(
-        f"{ours.workload}: median of {len(ours.runs)} (and ratio to {ours.contender})",
+        f"{title_of(ours.workload)}: median of {len(ours.runs)} (and ratio to {ours.contender})",
         ["Contender", *(heading for heading, *_ in columns), "Files", "Result"],
     )
     for result in results:
@@ -51,7 +54,16 @@ def targets_table(by_workload: Iterable[Sequence[Result]]) -> Table:
             bounds = {"at least": each.at_least, "at most": each.at_most}
             target = "".join(f"{words} {bound}" for words, bound in bounds.items() if bound)
             met = {True: "yes", False: "NO", None: ""}[each.is_met]
-            table.add_row(each.workload, each.figure, f"{each.measured:.2f}", target, met)
+            table.add_row(title_of(each.workload), each.figure, f"{each.measured:.2f}", target, met)
+    return table
+
+
+def figures_table(figures: Iterable[Figure]) -> Table:
+    table = Table("Figure", "Measured", "Target", "Met", box=box.MARKDOWN)
+    for figure in figures:
+        # A failure's text may hold brackets, which rich would take for markup.
+        measured = Text(figure.measured)
+        table.add_row(figure.name, measured, figure.target, "yes" if figure.is_met else "NO")
     return table
 
 
@@ -71,7 +83,7 @@ def concurrency_table(limits: Sequence[int], by_groups: Mapping[int, Sequence[Re
     return table
 
 
-def as_json(by_workload: Sequence[Sequence[Result]]) -> str:
+def as_json(by_workload: Sequence[Sequence[Result]], reads: Sequence[Figure] = ()) -> str:
     """Every run, with medians and their ratios to the workload's first contender."""
     machine = {
         "platform": platform.platform(),
@@ -90,7 +102,8 @@ def as_json(by_workload: Sequence[Sequence[Result]]) -> str:
         for results in by_workload
         for each in standings(results)
     ]
-    return json.dumps({"machine": machine, "results": entries, "targets": targets}, indent=2)
+    report = {"machine": machine, "results": entries, "targets": targets}
+    return json.dumps(report | {"reads": [asdict(figure) for figure in reads]}, indent=2)
 
 
 def _table(title: str, headings: Sequence[str]) -> Table:
