@@ -10,7 +10,7 @@ import pyarrow as pa
 from pyiceberg.io import FileIO
 
 from compaction_assets.errors import CompactionError, describe
-from compaction_assets.storage import faults, fsspec_io
+from compaction_assets.storage import faults, fsspec_io, local
 from compaction_assets.storage.concurrency import Result, concurrently
 from compaction_assets.storage.renewal import underlying
 from compaction_assets.storage.retries import retrying
@@ -65,28 +65,32 @@ def request(io: FileIO, location: str, verb: str, send: Callable[[], Result]) ->
 
 
 def read_bytes(io: FileIO, location: str) -> bytes:
-    data: bytes = _read(io, location, lambda stream: stream.read())
+    data: bytes = _read(io, location, pooled=False)
     return data
 
 
 def read_whole(io: FileIO, location: str) -> Any:
-    """A data file's bytes, in Arrow's memory where the FileIO allows."""
-    return _read(io, location, lambda stream: read_from(stream, None))
+    """A data file's content, as bytes or as an Arrow buffer."""
+    return _read(io, location, pooled=True)
 
 
-def _read(io: FileIO, location: str, take: Callable[[Any], Result]) -> Result:
-    def read() -> Result:
+def _read(io: FileIO, location: str, *, pooled: bool) -> Any:
+    if path := local.plain_path(io, location):
+        try:
+            return local.read_path(path, pooled=pooled)
+        except (OSError, ValueError):
+            # The FileIO meets the same fault below, where it is retried or explained.
+            pass
+
+    def read() -> Any:
         with closing(io.new_input(location).open()) as stream:
-            return take(stream)
+            return read_from(stream, None) if pooled else stream.read()
 
     return request(io, location, "read", read)
 
 
 def is_plain_disk(io: FileIO, location: str) -> bool:
-    # Here, so that a run on a local directory never pays for this import.
-    from pyiceberg.io.pyarrow import PyArrowFileIO
-
-    return type(io) is PyArrowFileIO and is_local(location)
+    return local.is_arrow_io(io, exactly=True) and is_local(location)
 
 
 def is_local(location: str) -> bool:

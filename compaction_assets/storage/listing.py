@@ -6,7 +6,7 @@ import msgspec
 from pyarrow import fs as arrow_fs
 from pyiceberg.io import FileIO
 
-from compaction_assets.storage import fsspec_io
+from compaction_assets.storage import fsspec_io, local
 from compaction_assets.storage.disk_io import DiskFileIO
 from compaction_assets.storage.files import StorageError, request
 from compaction_assets.storage.renewal import underlying
@@ -20,12 +20,7 @@ class ListedFile(msgspec.Struct, frozen=True, gc=False):
 
 def can_list(io: FileIO) -> bool:
     io = underlying(io)
-    if isinstance(io, DiskFileIO):
-        return True
-    # Here, so that a run on a local directory never pays for this import.
-    from pyiceberg.io.pyarrow import PyArrowFileIO
-
-    return isinstance(io, PyArrowFileIO) or fsspec_io.is_one(io)
+    return isinstance(io, DiskFileIO) or local.is_arrow_io(io) or fsspec_io.is_one(io)
 
 
 def list_files(io: FileIO, folder: str, *, recursive: bool = False) -> list[ListedFile]:

@@ -1,0 +1,63 @@
+"""Read whole files from a local disk with four system calls and no layer between.
+
+Only for a FileIO that is known to do nothing else. A subclass, or one that was given other file
+systems, is always asked itself.
+"""
+
+import os
+import re
+import sys
+from typing import Any
+
+import pyarrow as pa
+from pyiceberg.io import FileIO
+
+from compaction_assets.storage.disk_io import DiskFileIO
+
+# pyiceberg parses a location as a URL. These are the ones that it takes just as they are.
+_PLAIN = re.compile(r"(?:file:(?://)?)?((?:/(?!\.\.?(?:/|$))[^/?#;\t\r\n]+)+)")
+# Arrow's allocator reuses large blocks, where Python's would fault in fresh pages for each file.
+_POOLED_BYTES = 2**17
+
+
+def is_arrow_io(io: FileIO, *, exactly: bool = False) -> bool:
+    # A FileIO of this kind has imported its module; importing it here would slow start-up.
+    module = sys.modules.get("pyiceberg.io.pyarrow")
+    kind = getattr(module, "PyArrowFileIO", ())
+    return type(io) is kind if exactly else isinstance(io, kind)
+
+
+def plain_path(io: Any, location: str) -> str | None:
+    """The path that this FileIO would open, if it is sure to do no more than that."""
+    if os.name != "posix" or "new_input" in getattr(io, "__dict__", ()):
+        return None
+    if type(io) is DiskFileIO:
+        return location
+    if (
+        is_arrow_io(io, exactly=True)
+        and "DEFAULT_SCHEME" not in io.properties
+        and (plain := _PLAIN.fullmatch(location))
+        and type(io.fs_by_scheme("file", "")).__name__ == "PyArrowLocalFileSystem"
+    ):
+        return plain[1]
+    return None
+
+
+def read_path(path: str, *, pooled: bool) -> Any:
+    """Bytes, or if `pooled` and the file is large, an Arrow buffer."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        size_bytes = os.fstat(descriptor).st_size
+        if pooled and size_bytes > _POOLED_BYTES:
+            data = pa.allocate_buffer(size_bytes)
+            done = os.readv(descriptor, [data])
+        else:
+            data = os.read(descriptor, size_bytes)
+            done = len(data)
+        if done == size_bytes > 0:
+            return data
+        # A read may stop early, and some file systems report no size.
+        with open(descriptor, "rb", closefd=False) as file:
+            return bytes(memoryview(data)[:done]) + file.read()
+    finally:
+        os.close(descriptor)
