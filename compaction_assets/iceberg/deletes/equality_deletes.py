@@ -17,6 +17,7 @@ from pyiceberg.types import NestedField, StructType
 from pyroaring import BitMap64
 
 from compaction_assets.errors import UnsupportedTableError
+from compaction_assets.iceberg.deletes.key_sieve import KeySieve, taken
 from compaction_assets.iceberg.deletes.position_deletes import first_rows
 from compaction_assets.iceberg.manifests.entries import Entry
 from compaction_assets.iceberg.projection import Names, Projection, field_ids
@@ -33,14 +34,18 @@ _BYTES_PER_LOOK_UP = 40
 
 @dataclass(frozen=True, slots=True)
 class _Keys:
-    """Keys of consecutive rows of one file."""
+    """Keys of some rows of one file."""
 
     columns: list[Any]
     sequence_number: int
-    first_row: int
+    rows: range | Numbers
 
     def __len__(self) -> int:
         return len(self.columns[0])
+
+    def numbers(self) -> Numbers:
+        rows = self.rows
+        return np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows
 
     def bytes_to_index(self) -> int:
         return self._bytes(_COPIES, _BYTES_PER_KEY_COLUMN)
@@ -78,10 +83,11 @@ class EqualityMatcher:
                 newest = part[0].sequence_number
                 placed = zip(inputs, first_rows(inputs), strict=True)
                 older = [(e, first) for e, first in placed if e.sequence_number < newest]
-                index, batches = _KeyIndex(part), self._read(older, stored)
+                sieve = KeySieve((keys.columns for keys in part), sum(map(len, part)))
+                index, batches = _KeyIndex(part), _sifted(self._read(older, stored), sieve)
                 for rows in _in_parts(batches, _Keys.bytes_to_look_up, self.limits.segment_bytes):
                     deleted |= bitmap_of(index.deleted_among(rows))
-                del index
+                del index, sieve
         return deleted
 
     def _read(self, files: Sequence[tuple[Entry, int]], map_columns: Any) -> Iterator[_Keys]:
@@ -94,7 +100,7 @@ class EqualityMatcher:
         for (entry, row), batches in zip(files, scan(self.io, sources, self.limits), strict=True):
             for count, arrays in batches:
                 columns = [key for array in arrays.values() for key in _comparable(array)]
-                yield _Keys(columns, entry.sequence_number, row)
+                yield _Keys(columns, entry.sequence_number, range(row, row + count))
                 row += count
                 self.heartbeat(0)
 
@@ -133,11 +139,20 @@ class _KeyIndex:
         # Of equal keys this finds the first.
         newest = self._ages.take(pc.index_in(keys, self._keys)).fill_null(-1).to_numpy()
         hits = np.flatnonzero(newest > _per_row(rows, [part.sequence_number for part in rows]))
-        starts = np.cumsum([0, *map(len, rows)])[:-1]
-        shifts = np.array([part.first_row for part in rows]) - starts
-        numbers: Numbers = hits + shifts[np.searchsorted(starts, hits, "right") - 1]
+        del keys, newest
+        numbers: Numbers = np.concatenate([part.numbers() for part in rows])[hits]
         rows.clear()
         return numbers
+
+
+def _sifted(batches: Iterable[_Keys], sieve: KeySieve) -> Iterator[_Keys]:
+    for keys in batches:
+        passing = sieve.passing(keys.columns)
+        if passing is None:
+            yield keys
+        elif len(passing):
+            columns = [taken(column, passing) for column in keys.columns]
+            yield _Keys(columns, keys.sequence_number, keys.numbers()[passing])
 
 
 def _numbered(column: Any) -> Any:
