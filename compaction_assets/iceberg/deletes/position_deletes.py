@@ -8,8 +8,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 from pyiceberg.io import FileIO
 from pyroaring import BitMap64
@@ -25,6 +27,7 @@ from compaction_assets.parquet.source import reading
 PATH_COLUMN, POSITION_COLUMN = "file_path", "pos"
 
 _WINDOW_ROWS = 2**22
+_BATCH_ROWS = 2**16
 
 
 def is_readable(delete: Entry) -> bool:
@@ -112,24 +115,39 @@ def _vector_positions(file: InputFile, delete: Entry, rows: int) -> Iterator[Num
 def _file_positions(file: InputFile, delete: Entry) -> Iterator[tuple[list[str], Numbers, Numbers]]:
     """Batches of the distinct paths, each row's index into them, and each row's position."""
     stream = file.for_pyarrow(0, file.size_bytes)
-    metadata = pq.read_metadata(stream)
-    if not {PATH_COLUMN, POSITION_COLUMN} <= set(metadata.schema.names):
+    # The path nearly always comes first, and opening a small file costs more than decoding it.
+    reader = _open(stream, path_leaf=0)
+    leaves = {".".join(path): leaf for leaf, path in enumerate(reader.column_paths)}
+    if not {PATH_COLUMN, POSITION_COLUMN} <= leaves.keys():
         raise ValueError(f"it lacks the columns {PATH_COLUMN} and {POSITION_COLUMN}")
-    reader = pq.ParquetFile(
+    wanted = [leaves[PATH_COLUMN], leaves[POSITION_COLUMN]]
+    if wanted[0] != 0:
+        reader = _open(stream, path_leaf=wanted[0])
+    rows, row_groups = 0, range(reader.num_row_groups)
+    for batch in reader.iter_batches(_BATCH_ROWS, row_groups, wanted, use_threads=False):
+        paths, positions = batch[PATH_COLUMN], batch[POSITION_COLUMN]
+        if not pa.types.is_dictionary(paths.type):
+            paths = paths.dictionary_encode()
+        if paths.null_count or positions.null_count:
+            raise ValueError("it has a null path or position")
+        rows += len(batch)
+        names = _as(paths.dictionary, pa.string()).to_pylist()
+        yield names, paths.indices.to_numpy(), _as(positions, pa.int64()).to_numpy()
+    if rows != delete.rows:
+        raise ValueError(f"it holds {rows:,} rows where {delete.rows:,} are recorded")
+
+
+def _open(stream: Any, path_leaf: int) -> Any:
+    reader = pq.ParquetReader()
+    reader.open(
         stream,
-        metadata=metadata,
-        read_dictionary=[PATH_COLUMN],
+        read_dictionary=[path_leaf],
         pre_buffer=False,
         buffer_size=2**20,
         page_checksum_verification=True,
     )
-    rows = 0
-    for batch in reader.iter_batches(columns=[PATH_COLUMN, POSITION_COLUMN], use_threads=False):
-        paths, positions = batch[PATH_COLUMN].dictionary_encode(), batch[POSITION_COLUMN]
-        if paths.null_count or positions.null_count:
-            raise ValueError("it has a null path or position")
-        rows += len(batch)
-        names = paths.dictionary.cast("string").to_pylist()
-        yield names, paths.indices.to_numpy(), positions.cast("int64").to_numpy()
-    if rows != delete.rows:
-        raise ValueError(f"it holds {rows:,} rows where {delete.rows:,} are recorded")
+    return reader
+
+
+def _as(array: Any, wanted: Any) -> Any:
+    return array if array.type == wanted else array.cast(wanted)
