@@ -12,6 +12,7 @@ import click
 from compaction_assets.cli import documents, messages
 from compaction_assets.cli.failures import Exit, explain
 from compaction_assets.cli.options import directory_flags, flags_for, given_for, policy_from
+from compaction_assets.cli.startup import importing
 from compaction_assets.policy import ONLY_FOR, Maintenance, Policy
 
 if TYPE_CHECKING:
@@ -99,9 +100,12 @@ def compact(table: str, catalog: str, as_json: bool, **options: Any) -> Exit:
     outcome is unknown, 130 interrupted.
     """
     policy = policy_from(options)
-    from compaction_assets.iceberg.table import IcebergTarget
+    # Opening a catalog is mostly imports too.
+    with importing():
+        from compaction_assets.iceberg.table import IcebergTarget
 
-    return _compact(IcebergTarget(_load(catalog, table), policy), policy, as_json)
+        target = IcebergTarget(_load(catalog, table), policy)
+    return _compact(target, policy, as_json)
 
 
 @program.command(
@@ -119,9 +123,10 @@ def compact_directory(path: str, dry_run: bool, as_json: bool, **options: Any) -
     130 interrupted.
     """
     policy = policy_from(options)
-    from compaction_assets.directory import Directory
-    from compaction_assets.directory.target import DirectoryTarget
-    from compaction_assets.pipeline import api
+    with importing():
+        from compaction_assets.directory import Directory
+        from compaction_assets.directory.target import DirectoryTarget
+        from compaction_assets.pipeline import api
 
     if dry_run:
         return _show_plan(api.plan(path, policy), as_json)

@@ -22,7 +22,6 @@ from pyiceberg.table.update import (
 from compaction_assets.errors import CommitConflictError, CompactionError, describe
 from compaction_assets.iceberg import properties
 from compaction_assets.iceberg.catalog import calls
-from compaction_assets.iceberg.catalog.client_side import AddV3Snapshot
 from compaction_assets.iceberg.catalog.lost_metadata import erase_lost_metadata
 
 _JITTER = 1.5
@@ -78,7 +77,7 @@ def send(table: Table, branch: str, snapshot: Snapshot) -> CommitTableResponse |
         AssertRefSnapshotId(ref=branch, snapshot_id=snapshot.parent_snapshot_id),
     )
     updates = (
-        (AddV3Snapshot if table.format_version > 2 else AddSnapshotUpdate)(snapshot=snapshot),
+        _adding(snapshot, table.format_version),
         # This replaces the whole ref, so its retention has to be repeated.
         SetSnapshotRefUpdate(
             ref_name=branch,
@@ -90,6 +89,15 @@ def send(table: Table, branch: str, snapshot: Snapshot) -> CommitTableResponse |
         ),
     )
     return send_updates(table, requirements, updates)
+
+
+def _adding(snapshot: Snapshot, format_version: int) -> AddSnapshotUpdate:
+    if format_version < 3:
+        return AddSnapshotUpdate(snapshot=snapshot)
+    # Imported late, since building its models takes as long as a small commit.
+    from compaction_assets.iceberg.catalog.client_side import AddV3Snapshot
+
+    return AddV3Snapshot(snapshot=snapshot)
 
 
 def send_updates(
