@@ -17,6 +17,7 @@ from rich.console import Console
 from rich.table import Table
 
 from benchmarks.commit import PARTS, Figure, measure_commit
+from benchmarks.compile_cache import fill_compile_cache
 from benchmarks.contenders import OURS, PEERS, REFERENCES, ours_with_concurrency, usual_references
 from benchmarks.directory import against_duckdb, packing_figures, speed_figures
 from benchmarks.fleet import PARTS as FLEET_PARTS
@@ -95,6 +96,7 @@ def commit(args: argparse.Namespace) -> None:
 
 
 def directory(args: argparse.Namespace) -> None:
+    fill_compile_cache()
     figures = []
     if "speed" in args.parts:
         results = against_duckdb(args.repeats, _log)
@@ -129,6 +131,7 @@ def _conclude(figures: Sequence[Figure], args: argparse.Namespace) -> None:
 
 
 def memory(args: argparse.Namespace) -> None:
+    fill_compile_cache()
     table, outcomes = Table(*HEADINGS, box=box.MARKDOWN), []
     for outcome in (outcome for name in args.cases for outcome in CASES[name]()):
         _log(" | ".join(cells_of(outcome)))
@@ -158,7 +161,7 @@ def _log(message: str) -> None:
 
 def _show(table: Table) -> None:
     # A fixed width: figures cut to fit a narrow terminal or a pipe are of no use.
-    Console(width=180).print(table)
+    Console(width=200).print(table)
 
 
 def _positive(text: str) -> int:

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
+from benchmarks.compile_cache import fill_compile_cache
 from benchmarks.environments import Environment, GoProgram
 from benchmarks.spark import PEER_ICEBERG, fetch_jars
 from benchmarks.spark_s3 import fetch_jars_with_s3
@@ -42,7 +43,9 @@ class Contender:
         return [self.install(), "-m", f"benchmarks.runners.{self.runner}"]
 
 
-OURS = Contender(name="compaction-assets", runner="ours", role="ours", sorts=True)
+OURS = Contender(
+    name="compaction-assets", runner="ours", role="ours", fetch_tools=fill_compile_cache, sorts=True
+)
 
 WARM = replace(
     OURS, name="compaction-assets-warm", options={"warm": True}, call_only=True, sorts=False

@@ -22,6 +22,8 @@ _COLUMNS = (
     ("CPU s", "process_cpu_seconds", 1, 1),
     ("Peak MB", "peak_rss_bytes", 1e6, 0),
     ("Output MB", "output_bytes", 1e6, 1),
+    ("Copied %", "copied_share", 0.01, 0),
+    ("Transcoded %", "transcoded_share", 0.01, 0),
     ("Scan s", "scan_seconds", 1, 2),
     ("Requests", "requests", 1, 0),
 )
@@ -40,7 +42,7 @@ def comparison_table(results: Sequence[Result]) -> Table:
         ratios = {} if result is ours else result.ratios_to(ours)
         cells = [
             _number(medians, name, unit, decimals)
-            + (f" ({ratios[name]:.2f}x)" if name in ratios else "")
+            + (f" ({ratios[name]:.2f}x)" if name in ratios and not name.endswith("_share") else "")
             for _, name, unit, decimals in columns
         ]
         table.add_row(result.contender, *cells, _number(medians, "output_files"), _verdict(result))

@@ -78,6 +78,9 @@ def standings(results: Sequence[Result]) -> Iterator[Standing]:
     if (spark := right.get(SPARK.name)) and (least := _SPEED_UPS_OVER_SPARK.get(workload)):
         speed_up = spark["call_seconds"] / ours["call_seconds"]
         yield standing("Call: times as fast as spark", speed_up, at_least=least)
+    if "copied_share" in ours:
+        share = ours["copied_share"] + ours["transcoded_share"]
+        yield standing("Share of input bytes copied or transcoded", share)
     if copy := right.get(PLAIN_COPY.name):
         yield standing("Call over a plain copy", ours["call_seconds"] / copy["call_seconds"])
     if encoded := right.get(RE_ENCODING.name):

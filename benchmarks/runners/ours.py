@@ -16,6 +16,7 @@ with job.timed_call() as figures:
     work = compact(table, Policy(**options)).work
     if work.bytes_removed:
         figures["copied_share"] = work.bytes_copied / work.bytes_removed
+        figures["transcoded_share"] = work.bytes_transcoded / work.bytes_removed
 
 # A call that found less to do, or that committed the first one's files again, would look fast.
 if warm_up:
