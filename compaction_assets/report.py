@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from compaction_assets import histogram
 from compaction_assets.histogram import Histogram
 
+TRANSCODED = "transcoded"
+
 _NOT_SUMS = ("size_changes", "bytes_not_copied", "peak_fan_in", "peak_memory_bytes")
 
 
@@ -55,6 +57,11 @@ class Work:
     peak_memory_bytes: int = 0
     """The highest among the processes that rewrote them."""
     size_changes: Histogram = field(default=(), repr=False)
+
+    @property
+    def bytes_transcoded(self) -> int:
+        """Of the bytes not copied, those whose pages were merged without decoding their values."""
+        return self.bytes_not_copied.get(TRANSCODED, 0)
 
     def __add__(self, other: "Work") -> "Work":
         counts = (name for name in Work.__slots__ if name not in _NOT_SUMS)

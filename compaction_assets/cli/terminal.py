@@ -10,7 +10,14 @@ from rich.table import Column, Table
 
 from compaction_assets.cli.messages import printable
 from compaction_assets.planning.plan import PartitionPlan, Plan
-from compaction_assets.report import Freed, MaintenanceReport, PartitionReport, Report, Work
+from compaction_assets.report import (
+    TRANSCODED,
+    Freed,
+    MaintenanceReport,
+    PartitionReport,
+    Report,
+    Work,
+)
 from compaction_assets.target import Kind
 
 if TYPE_CHECKING:
@@ -159,8 +166,10 @@ def _mib(size_bytes: int) -> str:
 def _print_copying(console: Console, work: Work) -> None:
     if work.groups:
         reasons = sorted(work.bytes_not_copied.items(), key=lambda item: -item[1])
-        others = "".join(f"; {_size(size)} not ({reason})" for reason, size in reasons)
-        _line(console, f"Pages: {_size(work.bytes_copied)} copied{others}")
+        ways = [f"{_size(work.bytes_copied)} copied"]
+        ways += [f"{_size(work.bytes_transcoded)} transcoded"] if work.bytes_transcoded else []
+        ways += [f"{_size(size)} decoded ({why})" for why, size in reasons if why != TRANSCODED]
+        _line(console, f"Pages: {'; '.join(ways)}")
 
 
 def _print_commit(console: Console, report: Report) -> None:

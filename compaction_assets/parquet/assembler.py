@@ -9,9 +9,15 @@ from compaction_assets.parquet.encoder import MAX_ROWS, Encoder
 from compaction_assets.parquet.limits import Limits
 from compaction_assets.parquet.output import WrittenFile
 from compaction_assets.parquet.output_file import OutputFile
-from compaction_assets.parquet.row_group import ColumnHabits, RowGroupBuilder, Segment, sample_of
+from compaction_assets.parquet.row_group import (
+    SAMPLE_BYTES,
+    ColumnHabits,
+    RowGroupBuilder,
+    Segment,
+    sample_of,
+)
+from compaction_assets.parquet.transcoding.transcoder import Transcoder
 
-_SAMPLE_BYTES = 2**20
 _BYTES_PER_FOOTER_ENTRY = 1200
 
 
@@ -22,13 +28,14 @@ class Assembler:
         encoder: Encoder,
         limits: Limits,
         next_location: Callable[[], str],
+        transcoder: Transcoder | None,
         *,
         target_file_bytes: int,
         expected_rows: int,
     ) -> None:
         self.files: list[WrittenFile] = []
         self._io, self._encoder, self._limits = io, encoder, limits
-        self._next_location = next_location
+        self._next_location, self._transcoder = next_location, transcoder
         self._target_bytes, self._rows_to_come = target_file_bytes, expected_rows
         self._max_rows = min(encoder.format.row_group_rows or MAX_ROWS, MAX_ROWS)
         self._rows_written = self._bytes_written = self._first_bytes = 0
@@ -43,8 +50,8 @@ class Assembler:
             self._place(segment)
             return
         self._first.append(segment)
-        self._first_bytes += segment.decoded_bytes + segment.encoded_bytes
-        if self._first_bytes >= _SAMPLE_BYTES:
+        self._first_bytes += segment.memory_bytes
+        if self._first_bytes >= SAMPLE_BYTES:
             self._begin(self._first)
 
     def finish(self) -> None:
@@ -59,29 +66,39 @@ class Assembler:
 
     def _begin(self, first: list[Segment]) -> None:
         self._first = None
-        self._habits = ColumnHabits(self._encoder, sample_of(first, _SAMPLE_BYTES))
-        self._group = RowGroupBuilder(self._encoder, self._habits, self._limits)
+        self._habits = ColumnHabits(self._encoder, sample_of(first, SAMPLE_BYTES))
+        self._group = self._new_row_group()
         while first:
             self._place(first.pop(0))
 
+    def _new_row_group(self) -> RowGroupBuilder:
+        return RowGroupBuilder(self._encoder, self._habits, self._limits, self._transcoder)
+
     def _place(self, segment: Segment) -> None:
-        if not self._group.make_room(segment.encoded_bytes + segment.decoded_bytes):
+        self._habits.learn(segment)
+        if not self._group.make_room(segment.memory_bytes):
             self._end_row_group()
-        if segment.encoded:
+        if segment.encoded or segment.stored:
             self._place_whole(segment)
         else:
             self._place_by_rows(segment)
 
     def _place_whole(self, segment: Segment) -> None:
-        size, group = self._habits.expected_bytes(segment), self._group
-        if self._room_in_file(segment) < size / 2:
-            self._end_file()
-        elif (
-            group.size_bytes + size > 1.05 * self._encoder.format.row_group_bytes
-            or group.rows + segment.rows > self._max_rows
-        ):
-            self._end_row_group()
+        if self._fills_file(segment) or self._fills_row_group(segment):
+            self._group.catch_up()
+            if self._fills_file(segment):
+                self._end_file()
+            elif self._fills_row_group(segment):
+                self._end_row_group()
         self._append(segment)
+
+    def _fills_file(self, segment: Segment) -> bool:
+        return self._room_in_file(segment) < self._group.expected_bytes(segment) / 2
+
+    def _fills_row_group(self, segment: Segment) -> bool:
+        group, most_bytes = self._group, 1.05 * self._encoder.format.row_group_bytes
+        size_bytes = group.size_bytes + group.expected_bytes(segment)
+        return size_bytes > most_bytes or group.rows + segment.rows > self._max_rows
 
     def _place_by_rows(self, segment: Segment) -> None:
         # A file may overrun so that a key stays in one piece. A larger key is split after all.
@@ -95,7 +112,7 @@ class Assembler:
             if is_full and not is_tied and (is_sorted or not group.rows):
                 self._end_file()
                 continue
-            row_bytes = max(self._habits.expected_bytes(segment), 1e-3) / segment.rows
+            row_bytes = max(group.expected_bytes(segment), 1e-3) / segment.rows
             rows = int(max(0, min(room / row_bytes, segment.rows)))
             if is_sorted and rows < segment.rows:
                 rows = int(min(_next_key_at(segment, rows), (room + overrun) / row_bytes))
@@ -117,7 +134,7 @@ class Assembler:
     def _room_in_file(self, segment: Segment) -> float:
         group = self._group
         room = self._target_bytes - (self._file.size_bytes if self._file else 0) - group.size_bytes
-        size_so_far = self._bytes_written + group.size_bytes + self._habits.expected_bytes(segment)
+        size_so_far = self._bytes_written + group.size_bytes + group.expected_bytes(segment)
         rest = self._rows_to_come * size_so_far / (self._rows_written + group.rows + segment.rows)
         # A small remainder joins this file instead of becoming a tiny one.
         is_small = rest <= max(room + 0.1 * self._target_bytes, 0.05 * self._target_bytes)
@@ -133,10 +150,10 @@ class Assembler:
         self._file.write_row_group(self._group.rows, chunks)
         self._rows_written += self._group.rows
         self._bytes_written += int(self._group.size_bytes)
-        self._group = RowGroupBuilder(self._encoder, self._habits, self._limits)
+        self._group = self._new_row_group()
         self._footer_bytes += len(chunks) * _BYTES_PER_FOOTER_ENTRY
         del chunks
-        if self._footer_bytes > self._limits.footer_bytes:
+        if self._footer_bytes + self._file.index_bytes > self._limits.footer_bytes:
             self._end_file()
 
     def _end_file(self) -> None:

@@ -41,7 +41,8 @@ class Encoder:
         }
         self.empty_footer = self._footer_of_empty_file()
         self.leaves = leaves_by_column(self.empty_footer.schema)
-        if old_names and not any(map(_needs_version_2, self.empty_footer.schema)):
+        self.has_old_names = old_names and not any(map(_needs_version_2, self.empty_footer.schema))
+        if self.has_old_names:
             self._options["version"] = "1.0"
         self.sort_keys = [[leaf.sort_key() for leaf in leaves] for leaves in self.leaves]
         self.expected_rows = expected_rows

@@ -30,10 +30,14 @@ class RowMask:
         return self.dropped.range_cardinality(*self._bounds(rows))
 
     def kept(self, rows: range) -> pa.Array:
+        return pa.array(self.flags(rows))
+
+    def flags(self, rows: range) -> NDArray[np.bool_]:
+        """True for each row that is kept."""
         start, stop = self._bounds(rows)
         keep = np.ones(len(rows), bool)
         keep[numbers_in(self.dropped, range(start, stop)) - start] = False
-        return pa.array(keep)
+        return keep
 
     def _bounds(self, rows: range) -> tuple[int, int]:
         return self.first_row + rows.start, self.first_row + rows.stop

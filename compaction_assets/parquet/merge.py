@@ -12,15 +12,18 @@ from pyiceberg.io import FileIO
 from compaction_assets import storage
 from compaction_assets.parquet import structs
 from compaction_assets.parquet.assembler import Assembler
+from compaction_assets.parquet.compiled import library
 from compaction_assets.parquet.encoder import Encoder
 from compaction_assets.parquet.input_file import InputFile, fetch
 from compaction_assets.parquet.limits import Limits
 from compaction_assets.parquet.output import OutputFormat, WrittenFile
 from compaction_assets.parquet.reader import SchemaCache, SourceReader
 from compaction_assets.parquet.row_group import Segment
-from compaction_assets.parquet.segments import COPIED, Segmenter
+from compaction_assets.parquet.segments import COPIED, Segmenter, is_mostly_copied
 from compaction_assets.parquet.source import Source, reading
 from compaction_assets.parquet.tiny_files import TinyFile, TinyFiles
+from compaction_assets.parquet.transcoding.scanner import Scanner
+from compaction_assets.parquet.transcoding.transcoder import Transcoder
 
 _WORTH_A_THREAD_BYTES = 2**18
 
@@ -53,12 +56,21 @@ class Job:
     def live_rows(self) -> int:
         return sum(source.live_rows() for source in self.sources)
 
-    def write(self, encoder: Encoder, segments: Iterable[Segment]) -> tuple[WrittenFile, ...]:
+    def scanner_for(self, encoder: Encoder) -> Scanner | None:
+        loops = library.load(self.heartbeat, may_compile=self.limits.may_compile)
+        return Scanner(loops, encoder, self.limits.transcoded_chunk_bytes) if loops else None
+
+    def write(
+        self, encoder: Encoder, segments: Iterable[Segment], scanner: Scanner | None = None
+    ) -> tuple[WrittenFile, ...]:
+        """`scanner` is the one that found the segments' stored pages, if they have any."""
+        transcoder = scanner and Transcoder(scanner, encoder, self.limits, self.target_file_bytes)
         assembler = Assembler(
             self.io,
             encoder,
             self.limits,
             self.next_location,
+            transcoder,
             target_file_bytes=self.target_file_bytes,
             expected_rows=self.live_rows,
         )
@@ -71,6 +83,9 @@ class Job:
         except BaseException:
             assembler.abort()
             raise
+        finally:
+            if transcoder:
+                transcoder.close()
         return tuple(assembler.files)
 
 
@@ -88,11 +103,14 @@ def concatenate(job: Job, *, copy_pages: bool) -> Merged:
     fates: Counter[str] = Counter()
 
     def stream_of(source: Source, file: InputFile, own_fates: Counter[str]) -> _Stream:
+        def open_reader() -> SourceReader:
+            if not readers:
+                readers.append(SourceReader(source, file, limits, schemas))
+            return readers[0]
+
+        readers = [opened.pop(source.location)] if source.location in opened else []
         with closing(file):
-            with reading(source.location):
-                reader = opened.pop(source.location, None)
-                reader = reader or SourceReader(source, file, limits, schemas)
-            yield from segmenter.segments(reader, own_fates)
+            yield from segmenter.segments(source, file, open_reader, own_fates)
 
     def start(fetched: tuple[Source, InputFile]) -> tuple[_Stream, Counter[str]]:
         """Makes the first segment, which for most inputs is the only one."""
@@ -116,11 +134,15 @@ def concatenate(job: Job, *, copy_pages: bool) -> Merged:
         with reading(source.location):
             opened = {source.location: SourceReader(source, file, limits, schemas)}
             encoder = job.encoder_like(opened[source.location])
+            transcodes = copy_pages and limits.transcoding_threads > 0
+            transcodes = transcodes and not is_mostly_copied(opened[source.location], encoder)
+        scanner = job.scanner_for(encoder) if transcodes else None
         fits_one_file = size_bytes <= job.target_file_bytes
         segmenter = Segmenter(
             encoder=encoder,
             limits=limits,
             copy_pages=copy_pages,
+            scanner=scanner,
             max_whole_bytes=math.inf if fits_one_file else 0.4 * job.target_file_bytes,
         )
         # Tiny files cost interpreter time, which threads would only fight over.
@@ -129,5 +151,5 @@ def concatenate(job: Job, *, copy_pages: bool) -> Merged:
         del file
         ahead = limits.threads + 1 if is_threaded else 1
         with closing(storage.concurrently(start, fetched, ahead)) as started:
-            written = job.write(encoder, in_order(started))
+            written = job.write(encoder, in_order(started), scanner)
     return Merged(written, fates.pop(COPIED, 0), dict(sorted((+fates).items())))

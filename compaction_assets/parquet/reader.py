@@ -91,7 +91,8 @@ class SourceReader:
         self._footer_bytes = entries * _BYTES_PER_FOOTER_ENTRY
         limits.demand(self._footer_bytes, source.location)
         self._schema = cache.schema_of(self._reader)
-        self.mappings = source.map_columns(self._schema.arrow)
+        self.schema = self._schema.arrow
+        self.mappings = source.map_columns(self.schema)
 
     @cached_property
     def footer(self) -> FileMetaData:
@@ -107,7 +108,7 @@ class SourceReader:
         return is_familiar(self._own_footer, self._tail)
 
     @cached_property
-    def _leaves(self) -> list[list[LeafColumn]]:
+    def leaves(self) -> list[list[LeafColumn]]:
         return self._cache.leaves_of(self.footer.schema)
 
     @cached_property
@@ -128,7 +129,7 @@ class SourceReader:
         metas = [chunk.meta_data for chunk in self.footer.row_groups[row_group].columns[first:end]]
         if not all(metas):
             raise ValueError("a column is encrypted, or has no metadata")
-        return list(zip(self._leaves[position], metas, strict=True))
+        return list(zip(self.leaves[position], metas, strict=True))
 
     def decoded_size(self, row_group: int, column: int) -> DecodedSize:
         if known := self._sizes.get((row_group, column)):

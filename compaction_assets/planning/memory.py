@@ -6,7 +6,7 @@ Where each group has a process to itself, the first term counts once for each.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from compaction_assets.errors import InvalidPolicyError
 from compaction_assets.parquet.limits import MIB, THREAD_WORK_BYTES, Limits
@@ -24,6 +24,14 @@ _REMOTE_GROUPS_PER_CORE = 4
 _LEAST_WORK_BYTES = 96 * MIB
 _SECOND_GROUP_WORK_BYTES = 128 * MIB
 _FULL_ROW_GROUP_WORK_BYTES = 320 * MIB
+
+# Loading the compiled loops, and the process that compiles them.
+_LOOPS_BYTES, _COMPILER_BYTES = 44 * MIB, 400 * MIB
+_LEAST_TRANSCODING_WORK_BYTES = 120 * MIB
+_TRANSCODING_THREAD_BYTES = 96 * MIB
+# A file costs pyarrow about as much as this many bytes do.
+_BYTES_LIKE_A_FILE = 100_000
+WORTH_LOADING_BYTES, WORTH_COMPILING_BYTES = 8 * MIB, 128 * MIB
 
 # For the expected peak only. The allowances above include a margin, which is seldom used.
 _SMALL_GROUP_WORK_BYTES, _USUAL_WORK_BYTES = 32 * MIB, 260 * MIB
@@ -83,6 +91,15 @@ def share_budget(
         most = max(fitting(ample), min(fitting(_SECOND_GROUP_WORK_BYTES), 2))
     at_once = max(1, min(most, wanted))
     other = shared + at_once * each
+    job_bytes = sum(g.size_bytes + _BYTES_LIKE_A_FILE * len(g.locations) for g in groups)
+    loops_bytes = _LOOPS_BYTES * (at_once if steps else 1)
+    transcodes = (
+        policy.copy_pages
+        and policy.strategy == "binpack"
+        and job_bytes >= WORTH_LOADING_BYTES
+        and budget - other - loops_bytes >= at_once * _LEAST_TRANSCODING_WORK_BYTES
+    )
+    other += loops_bytes if transcodes else 0
     work = (budget - other) // at_once
     # Each further thread has another input open, with all of its columns.
     threads = (work + column_bytes) // (THREAD_WORK_BYTES + column_bytes)
@@ -94,6 +111,15 @@ def share_budget(
         most_groups=wanted,
         process_bytes=each + work if steps else budget,
     )
+    if transcodes:
+        # Twice a group's share of the cores, so that the last groups take up those of the others.
+        cores = min(machine.cores, 2 * -(-machine.cores // at_once))
+        has_room = work * (1 if steps else at_once) >= _COMPILER_BYTES
+        limits = replace(
+            limits,
+            transcoding_threads=max(1, min(cores, work // _TRANSCODING_THREAD_BYTES)),
+            may_compile=has_room and job_bytes >= WORTH_COMPILING_BYTES,
+        )
     largest = sorted((group.size_bytes for group in groups), reverse=True)[:at_once]
     # Small groups cannot fill their share, unless their rows expand a lot.
     most_used = min(work, limits.threads * _USUAL_WORK_BYTES)

@@ -1,0 +1,1 @@
+"""The hot loops of transcoding: Python source that numba compiles once, into a cache folder."""

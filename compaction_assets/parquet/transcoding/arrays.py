@@ -1,0 +1,55 @@
+"""Arrays for the compiled loops."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from compaction_assets.parquet import structs
+from compaction_assets.parquet.compiled import records
+from compaction_assets.parquet.leaves import LeafColumn
+
+Array = Any
+NO_BYTES = np.empty(0, np.uint8)
+
+
+def empty(count: int, dtype: Any = np.uint8) -> Array:
+    """In Arrow's memory, which is reused. numpy's is fresh each time, and costs page faults."""
+    return np.frombuffer(pa.allocate_buffer(count * np.dtype(dtype).itemsize), dtype)
+
+
+def zeros(count: int, dtype: Any) -> Array:
+    array = empty(count, dtype)
+    array.fill(0)
+    return array
+
+
+def joined(tables: list[Array]) -> Array:
+    # numpy would compare the tables' fields, each time.
+    return np.concatenate([table.view(np.int64) for table in tables]).view(tables[0].dtype)
+
+
+def leaf_table(leaves: list[LeafColumn]) -> Array:
+    return np.array(
+        [
+            (
+                position,
+                leaf.element.type,
+                leaf.width or 0,
+                _order_of(leaf),
+                leaf.repetitions.count(structs.REPEATED),
+                leaf.max_definition,
+            )
+            for position, leaf in enumerate(leaves)
+        ],
+        records.LEAF,
+    )
+
+
+def _order_of(leaf: LeafColumn) -> int:
+    logical = leaf.element.logical_type or structs.LogicalType()
+    if leaf.is_float:
+        return records.FLOATING
+    if leaf.element.type in (structs.BYTE_ARRAY, structs.FIXED_LEN_BYTE_ARRAY):
+        return records.SIGNED_BYTEWISE if leaf.is_decimal else records.BYTEWISE
+    return records.UNSIGNED if logical.integer and not logical.integer.is_signed else records.SIGNED

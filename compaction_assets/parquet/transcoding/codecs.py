@@ -1,0 +1,67 @@
+"""Decompress many pages at once, and prove that each comes to the size that its header says."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from compaction_assets.parquet import levels, structs
+from compaction_assets.parquet.transcoding.arrays import Array
+
+_ARROW_NAMES = {"lz4": "lz4_raw"}
+
+
+def arrow_codec(name: str, level: int | None = None) -> Any:
+    return pa.Codec(_ARROW_NAMES.get(name, name), level)
+
+
+def decompressed(packed: Array, chunks: Array, pages: Array) -> list[Any]:
+    """`packed` has the compressed parts of these chunks' pages, all in one codec."""
+    name, size_bytes = structs.CODECS[int(chunks["codec"][0])], int(chunks["unpacked_bytes"].sum())
+    if not size_bytes:
+        return []
+    codec = arrow_codec(name)
+    if name == "zstd":
+        # It takes frames laid end to end, and checks their size.
+        return [codec.decompress(packed, size_bytes)]
+    return [_exactly(codec, body, size) for body, size in _bodies(packed, chunks, pages)]
+
+
+def _bodies(packed: Array, chunks: Array, pages: Array) -> Iterator[tuple[memoryview, int]]:
+    data, at = memoryview(packed), 0
+    firsts, counts = chunks["first_page"].tolist(), chunks["page_count"].tolist()
+    numbers = [
+        n for first, count in zip(firsts, counts, strict=True) for n in range(first, first + count)
+    ]
+    columns = (
+        pages[name][numbers].tolist() for name in ("is_packed", "stored_bytes", "size_bytes")
+    )
+    for is_packed, stored_bytes, size_bytes in zip(*columns, strict=True):
+        if is_packed:
+            yield data[at : at + stored_bytes], size_bytes
+            at += stored_bytes
+
+
+def _exactly(codec: Any, body: memoryview, size_bytes: int) -> Any:
+    """With these codecs, pyarrow would leave the end of too large a buffer unwritten."""
+    if codec.name in ("gzip", "brotli"):
+        data = pa.CompressedInputStream(pa.BufferReader(body), codec.name).read_buffer(
+            size_bytes + 1
+        )
+        is_exact = len(data) == size_bytes
+    else:
+        data = codec.decompress(body, size_bytes)
+        is_exact = _fills(codec, body, size_bytes)
+    if not is_exact:
+        raise ValueError("a page does not decompress to its recorded size")
+    return data
+
+
+def _fills(codec: Any, body: memoryview, size_bytes: int) -> bool:
+    if codec.name == "snappy":
+        return levels.varint(bytes(body[:5]), 0)[0] == size_bytes
+    try:
+        codec.decompress(body, size_bytes - 1)
+    except OSError:
+        return True
+    return False

@@ -1,0 +1,59 @@
+"""Decode some chunks of one leaf as far as their levels, and an index for each value."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from compaction_assets.parquet import structs
+from compaction_assets.parquet.compiled import records
+from compaction_assets.parquet.compiled.library import Loops
+from compaction_assets.parquet.transcoding import codecs
+from compaction_assets.parquet.transcoding.arrays import Array, empty
+
+_BOOLEANS = np.array([0, 1], np.uint8), np.array([(0, 1), (1, 1)], records.SPAN)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Values:
+    """Whole rows. Each value is the entry that its index names, and each entry a span of `data`."""
+
+    rows: int
+    slots: int
+    repetitions: Array
+    definitions: Array
+    indices: Array
+    spans: Array
+    data: Array
+
+
+def decode(loops: Loops, leaf: Array, chunks: Array, pages: Array, kept: Array) -> Values:
+    """The chunks share a codec. Bad bytes raise `ValueError` or `OSError`."""
+    packed_bytes, loose_at, loose_bytes, slots, entries = (
+        int(chunks[name].sum())
+        for name in ("packed_bytes", "unpacked_bytes", "loose_bytes", "slots", "entries")
+    )
+    packed, loose = empty(packed_bytes), empty(loose_bytes)
+    loops.call("gather_bodies", chunks, pages, packed, loose)
+    parts = [np.frombuffer(part, np.uint8) for part in codecs.decompressed(packed, chunks, pages)]
+    parts += [loose] if loose_bytes or not parts else []
+    data = np.concatenate(parts, out=empty(loose_at + loose_bytes)) if len(parts) > 1 else parts[0]
+    del packed, loose, parts
+
+    _, physical_type, _, _, max_repetition, max_definition = leaf.item()
+    levels = empty(slots if max_repetition else 0), empty(slots if max_definition else 0)
+    indices, spans = empty(slots, np.uint32), empty(entries, records.SPAN)
+    counts = np.zeros(1, records.COUNTS)
+    loops.call(
+        "decode_chunks", chunks, pages, leaf, data, loose_at, kept, *levels, indices, spans, counts
+    )
+    slots, values, entries, rows, _ = counts.item()
+    data, spans = _BOOLEANS if physical_type == structs.BOOLEAN else (data, spans[:entries])
+    return Values(
+        rows=rows,
+        slots=slots,
+        repetitions=levels[0][:slots],
+        definitions=levels[1][:slots],
+        indices=indices[:values],
+        spans=spans,
+        data=data,
+    )
