@@ -6,6 +6,7 @@ bytes lie, so that an entry can be copied without being encoded again.
 """
 
 import bz2
+import io
 import json
 import os
 import zlib
@@ -13,20 +14,42 @@ from collections.abc import Callable, Iterator, Mapping
 from operator import itemgetter
 from typing import Any
 
+import fastavro
 import pyarrow as pa
 from pyiceberg.avro.decoder import new_decoder
 
-from compaction_assets.iceberg.manifests.avro_encoding import encoder_for as encoder_for
-from compaction_assets.iceberg.manifests.avro_encoding import long_bytes
-
 _MAGIC = b"Obj\x01"
 _SYNC_BYTES = 16
-_MAX_LONG_BYTES = 10
 _BLOCK_BYTES = 64 * 2**10
 _SMALL_BLOCK_BYTES = 512
 
 Reader = Callable[[Any], Any]
 """Takes one value from a pyiceberg decoder."""
+
+
+def long_bytes(value: int) -> bytes:
+    zigzag = (value << 1) ^ (value >> 63)
+    encoded = bytearray()
+    while zigzag > 0x7F:
+        encoded.append(zigzag & 0x7F | 0x80)
+        zigzag >>= 7
+    encoded.append(zigzag)
+    return bytes(encoded)
+
+
+def optional_long_bytes(value: int | None) -> bytes:
+    return b"\x00" if value is None else b"\x02" + long_bytes(value)
+
+
+def encoder_for(schema: Any) -> Callable[[Any], bytes]:
+    parsed = fastavro.parse_schema(schema)
+
+    def encode(record: Any) -> bytes:
+        buffer = io.BytesIO()
+        fastavro.schemaless_writer(buffer, parsed, record)
+        return buffer.getvalue()
+
+    return encode
 
 
 class Container:
@@ -108,13 +131,11 @@ class Container:
 
     def _long(self) -> int:
         value = shift = 0
-        for byte in self._data[self._at : self._at + _MAX_LONG_BYTES]:
-            self._at += 1
+        while (byte := self._take(1)[0]) & 0x80:
             value |= (byte & 0x7F) << shift
-            if byte < 0x80:
-                return (value >> 1) ^ -(value & 1)
             shift += 7
-        raise ValueError("it is cut off")
+        value |= byte << shift
+        return (value >> 1) ^ -(value & 1)
 
 
 class Seen:

@@ -13,7 +13,7 @@ from pyiceberg.io import FileIO
 
 from compaction_assets import storage
 from compaction_assets.errors import describe
-from compaction_assets.iceberg.manifests import avro, avro_encoding
+from compaction_assets.iceberg.manifests import avro
 from compaction_assets.iceberg.partitions import FieldSummary
 from compaction_assets.parquet.source import BadFileError
 
@@ -170,4 +170,4 @@ def _row_schema(version: int) -> tuple[Any, Any]:
         if field_id not in absent
     ]
     schema = {"type": "record", "name": "manifest_file", "fields": fields}
-    return schema, avro_encoding.encoder_for(schema)
+    return schema, avro.encoder_for(schema)

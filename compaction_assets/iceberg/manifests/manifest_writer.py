@@ -9,7 +9,7 @@ from pyiceberg.io import FileIO
 from pyiceberg.table.metadata import TableMetadata
 
 from compaction_assets import storage
-from compaction_assets.iceberg.manifests import avro, avro_encoding
+from compaction_assets.iceberg.manifests import avro
 from compaction_assets.iceberg.manifests import manifest_schemas as schemas
 from compaction_assets.iceberg.manifests.entries import (
     ADDED,
@@ -72,10 +72,10 @@ class ManifestWriter:
         self._content_prefix = b""
         if source_schema_json is None:
             data_file = schemas.new_file_schema(partitioning, self._version)
-            self._encode = avro_encoding.encoder_for(data_file)
+            self._encode = avro.encoder_for(data_file)
         else:
             data_file, adds_content = schemas.copied_file_schema(source_schema_json, self._version)
-            self._content_prefix = avro_encoding.long_bytes(DATA) if adds_content else b""
+            self._content_prefix = avro.long_bytes(DATA) if adds_content else b""
         self._file = avro.ContainerWriter(
             schemas.entry_schema(data_file, self._version),
             _header(metadata, partitioning, holds_deletes),
@@ -136,7 +136,7 @@ class ManifestWriter:
         pieces.append(stored.block[start:end])
         entry = stored.entry
         if self._version > 2:
-            pieces.append(avro_encoding.optional_long_bytes(entry.first_row_id))
+            pieces.append(avro.optional_long_bytes(entry.first_row_id))
         return b"".join(pieces)
 
     def write(self, io: FileIO, location: str) -> WrittenManifest:
@@ -191,9 +191,9 @@ class ManifestWriter:
 def _entry_head(version: int, status: int, snapshot_id: int, *numbers: int | None) -> bytes:
     """What comes before `data_file`. Neighbouring entries mostly share it."""
     if version == 1:
-        return avro_encoding.long_bytes(status) + avro_encoding.long_bytes(snapshot_id)
-    optional = map(avro_encoding.optional_long_bytes, (snapshot_id, *numbers))
-    return avro_encoding.long_bytes(status) + b"".join(optional)
+        return avro.long_bytes(status) + avro.long_bytes(snapshot_id)
+    optional = map(avro.optional_long_bytes, (snapshot_id, *numbers))
+    return avro.long_bytes(status) + b"".join(optional)
 
 
 def _pairs(by_field_id: dict[int, Any]) -> list[dict[str, Any]] | None:
