@@ -102,14 +102,16 @@ def flat_entries(
     return entries
 
 
-def joined(entries: Sequence[PageEntry], size_bytes: int, leaf: LeafColumn) -> PageEntry:
-    """For one page that takes the place of these, which have no nulls."""
+def joined(
+    entries: Sequence[PageEntry], size_bytes: int, nulls: int, leaf: LeafColumn
+) -> PageEntry:
+    """For one page that takes the place of these, none of which has only nulls."""
     known = [entry.bounds for entry in entries if entry.bounds]
     bounds = None
     if len(known) == len(entries):
         key = leaf.sort_key()
         bounds = min((b[0] for b in known), key=key), max((b[1] for b in known), key=key)
-    return PageEntry(size_bytes, sum(entry.rows for entry in entries), 0, bounds)
+    return PageEntry(size_bytes, sum(entry.rows for entry in entries), nulls, bounds)
 
 
 class RowCounter:

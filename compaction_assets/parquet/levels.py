@@ -1,4 +1,4 @@
-"""Recognize two patterns in Parquet's run-length and bit-packing hybrid, without decoding it."""
+"""Recognize and join runs of Parquet's run-length and bit-packing hybrid, without decoding it."""
 
 from functools import lru_cache
 
@@ -7,11 +7,30 @@ import numpy as np
 
 def run_of(value: int, count: int) -> bytes:
     """One run of a value that fits a byte."""
-    header, encoded = count << 1, bytearray()
-    while header >= 0x80:
-        encoded.append(header & 0x7F | 0x80)
-        header >>= 7
-    return bytes([*encoded, header, value])
+    return _varint_bytes(count << 1) + bytes([value])
+
+
+def without_padding(levels: bytes, count: int, greatest: int) -> bytes | None:
+    """Exactly `count` levels, so that others can follow them. None if there are fewer."""
+    width, position = greatest.bit_length(), 0
+    while True:
+        header, body = varint(levels, position)
+        values, size = (
+            (8 * (header >> 1), (header >> 1) * width) if header & 1 else (header >> 1, 1)
+        )
+        if not values or body + size > len(levels):
+            return None
+        if values >= count:
+            break
+        position, count = body + size, count - values
+    if not header & 1:
+        return levels[:position] + run_of(levels[body], count)
+    groups, rest = divmod(count, 8)
+    end = body + groups * width
+    whole = _varint_bytes(groups << 1 | 1) + levels[body:end] if groups else b""
+    last = int.from_bytes(levels[end : end + width], "little")
+    singles = (run_of(last >> n * width & (1 << width) - 1, 1) for n in range(rest))
+    return b"".join([levels[:position], whole, *singles])
 
 
 def counts_up(indices: bytes, first: int, count: int) -> bool:
@@ -21,13 +40,16 @@ def counts_up(indices: bytes, first: int, count: int) -> bool:
     # A header cannot claim more than the bytes hold, so nothing large is built for bad input.
     if width == 0 or count * width > 8 * len(indices):
         return False
-    expected = _packed(first, count, width)
+    # Pages of many lengths share one of these.
+    expected = _packed(first, 1 << count.bit_length(), width)
     position, done = 1, 0
     while done < count:
         header, position = varint(indices, position)
         if header & 1:
             values = min(8 * (header >> 1), count - done)
             wanted = expected[done * width // 8 : ((done + values) * width + 7) // 8]
+            if spare_bits := -(values * width) % 8:
+                wanted = wanted[:-1] + bytes([wanted[-1] & 0xFF >> spare_bits])
             length = (header >> 1) * width
         else:
             # A run of equal values can only be the last one, alone.
@@ -46,6 +68,14 @@ def _packed(first: int, count: int, width: int) -> bytes:
     numbers = np.arange(first, first + count, dtype="<u4").view(np.uint8).reshape(count, 4)
     bits = np.unpackbits(numbers, axis=1, count=width, bitorder="little")
     return np.packbits(bits, bitorder="little").tobytes()
+
+
+def _varint_bytes(number: int) -> bytes:
+    encoded = bytearray()
+    while number >= 0x80:
+        encoded.append(number & 0x7F | 0x80)
+        number >>= 7
+    return bytes([*encoded, number])
 
 
 def varint(data: bytes, position: int) -> tuple[int, int]:

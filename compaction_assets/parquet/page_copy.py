@@ -104,8 +104,8 @@ def copy_chunk(
     if not leaf.is_repeated:
         entries = copied_index.flat_entries(data_pages, stored_entries(), chunk.statistics, leaf)
         if replaced:
-            first_bytes = chunk.pages[0].size_bytes
-            entries[:replaced] = [copied_index.joined(entries[:replaced], first_bytes, leaf)]
+            first_bytes, nulls = chunk.pages[0].size_bytes, getattr(counted[0], "num_nulls", 0)
+            entries[:replaced] = [copied_index.joined(entries[:replaced], first_bytes, nulls, leaf)]
         chunk.pages = entries
     return chunk
 
@@ -199,16 +199,23 @@ def _relabelled(
     entries = described.num_values
     if leaf.is_repeated or entries <= 0 or (leaf.width and size != entries * leaf.width):
         raise NotCopiedError(DICTIONARY)
-    done, is_version_2 = 0, False
+    done = rows = 0
+    defined, is_version_2 = b"", False
     while done < entries:
         if (page := next(following, None)) is None:
             raise NotCopiedError(DICTIONARY)
         is_version_2 = page.header.type == structs.DATA_PAGE_V2
-        done += _count_of_indices(page, leaf, codec, done)
+        own_levels: bytes | None
+        own_levels, own_rows, count = _indices_in(page, leaf, codec, done)
+        done, rows = done + count, rows + own_rows
+        if done < entries and leaf.max_definition:
+            own_levels = levels.without_padding(own_levels, own_rows, leaf.max_definition)
+        if own_levels is None:
+            raise NotCopiedError(UNFAMILIAR)
+        defined += own_levels
     if done != entries:
         raise NotCopiedError(DICTIONARY)
 
-    defined = levels.run_of(leaf.max_definition, entries) if leaf.max_definition else b""
     header = PageHeader(
         type=structs.DATA_PAGE_V2 if is_version_2 else structs.DATA_PAGE,
         uncompressed_page_size=len(defined) + size,
@@ -216,7 +223,7 @@ def _relabelled(
     )
     if is_version_2:
         header.data_page_header_v2 = structs.DataPageHeaderV2(
-            entries, 0, entries, structs.PLAIN, len(defined), 0, True
+            rows, rows - entries, rows, structs.PLAIN, len(defined), 0, True
         )
     else:
         header.data_page_header = structs.DataPageHeader(
@@ -228,16 +235,19 @@ def _relabelled(
     return header, [compact_protocol.encode(header) + defined, dictionary.body]
 
 
-def _count_of_indices(page: Page, leaf: LeafColumn, codec: int, first: int) -> int:
-    """The values in a page that has no nulls and whose indices count up from `first`."""
+def _indices_in(page: Page, leaf: LeafColumn, codec: int, first: int) -> tuple[bytes, int, int]:
+    """The levels, rows and values of a page whose indices count up from `first`."""
     header, body = _data_header(page.header, leaf), page.body
-    count, size = header.num_values, page.header.uncompressed_page_size
+    defined, count, size = b"", header.num_values, page.header.uncompressed_page_size
     if header.encoding not in structs.DICTIONARY_ENCODINGS:
         raise NotCopiedError(DICTIONARY)
     if isinstance(header, structs.DataPageHeaderV2):
-        defined = levels.run_of(leaf.max_definition, count) if leaf.max_definition else b""
-        lengths = header.repetition_levels_byte_length, header.definition_levels_byte_length
-        if lengths != (0, len(defined)) or body[: len(defined)] != defined:
+        defined, count = (
+            bytes(body[: header.definition_levels_byte_length]),
+            count - header.num_nulls,
+        )
+        all_defined = levels.run_of(leaf.max_definition, count) if leaf.max_definition else b""
+        if (defined == all_defined) != (header.num_nulls == 0):
             raise NotCopiedError(DICTIONARY)
         body, size = body[len(defined) :], size - len(defined)
         codec = 0 if header.is_compressed is False else codec
@@ -252,7 +262,7 @@ def _count_of_indices(page: Page, leaf: LeafColumn, codec: int, first: int) -> i
         and _counts_up(bytes(body), size, codec, first, count)
     ):
         raise NotCopiedError(DICTIONARY)
-    return count
+    return defined, header.num_values, count
 
 
 @lru_cache(maxsize=16)

@@ -185,7 +185,7 @@ class RowGroupBuilder:
             if column in earlier and not self._transcoder.can_take(earlier[column].memory_bytes):
                 self._encode([column])
                 del earlier[column]
-            self._transcoder.open(column, is_first=column not in self._encoded)
+            self._transcoder.open(column, stored, is_first=column not in self._encoded)
         self._encode(earlier)
         self._transcoder.add(stored)
 

@@ -1,5 +1,6 @@
 """Fill the cache of compiled loops, for instance while a container image is built."""
 
+import gc
 import os
 import sys
 
@@ -21,6 +22,7 @@ def main() -> None:
             del os.environ[name]
         # The loops are optimized once, together, which takes half the time.
         os.environ.update(NUMBA_BOUNDSCHECK="1", NUMBA_OPT="0")
+        gc.set_threshold(100_000)
         from compaction_assets.parquet.compiled.build import object_code
 
         library.write_cache(path, object_code(library.target_machine()))

@@ -15,6 +15,7 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile, TemporaryFile
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from platformdirs import user_cache_path
 
@@ -50,6 +51,8 @@ class Loops:
         for argument in arguments:
             if isinstance(argument, int):
                 words.append(argument)
+            elif isinstance(argument, np.ndarray) and argument.flags.c_contiguous:
+                words += argument.ctypes.data, argument.nbytes
             else:
                 # Arrow refuses a buffer that is not contiguous.
                 buffer = pa.py_buffer(argument)

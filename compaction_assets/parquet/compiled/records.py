@@ -28,6 +28,7 @@ CHUNK = _numbers(
     "packed_bytes",  # Compressed.
     "unpacked_bytes",  # What those decompress to.
     "loose_bytes",  # Stored uncompressed.
+    "has_loose_entries",
     "work_bytes",  # What decoding it takes.
     "copyable_bytes",
     # From its place among the chunks that are transcoded together.
@@ -41,6 +42,7 @@ PAGE = _numbers(
     "type",
     "encoding",
     "slots",
+    "nulls",  # As a version 2 header claims.
     "repetition_bytes",  # Version 2 keeps its levels before the compressed part.
     "definition_bytes",
     "stored_bytes",  # Of the rest.

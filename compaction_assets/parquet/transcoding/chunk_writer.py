@@ -8,6 +8,8 @@ from compaction_assets.parquet.transcoding.values import Values
 _SAMPLE_VALUES, _SAMPLE_BYTES = 10_000, 2**16
 _CLEAR_REPEATS = 50
 _HEAVY_REPEATS = 8
+# A dictionary that outgrows the processor's cache is slow to build and to read.
+_MANY_ENTRIES, _LARGE_GAIN = 2**16, 0.7
 _MAX_DICTIONARY_BYTES = 2**29
 
 
@@ -74,21 +76,28 @@ class ChunkWriter:
         return self._wins_a_trial(values, coded, size_bytes / len(coded.spans))
 
     def _wins_a_trial(self, values: Values, coded: Values, entry_bytes: float) -> bool:
+        expected_values = len(coded.indices) * max(1.0, self._expected_rows / coded.rows)
+        expected_entries = _expected_entries(coded, expected_values)
+        # Once it is full, the rest of the chunk is plain, so only the values until then count.
+        if (room := self._most_bytes / entry_bytes) < expected_entries:
+            expected_values, expected_entries = room * len(coded.indices) / len(coded.spans), room
         count = max(1, min(_SAMPLE_VALUES, int(2 * _SAMPLE_BYTES / entry_bytes)))
         plain = self._pages.bytes_per_value(values, count, is_coded=False)
         indices = self._pages.bytes_per_value(coded, count, is_coded=True)
-        entries = self._new_entries_per_value(coded) * entry_bytes * self._sample_ratio
-        return indices + entries < plain
+        entries = expected_entries / expected_values * entry_bytes * self._sample_ratio
+        return indices + entries < plain * (1 if expected_entries < _MANY_ENTRIES else _LARGE_GAIN)
 
-    def _new_entries_per_value(self, coded: Values) -> float:
-        """Over the whole chunk, as foretold by its first values."""
-        count, entries = len(coded.indices), len(coded.spans)
-        so_far, late_count = entries / count, count // 4
-        if not late_count:
-            return so_far
-        # Entries are numbered as they are met, so this is the rate in the last quarter.
-        late = (entries - 1 - int(coded.indices[:-late_count].max())) / late_count
-        # A rate that falls belongs to a limited set of values, and will go on falling.
-        ahead = late * min(1.0, late / so_far) ** 2
-        seen = min(1.0, coded.rows / self._expected_rows)
-        return seen * so_far + (1 - seen) * ahead
+
+def _expected_entries(coded: Values, expected_values: float) -> float:
+    """Of the whole chunk, as foretold by its first values."""
+    count, entries = len(coded.indices), len(coded.spans)
+    rate = entries / count
+    if not (late_count := count // 4):
+        return rate * expected_values
+    # Entries are numbered as they are met, so this is how often the last quarter brought one.
+    late_rate = (entries - 1 - int(coded.indices[:-late_count].max())) / late_count
+    to_come = late_rate * (expected_values - count)
+    if late_rate < 0.9 * rate:
+        # A rate that falls is that of draws from a limited set, of which this share is unseen.
+        to_come = min(to_come, entries * late_rate / (1 - late_rate))
+    return entries + to_come

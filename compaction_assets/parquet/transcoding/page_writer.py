@@ -18,12 +18,13 @@ from compaction_assets.parquet.transcoding.arrays import NO_BYTES, Array, empty
 from compaction_assets.parquet.transcoding.values import Values
 
 _PAGES_AT_A_TIME, _BYTES_AT_A_TIME = 64, 2**20
+_WORTH_POOLING_BYTES = 2**13
 # Where pyarrow and parquet-java draw the line for a chunk's bounds.
 _MAX_EXACT_BOUND_BYTES = 4096
 
 
 class PageWriter:
-    """It has no state, and is safe on any thread."""
+    """Safe on any thread."""
 
     def __init__(self, loops: Loops, encoder: Encoder, leaf: LeafColumn, record: Array) -> None:
         self._loops, self._format, self._leaf, self._record = loops, encoder.format, leaf, record
@@ -36,11 +37,11 @@ class PageWriter:
         pages: list[PageEntry] = []
         extremes: list[bytes] = []
         uncompressed_bytes = nans = plain_bytes = 0
-        codec, data, is_exact = self._codec(), memoryview(values.data), True
+        data, is_exact = memoryview(values.data), True
         for body, (slots, present, rows, own_nans, own_bytes, *places) in self._bodies(
             values, self._record, is_coded
         ):
-            packed = codec.compress(body, asbytes=True) if codec else bytes(body)
+            packed = self.compressed(body)
             counted = structs.DataPageHeader(slots, encoding, structs.RLE, structs.RLE)
             header = compact_protocol.encode(
                 PageHeader(structs.DATA_PAGE, len(body), len(packed), data_page_header=counted)
@@ -109,13 +110,14 @@ class PageWriter:
     def plain_bytes(self, values: Values) -> int:
         return self._loops.call("plain_bytes", self._record, values.spans, values.indices)
 
-    def compressed(self, body: Any) -> bytes:
-        codec = self._codec()
-        return codec.compress(body, asbytes=True) if codec else bytes(body)
-
-    def _codec(self) -> Any:
-        name = self._format.codec or "none"
-        return None if name == "none" else codecs.arrow_codec(name, self._format.codec_level)
+    def compressed(self, body: Any) -> Bytes:
+        if self._format.codec == "none":
+            return bytes(body)
+        # Not every codec of pyarrow's can be shared between threads.
+        codec = codecs.arrow_codec(self._format.codec or "", self._format.codec_level)
+        if len(body) < _WORTH_POOLING_BYTES:
+            return bytes(codec.compress(body, asbytes=True))
+        return memoryview(codec.compress(body)).cast("B")
 
     def _bodies(
         self, values: Values, record: Array, is_coded: bool

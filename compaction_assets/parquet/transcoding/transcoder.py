@@ -72,11 +72,12 @@ class Transcoder:
         self._scanner, self._encoder = scanner, encoder
         self._leaves = [leaf for leaves in encoder.leaves for leaf in leaves]
         self._sort_keys = [key for keys in encoder.sort_keys for key in keys]
+        self._unit_bytes = min(encoder.format.row_group_bytes, file_bytes)
         self._batch_bytes = min(
             max(_LEAST_BATCH_BYTES, _BATCH_BYTES_PER_LEAF * len(self._leaves)),
             limits.row_group_bytes // 5,
             # So that estimates have been corrected before a row group or a file is full.
-            min(encoder.format.row_group_bytes, file_bytes) // 2,
+            self._unit_bytes // 2,
         )
         self._slice_bytes = min(_SLICE_WORK_BYTES, scanner.max_chunk_bytes)
         self._pool = ThreadPoolExecutor(limits.transcoding_threads, "compaction-transcode")
@@ -100,9 +101,13 @@ class Transcoder:
     def expected_bytes(self, stored: StoredPages) -> float:
         return _live_bytes(stored) * self._ratio
 
-    def open(self, column: int, *, is_first: bool) -> None:
+    def open(self, column: int, like: StoredPages, *, is_first: bool) -> None:
         """Only pages that come first in their chunk can have a dictionary."""
         format, loops = self._encoder.format, self._scanner.loops
+        fitting_rows = int(self._unit_bytes * like.rows / (self._ratio * len(like.data) + 1))
+        expected_rows = min(
+            self._encoder.expected_rows, format.row_group_rows or 2**62, fitting_rows
+        )
         for position in self._scanner.positions(column):
             leaf, record = self._leaves[position], self._scanner.leaves[position : position + 1]
             may_code = is_first and leaf.element.type != structs.BOOLEAN
@@ -110,7 +115,7 @@ class Transcoder:
                 PageWriter(loops, self._encoder, leaf, record),
                 Dictionary(loops) if may_code else None,
                 dictionary_bytes=format.dictionary_bytes,
-                expected_rows=min(self._encoder.expected_rows, format.row_group_rows or 2**62),
+                expected_rows=expected_rows,
                 is_text=leaf.width is None,
             )
             self._open[position] = _OpenChunk(writer)

@@ -28,23 +28,22 @@ class Values:
 
 def decode(loops: Loops, leaf: Array, chunks: Array, pages: Array, kept: Array) -> Values:
     """The chunks share a codec. Bad bytes raise `ValueError` or `OSError`."""
-    packed_bytes, loose_at, loose_bytes, slots, entries = (
-        int(chunks[name].sum())
-        for name in ("packed_bytes", "unpacked_bytes", "loose_bytes", "slots", "entries")
+    packed_bytes, loose_bytes, slots, entries = (
+        sum(chunks[name].tolist()) for name in ("packed_bytes", "loose_bytes", "slots", "entries")
     )
     packed, loose = empty(packed_bytes), empty(loose_bytes)
     loops.call("gather_bodies", chunks, pages, packed, loose)
     parts = [np.frombuffer(part, np.uint8) for part in codecs.decompressed(packed, chunks, pages)]
-    parts += [loose] if loose_bytes or not parts else []
-    data = np.concatenate(parts, out=empty(loose_at + loose_bytes)) if len(parts) > 1 else parts[0]
-    del packed, loose, parts
+    parts += [loose] if chunks["has_loose_entries"].any() or not parts else []
+    data = np.concatenate(parts, out=empty(sum(map(len, parts)))) if len(parts) > 1 else parts[0]
+    del packed, parts
 
     _, physical_type, _, _, max_repetition, max_definition = leaf.item()
     levels = empty(slots if max_repetition else 0), empty(slots if max_definition else 0)
     indices, spans = empty(slots, np.uint32), empty(entries, records.SPAN)
     counts = np.zeros(1, records.COUNTS)
     loops.call(
-        "decode_chunks", chunks, pages, leaf, data, loose_at, kept, *levels, indices, spans, counts
+        "decode_chunks", chunks, pages, leaf, data, loose, kept, *levels, indices, spans, counts
     )
     slots, values, entries, rows, _ = counts.item()
     data, spans = _BOOLEANS if physical_type == structs.BOOLEAN else (data, spans[:entries])

@@ -22,6 +22,7 @@ from compaction_assets.parquet.compiled.loops.memory import (
     require,
     signed,
 )
+from compaction_assets.parquet.compiled.loops.scanning import holds_entries
 from compaction_assets.parquet.compiled.records import LENGTH_BYTES
 
 
@@ -48,7 +49,7 @@ def decode_chunks(
     pages: Pages,
     leaves: Leaves,
     data: Bytes,
-    loose_at: int,
+    loose: Bytes,
     kept: Bytes,
     repetitions: Bytes,
     definitions: Bytes,
@@ -56,11 +57,11 @@ def decode_chunks(
     spans: Spans,
     counts: Counts,
 ) -> int:
-    """`data` is what `gather_bodies` packed, decompressed, and from `loose_at` on the rest.
+    """`data` is what `gather_bodies` packed, decompressed. If `loose` has entries, it ends with that.
 
     `kept` has a flag for each row, unless no row is deleted. `counts` starts at zero.
     """
-    leaf, total, unpacked_at = leaves[0], counts[0], 0
+    leaf, total, unpacked_at, loose_at = leaves[0], counts[0], 0, 0
     for number in range(len(chunks)):
         chunk = chunks[number]
         # Levels that the leaf does not have are empty, and stay so.
@@ -71,13 +72,18 @@ def decode_chunks(
         first_entry, entries, slots, values = total.entries, 0, 0, 0
         for position in range(len(own)):
             page = own[position]
-            levels = part(data, loose_at, page.repetition_bytes + page.definition_bytes)
+            levels = part(loose, loose_at, page.repetition_bytes + page.definition_bytes)
             loose_at += len(levels)
+            source = data
             if page.is_packed:
                 at, unpacked_at = unpacked_at, unpacked_at + page.size_bytes
             else:
                 at, loose_at = loose_at, loose_at + page.size_bytes
-            bounded = part(data, 0, at + page.size_bytes)
+                if holds_entries(page) and page.size_bytes:
+                    at += len(data) - len(loose)
+                else:
+                    source = loose
+            bounded = part(source, 0, at + page.size_bytes)
             if page.type == structs.DICTIONARY_PAGE:
                 entries = page.slots
                 _find_values(bounded, at, leaf.width, part(spans, first_entry, entries))

@@ -15,6 +15,7 @@ from compaction_assets.parquet.compiled.loops.memory import (
     Totals,
     address_of,
     exported,
+    inlined,
     loop,
     part,
     require,
@@ -139,7 +140,7 @@ def _read_page(data: Bytes, at: int, codec: int, leaf: Any, page: Any) -> int:
     page.type, size_bytes, body = numbers[1], numbers[2], part(data, at, numbers[3])
     page.address, page.body_bytes = address_of(body), len(body)
     page.checksum = -1 if numbers[4] == MISSING else numbers[4] & 0xFFFFFFFF
-    page.repetition_bytes = page.definition_bytes = 0
+    page.nulls = page.repetition_bytes = page.definition_bytes = 0
     page.is_packed = codec != 0
     if page.type == structs.DATA_PAGE_V2:
         read_struct(data, places[8], numbers, places)
@@ -148,7 +149,7 @@ def _read_page(data: Bytes, at: int, codec: int, leaf: Any, page: Any) -> int:
             numbers[5],
             numbers[6],
         )
-        page.is_packed = codec != 0 and numbers[7] != 0
+        page.nulls, page.is_packed = numbers[2], codec != 0 and numbers[7] != 0
         require(0 <= numbers[5] <= len(body) and 0 <= numbers[6] <= len(body))
     else:
         require(page.type in (structs.DATA_PAGE, structs.DICTIONARY_PAGE))
@@ -168,11 +169,16 @@ def _read_page(data: Bytes, at: int, codec: int, leaf: Any, page: Any) -> int:
     return at + len(body)
 
 
+@inlined
+def holds_entries(page: Any) -> bool:
+    return bool(page.type == structs.DICTIONARY_PAGE or page.encoding == structs.PLAIN)
+
+
 @loop
 def _add_up(pages: Pages, leaf: Any, chunk: Any) -> bool:
     """Totals a chunk's pages, and says whether their encodings are all known."""
     chunk.entries = chunk.packed_bytes = chunk.unpacked_bytes = chunk.loose_bytes = 0
-    entry_bytes = text_bytes = 0
+    chunk.has_loose_entries = entry_bytes = text_bytes = 0
     is_boolean = leaf.type == structs.BOOLEAN
     for position in range(len(pages)):
         page = pages[position]
@@ -195,6 +201,7 @@ def _add_up(pages: Pages, leaf: Any, chunk: Any) -> bool:
             chunk.unpacked_bytes += page.size_bytes
         else:
             chunk.loose_bytes += page.size_bytes
+            chunk.has_loose_entries |= holds_entries(page) and page.size_bytes > 0
     # Text that repeats may have to be written plain. Older writers do not say how long it is.
     chunk.text_bytes = min(chunk.text_bytes or text_bytes, 2**40) if text_bytes else 0
     chunk.work_bytes = (
@@ -213,11 +220,11 @@ def _copyable_bytes(pages: Pages, leaf: Any, least_bytes: int) -> int:
     size_bytes = count = unmatched_entries = 0
     for position in range(len(pages)):
         page = pages[position]
-        if page.type == structs.DICTIONARY_PAGE or page.encoding == structs.PLAIN:
+        if holds_entries(page):
             size_bytes, count = size_bytes + page.size_bytes, count + 1
             unmatched_entries += page.slots if page.type == structs.DICTIONARY_PAGE else 0
         elif leaf.max_repetition or (leaf.max_definition and page.type == structs.DATA_PAGE):
             return 0
         else:
-            unmatched_entries -= page.slots
+            unmatched_entries -= page.slots - page.nulls
     return size_bytes if size_bytes >= count * least_bytes and not unmatched_entries else 0
