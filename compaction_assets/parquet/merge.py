@@ -64,7 +64,9 @@ class Job:
         self, encoder: Encoder, segments: Iterable[Segment], scanner: Scanner | None = None
     ) -> tuple[WrittenFile, ...]:
         """`scanner` is the one that found the segments' stored pages, if they have any."""
-        transcoder = scanner and Transcoder(scanner, encoder, self.limits, self.target_file_bytes)
+        transcoder = None
+        if scanner:
+            transcoder = Transcoder(scanner, encoder, self.limits, self.target_file_bytes)
         assembler = Assembler(
             self.io,
             encoder,

@@ -24,7 +24,7 @@ def object_code(machine: Any) -> bytes:
     names = set()
     for loop in memory.EXPORTED:
         entry = _entry_point(loop)
-        entry.compile(types.int64(types.int64))
+        entry.compile(types.int64(types.int64, types.int64))
         (compiled,) = entry.overloads.values()
         own = llvm.parse_assembly(compiled.library.get_llvm_str())
         own.get_function(compiled.fndesc.llvm_func_name).name = loop.__name__
@@ -46,7 +46,7 @@ def object_code(machine: Any) -> bytes:
 
 
 def _entry_point(loop: Any) -> Any:
-    """Takes the address of the arguments: a word for a number, an address and a size for an array."""
+    """Takes the arguments as words: one for a number, and an address and a size for an array."""
     hints = get_type_hints(loop.py_func, include_extras=True)
     del hints["return"]
     kinds = [types.int64 if h is int else from_dtype(get_args(h)[1])[::1] for h in hints.values()]
@@ -67,7 +67,10 @@ def _entry_point(loop: Any) -> Any:
 
     unpacked = intrinsic(lambda _, address: (types.Tuple(kinds)(address), generate))
 
-    def entry(address: int) -> Any:
+    word_count = sum(1 if kind == types.int64 else 2 for kind in kinds)
+
+    def entry(address: int, count: int) -> Any:
+        memory.require(count == word_count)
         return loop(*unpacked(address))
 
     return memory.loop(entry)

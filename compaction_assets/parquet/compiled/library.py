@@ -24,8 +24,8 @@ CACHE_VARIABLE = "COMPACTION_CACHE_DIR"
 _FORMAT_VERSION = 1
 _POLL_SECONDS = 0.1
 _DIGEST_BYTES = hashlib.sha256().digest_size
-# How numba calls a function: where its result goes, where an exception goes, and its argument.
-_SIGNATURE = (ctypes.c_int32, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
+# How numba calls a function: where its result goes, where an exception goes, and its arguments.
+_SIGNATURE = (ctypes.c_int32, *4 * [ctypes.c_int64])
 
 logger = logging.getLogger(__name__)
 _lock = threading.Lock()
@@ -60,7 +60,7 @@ class Loops:
         frame = array("q", words)
         at = frame.buffer_info()[0]
         function = self._functions.get(name) or self._find(name)
-        if function[is_brief](at, at + frame.itemsize, at + 2 * frame.itemsize):
+        if function[is_brief](at, at + frame.itemsize, at + 2 * frame.itemsize, len(frame) - 2):
             raise BadBytesError(name)
         return frame[0]
 

@@ -8,8 +8,8 @@ from compaction_assets.parquet.transcoding.values import Values
 _SAMPLE_VALUES, _SAMPLE_BYTES = 10_000, 2**16
 _CLEAR_REPEATS = 50
 _HEAVY_REPEATS = 8
-# A dictionary that outgrows the processor's cache is slow to build and to read.
-_MANY_ENTRIES, _LARGE_GAIN = 2**16, 0.7
+# A dictionary that outgrows the processor's cache is slow, if most values must be looked up.
+_MANY_ENTRIES, _GAIN_WORTH_SLOWNESS = 2**16, 0.7
 _MAX_DICTIONARY_BYTES = 2**29
 
 
@@ -85,7 +85,8 @@ class ChunkWriter:
         plain = self._pages.bytes_per_value(values, count, is_coded=False)
         indices = self._pages.bytes_per_value(coded, count, is_coded=True)
         entries = expected_entries / expected_values * entry_bytes * self._sample_ratio
-        return indices + entries < plain * (1 if expected_entries < _MANY_ENTRIES else _LARGE_GAIN)
+        is_slow = expected_entries > _MANY_ENTRIES and 2 * len(values.spans) > len(values.indices)
+        return indices + entries < plain * (_GAIN_WORTH_SLOWNESS if is_slow else 1)
 
 
 def _expected_entries(coded: Values, expected_values: float) -> float:

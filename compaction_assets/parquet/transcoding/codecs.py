@@ -1,17 +1,37 @@
-"""Decompress many pages at once, and prove that each comes to the size that its header says."""
+"""Compress a page, or decompress many and prove that they come to their recorded sizes."""
 
+import threading
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import pyarrow as pa
+import zstandard
 
 from compaction_assets.parquet import levels, structs
 from compaction_assets.parquet.transcoding.arrays import Array
 
 _ARROW_NAMES = {"lz4": "lz4_raw"}
+_ARROW_ZSTD_LEVEL = 1
 
 
-def arrow_codec(name: str, level: int | None = None) -> Any:
+class _Compressors(threading.local):
+    """pyarrow sets zstd up afresh for each page, which takes as long as a page of indices does."""
+
+    def __init__(self) -> None:
+        self.at_level = cache(lambda level: zstandard.ZstdCompressor(level))
+
+
+_compressors = _Compressors()
+
+
+def compressed(body: Any, name: str, level: int | None) -> bytes:
+    if name == "zstd":
+        return _compressors.at_level(_ARROW_ZSTD_LEVEL if level is None else level).compress(body)
+    return bytes(body if name == "none" else _arrow_codec(name, level).compress(body, asbytes=True))
+
+
+def _arrow_codec(name: str, level: int | None = None) -> Any:
     return pa.Codec(_ARROW_NAMES.get(name, name), level)
 
 
@@ -20,7 +40,7 @@ def decompressed(packed: Array, chunks: Array, pages: Array) -> list[Any]:
     name, size_bytes = structs.CODECS[int(chunks["codec"][0])], int(chunks["unpacked_bytes"].sum())
     if not size_bytes:
         return []
-    codec = arrow_codec(name)
+    codec = _arrow_codec(name)
     if name == "zstd":
         # It takes frames laid end to end, and checks their size.
         return [codec.decompress(packed, size_bytes)]

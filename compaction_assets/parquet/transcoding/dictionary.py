@@ -34,8 +34,7 @@ class Dictionary:
     def coded(self, values: Values) -> Values:
         """The same values as indices into this dictionary, which gains those that it lacked."""
         call, spans = self._loops.call, values.spans
-        numbers, done = zeros(len(spans), np.uint32), 0
-        call("mark_used", values.indices, numbers)
+        numbers, done = values.marks, 0
         while done < len(spans):
             known = self._table, self._data, self._spans, self._counts
             done = call("intern", values.data, spans, numbers, done, *known)

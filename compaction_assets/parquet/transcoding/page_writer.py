@@ -1,6 +1,7 @@
 """Encode and compress the pages of one leaf, with bounds and counts taken from their values."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,10 @@ from compaction_assets.parquet.leaves import LeafColumn
 from compaction_assets.parquet.page_index import PageEntry
 from compaction_assets.parquet.structs import PageHeader, Statistics
 from compaction_assets.parquet.transcoding import codecs
-from compaction_assets.parquet.transcoding.arrays import NO_BYTES, Array, empty
+from compaction_assets.parquet.transcoding.arrays import Array, empty
 from compaction_assets.parquet.transcoding.values import Values
 
 _PAGES_AT_A_TIME, _BYTES_AT_A_TIME = 64, 2**20
-_WORTH_POOLING_BYTES = 2**13
 # Where pyarrow and parquet-java draw the line for a chunk's bounds.
 _MAX_EXACT_BOUND_BYTES = 4096
 
@@ -95,29 +95,15 @@ class PageWriter:
         flat = self._record.copy()
         flat["max_repetition"] = flat["max_definition"] = 0
         indices = values.indices[-count:]
-        sample = Values(
-            rows=len(indices),
-            slots=len(indices),
-            repetitions=NO_BYTES,
-            definitions=NO_BYTES,
-            indices=indices,
-            spans=values.spans,
-            data=values.data,
-        )
+        sample = replace(values, rows=len(indices), slots=len(indices), indices=indices)
         body, (slots, *_) = next(self._bodies(sample, flat, is_coded))
         return len(self.compressed(body)) / slots
 
     def plain_bytes(self, values: Values) -> int:
         return self._loops.call("plain_bytes", self._record, values.spans, values.indices)
 
-    def compressed(self, body: Any) -> Bytes:
-        if self._format.codec == "none":
-            return bytes(body)
-        # Not every codec of pyarrow's can be shared between threads.
-        codec = codecs.arrow_codec(self._format.codec or "", self._format.codec_level)
-        if len(body) < _WORTH_POOLING_BYTES:
-            return bytes(codec.compress(body, asbytes=True))
-        return memoryview(codec.compress(body)).cast("B")
+    def compressed(self, body: Any) -> bytes:
+        return codecs.compressed(body, self._format.codec or "none", self._format.codec_level)
 
     def _bodies(
         self, values: Values, record: Array, is_coded: bool

@@ -24,6 +24,8 @@ class Values:
     indices: Array
     spans: Array
     data: Array
+    marks: Array
+    """Whether each entry is used. A dictionary writes over these."""
 
 
 def decode(loops: Loops, leaf: Array, chunks: Array, pages: Array, kept: Array) -> Values:
@@ -41,9 +43,21 @@ def decode(loops: Loops, leaf: Array, chunks: Array, pages: Array, kept: Array) 
     _, physical_type, _, _, max_repetition, max_definition = leaf.item()
     levels = empty(slots if max_repetition else 0), empty(slots if max_definition else 0)
     indices, spans = empty(slots, np.uint32), empty(entries, records.SPAN)
+    marks = empty(entries, np.uint32)
     counts = np.zeros(1, records.COUNTS)
     loops.call(
-        "decode_chunks", chunks, pages, leaf, data, loose, kept, *levels, indices, spans, counts
+        "decode_chunks",
+        chunks,
+        pages,
+        leaf,
+        data,
+        loose,
+        kept,
+        *levels,
+        indices,
+        spans,
+        marks,
+        counts,
     )
     slots, values, entries, rows, _ = counts.item()
     data, spans = _BOOLEANS if physical_type == structs.BOOLEAN else (data, spans[:entries])
@@ -54,5 +68,6 @@ def decode(loops: Loops, leaf: Array, chunks: Array, pages: Array, kept: Array) 
         definitions=levels[1][:slots],
         indices=indices[:values],
         spans=spans,
+        marks=marks,
         data=data,
     )

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from compaction_assets.parquet.compiled.loops.decoding import mark_used
 from compaction_assets.parquet.compiled.loops.memory import (
     Bytes,
     Indices,
@@ -34,10 +35,7 @@ def measure(
     if len(spans) <= min(len(indices), len(marks)):
         # Each entry is then compared once, however often it is used.
         used, count = part(marks, 0, len(spans)), 0
-        for entry in range(len(used)):
-            used[entry] = 0
-        for position in range(len(indices)):
-            used[indices[position]] = 1
+        mark_used(indices, signed(0), used)
         for entry in range(len(used)):
             is_used, used[count] = used[entry], entry
             count += is_used != 0
@@ -49,7 +47,17 @@ def measure(
 
 @loop
 def _find_extremes(leaf: Any, data: Bytes, spans: Spans, indices: Indices, page: Any) -> None:
-    order, width = leaf.order, leaf.width
+    # One copy of the loop for each order, in which the others' steps are gone.
+    if leaf.order == SIGNED:
+        _scan(signed(SIGNED), leaf.width, data, spans, indices, page)
+    elif leaf.order == BYTEWISE:
+        _scan(signed(BYTEWISE), leaf.width, data, spans, indices, page)
+    else:
+        _scan(leaf.order, leaf.width, data, spans, indices, page)
+
+
+@inlined
+def _scan(order: int, width: int, data: Bytes, spans: Spans, indices: Indices, page: Any) -> None:
     skipped = 0 if width else LENGTH_BYTES
     is_bytewise = order in (BYTEWISE, SIGNED_BYTEWISE)
     infinity = _FLOAT_INFINITY if width == 4 else _DOUBLE_INFINITY

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from compaction_assets.parquet import structs
 from compaction_assets.parquet.compiled.loops import hybrid
 from compaction_assets.parquet.compiled.loops.memory import (
@@ -55,11 +57,13 @@ def decode_chunks(
     definitions: Bytes,
     indices: Indices,
     spans: Spans,
+    marks: Indices,
     counts: Counts,
 ) -> int:
-    """`data` is what `gather_bodies` packed, decompressed. If `loose` has entries, it ends with that.
+    """`data` is what `gather_bodies` packed, decompressed, and then `loose` if that has entries.
 
-    `kept` has a flag for each row, unless no row is deleted. `counts` starts at zero.
+    `kept` has a flag for each row, unless no row is deleted. `marks` gets one for each entry, which
+    says whether a row that is kept uses it. `counts` starts at zero.
     """
     leaf, total, unpacked_at, loose_at = leaves[0], counts[0], 0, 0
     for number in range(len(chunks)):
@@ -110,6 +114,9 @@ def decode_chunks(
             rows -= count_equal(flags, signed(0))
             if rows < chunk.rows:
                 slots, values = _drop_rows(flags, leaf, slots, repeated, defined, chosen)
+        if leaf.type != structs.BOOLEAN:
+            own_marks = part(marks, first_entry, total.entries - first_entry)
+            mark_used(part(chosen, 0, values), first_entry, own_marks)
         total.slots, total.values = total.slots + slots, total.values + values
         total.rows += rows
     return 0
@@ -121,6 +128,23 @@ def count_equal(levels: Bytes, level: int) -> int:
     for position in range(len(levels)):
         count += levels[position] == level & 0xFF
     return count
+
+
+@loop
+def mark_used(indices: Indices, first_entry: int, marks: Indices) -> None:
+    for entry in range(len(marks)):
+        marks[entry] = 0
+    # A few labels have all been seen long before the last index.
+    step, first = 64 + 16 * len(marks), np.uint64(first_entry)
+    for start in range(0, len(indices), step):
+        some = part(indices, start, min(step, len(indices) - start))
+        for position in range(len(some)):
+            marks[some[position] - first] = 1
+        count = 0
+        for entry in range(len(marks)):
+            count += marks[entry] != 0
+        if count == len(marks):
+            return
 
 
 @inlined

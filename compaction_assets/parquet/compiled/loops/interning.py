@@ -13,19 +13,14 @@ from compaction_assets.parquet.compiled.loops.memory import (
     exported,
     inlined,
     load_first,
+    prefetch,
+    scratch,
     signed,
 )
 
+_AHEAD = 32
 _LOW_HALF = 2**32 - 1
 _MULTIPLIER = 0x9E3779B97F4A7C15 - 2**64
-
-
-@exported
-def mark_used(indices: Indices, marks: Indices) -> int:
-    """`marks` starts at zero."""
-    for position in range(len(indices)):
-        marks[indices[position]] = 1
-    return 0
 
 
 @exported
@@ -43,12 +38,18 @@ def intern(
 
     Returns the entry for which the dictionary has no room, or else the number of entries.
     """
-    total = counts[0]
+    total, tags = counts[0], scratch(_AHEAD)
     for entry in range(start, len(spans)):
+        if (entry - start) % _AHEAD == 0:
+            # The table may be far from the processor, so several of its words are sent for at once.
+            for ahead in range(min(_AHEAD, len(spans) - entry)):
+                span = spans[entry + ahead]
+                tags[ahead] = _hash(data, signed(span.start), signed(span.size))
+                prefetch(table, _home(tags[ahead], table))
         if not numbers[entry]:
             continue
         at, size = signed(spans[entry].start), signed(spans[entry].size)
-        tag = _hash(data, at, size)
+        tag = tags[(entry - start) % _AHEAD]
         slot = _home(tag, table)
         while table[slot]:
             if table[slot] & ~_LOW_HALF == tag:

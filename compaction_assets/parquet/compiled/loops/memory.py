@@ -159,6 +159,23 @@ def copy(_: Any, target: Any, to: Any, source: Any, start: Any, count: Any) -> A
 
 
 @_intrinsic
+def prefetch(_: Any, array: Any, at: Any) -> Any:
+    """Start loading an item into the processor's cache. It is a hint, which cannot fault."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        item = builder.gep(context.make_array(array)(context, builder, values[0]).data, [values[1]])
+        for_reading, keep_close, is_data = map(ir.IntType(32), (0, 3, 1))
+        arguments = [builder.bitcast(item, cgutils.voidptr_t), for_reading, keep_close, is_data]
+        kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+        builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), arguments
+        )
+        return context.get_dummy_value()
+
+    return types.none(array, types.int64), generate
+
+
+@_intrinsic
 def swap_bytes(_: Any, word: Any) -> Any:
     return types.int64(types.int64), lambda _, builder, __, values: builder.bswap(values[0])
 
