@@ -21,13 +21,12 @@ from compaction_assets.parquet.reader import SchemaCache, SourceReader
 from compaction_assets.parquet.row_group import Segment
 from compaction_assets.parquet.segments import COPIED, Segmenter, is_mostly_copied
 from compaction_assets.parquet.source import Source, reading
-from compaction_assets.parquet.tiny_files import TinyFile, TinyFiles
 from compaction_assets.parquet.transcoding.scanner import Scanner
 from compaction_assets.parquet.transcoding.transcoder import Transcoder
 
 _WORTH_A_THREAD_BYTES = 2**18
 
-_Stream = Iterator[Segment | TinyFile]
+_Stream = Iterator[Segment]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -122,14 +121,10 @@ def concatenate(job: Job, *, copy_pages: bool) -> Merged:
         return chain((made.pop() for _ in range(len(made))), stream), own_fates
 
     def in_order(started: Iterator[tuple[_Stream, Counter[str]]]) -> Iterator[Segment]:
-        tiny = TinyFiles()
         for source, (stream, own_fates) in zip(job.sources, started, strict=True):
-            for item in stream:
-                yield from tiny.add(item) if isinstance(item, TinyFile) else [*tiny.flush(), item]
-                del item
+            yield from stream
             fates.update(own_fates)
             job.heartbeat(source.size_bytes)
-        yield from tiny.flush()
 
     with closing(fetch(job.io, job.sources, limits)) as files:
         source, file = next(files)

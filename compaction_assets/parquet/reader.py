@@ -176,12 +176,6 @@ class SourceReader:
             if self.source.live_rows(rows):
                 yield from self.read(row_group, range(len(self.mappings)))
 
-    def read_as_stored(self) -> pa.Table:
-        table = self._reader.read_all(use_threads=False)
-        if table.num_rows != self.source.rows:
-            raise ValueError(f"it ends after {table.num_rows:,} rows")
-        return table
-
     def read_tiny(self) -> Iterator[Batch]:
         columns, rows = range(len(self.mappings)), self.source.rows
         return self._decode(self._reader, 0, range(rows), columns, max(rows, 1), max(rows, 1))

@@ -20,7 +20,6 @@ from compaction_assets.parquet.row_group import Segment
 from compaction_assets.parquet.sizes import has_dictionary, present_values
 from compaction_assets.parquet.source import Source, reading
 from compaction_assets.parquet.structs import ColumnMetaData
-from compaction_assets.parquet.tiny_files import TinyFile
 from compaction_assets.parquet.transcoding.scanner import ScannedFile, Scanner, StoredPages
 from compaction_assets.report import TRANSCODED
 
@@ -48,13 +47,14 @@ class Segmenter:
         file: InputFile,
         open_reader: Callable[[], SourceReader],
         fates: Counter[str],
-    ) -> Iterator[Segment | TinyFile]:
+    ) -> Iterator[Segment]:
         """`fates` gains the input's bytes, under `COPIED` or the reason why they were not."""
         # Errors in the caller's loop do not pass through here, so they are not blamed on the file.
         with reading(source.location):
             scanned = self.scanner.scan(source, file, open_reader) if self.scanner else None
             if not scanned and open_reader().is_tiny():
-                yield from self._tiny(open_reader(), fates)
+                fates[self._reason(page_copy.SMALL_PAGES)] += source.size_bytes
+                yield from (Segment(*batch) for batch in open_reader().read_tiny())
                 return
             for row_group, rows in enumerate((scanned or open_reader()).row_ranges):
                 if not source.live_rows(rows):
@@ -72,14 +72,6 @@ class Segmenter:
 
     def _reason(self, reason: str) -> str:
         return reason if self.copy_pages else copying.TURNED_OFF
-
-    def _tiny(self, reader: SourceReader, fates: Counter[str]) -> Iterator[Segment | TinyFile]:
-        source = reader.source
-        fates[self._reason(page_copy.SMALL_PAGES)] += source.size_bytes
-        if source.live_rows() < source.rows:
-            yield from (Segment(*batch) for batch in reader.read_tiny())
-        elif source.rows:
-            yield TinyFile(source.location, reader.read_as_stored(), reader.mappings)
 
     def _batches(
         self, reader: SourceReader, row_group: int, fates: Counter[str]
