@@ -3,9 +3,14 @@
 import sys
 from functools import cache
 
+from benchmarks import ROOT
 from benchmarks.environments import run_installer
 
 
 @cache
 def fill_compile_cache() -> None:
+    # An installed package has its bytecode, as every peer does, whatever the environment says.
+    run_installer(
+        "the bytecode", sys.executable, "-m", "compileall", "-q", ROOT / "compaction_assets"
+    )
     run_installer("the compiled loops", sys.executable, "-m", "compaction_assets.parquet.compiled")

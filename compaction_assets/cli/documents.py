@@ -16,6 +16,7 @@ _TOTALS: dict[str, tuple[str, ...]] = {
     "Gain": ("score",),
     "Report": ("files_before", "files_after", "bytes_before", "bytes_after", "work"),
     "MaintenanceReport": ("files_freed", "bytes_freed"),
+    "Work": ("bytes_transcoded",),
     "PartitionReport": ("files_after", "bytes_after"),
 }
 

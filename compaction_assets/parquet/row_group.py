@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from compaction_assets.parquet.chunks import Chunk
 from compaction_assets.parquet.encoder import Encoded, Encoder
 from compaction_assets.parquet.limits import Limits
-from compaction_assets.parquet.transcoding.scanner import StoredPages
+from compaction_assets.parquet.transcoding.stored_pages import StoredPages
 from compaction_assets.parquet.transcoding.transcoder import Transcoder
 
 SAMPLE_BYTES = 2**20

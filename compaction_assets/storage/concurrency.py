@@ -64,9 +64,11 @@ def read_ahead(
     # Threads only cost time on a fast disk, so it has to prove slow several times in a row.
     slow_in_a_row = 0
     while waiting and not is_slow:
-        started, busy = time.perf_counter(), time.thread_time()
+        # The thread's clock is a system call, so it is read only once a request has seemed slow.
+        clock = time.thread_time if slow_in_a_row else lambda: 0.0
+        started, busy = time.perf_counter(), clock()
         result = request(waiting.popleft())
-        idle = time.perf_counter() - started - (time.thread_time() - busy)
+        idle = time.perf_counter() - started - (clock() - busy)
         slow_in_a_row = slow_in_a_row + 1 if idle > _SLOW_REQUEST_SECONDS else 0
         is_slow = slow_in_a_row == 3
         yield result

@@ -35,6 +35,7 @@ def of_partition(part: PartitionReport) -> dict[str, Any]:
         "sorted_runs": part.work.runs,
         "peak_fan_in": part.work.peak_fan_in,
         "bytes_copied": part.work.bytes_copied,
+        "bytes_transcoded": part.work.bytes_transcoded,
         **({"bytes_not_copied": reasons} if (reasons := part.work.bytes_not_copied) else {}),
         "step_peak_memory_bytes": part.work.peak_memory_bytes,
         "rewrite_seconds": round(part.work.rewrite_seconds, 3),

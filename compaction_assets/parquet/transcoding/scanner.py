@@ -4,7 +4,6 @@ Most inputs share a schema, so most are never opened by pyarrow, and their foote
 Python objects.
 """
 
-import zlib
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, chain, pairwise
@@ -24,6 +23,7 @@ from compaction_assets.parquet.leaves import LeafColumn
 from compaction_assets.parquet.reader import SourceReader
 from compaction_assets.parquet.source import ColumnMapping, Source
 from compaction_assets.parquet.transcoding.arrays import Array, leaf_table
+from compaction_assets.parquet.transcoding.stored_pages import StoredPages
 
 WORTH_COPYING_BYTES = 2**17
 
@@ -31,25 +31,6 @@ _REMEMBERED_LAYOUTS = 8
 _LEAST_CHUNK_ENTRY_BYTES = 16
 _NO_CODEC = -1
 _MAX_OFFSET = 2**31
-
-
-@dataclass(slots=True, kw_only=True)
-class StoredPages:
-    """The pages of some columns of one row group, as its file has them."""
-
-    location: str
-    data: Array
-    """What the addresses in `pages` point into."""
-    chunks: Array
-    pages: Array
-    columns: frozenset[int]
-    rows: int
-    live_rows: int
-    kept: Array | None = None
-    """A flag for each row, if any is deleted."""
-    size_bytes: int = 0
-    """Of the chunks that are taken. Like the next, it is set by `Scanner.select`."""
-    memory_bytes: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -190,7 +171,7 @@ class Scanner:
             len(stored.data) + chunks.nbytes + stored.pages.nbytes + text_bytes // 4
         )
         if checksums:
-            _check_sums(stored)
+            stored.check_sums()
 
     def pages_in(self, column: int, encoded: Sequence[Chunk], rows: int) -> StoredPages:
         """Of a column that pyarrow has just encoded."""
@@ -259,17 +240,3 @@ def _is_alike(first: Sequence[ColumnMapping], second: Sequence[ColumnMapping]) -
 
 def _same_layouts(stored: Sequence[LeafColumn], wanted: Sequence[LeafColumn]) -> bool:
     return [leaf.layout for leaf in stored] == [leaf.layout for leaf in wanted]
-
-
-def _check_sums(stored: StoredPages) -> None:
-    chunks, pages, data = stored.chunks, stored.pages, stored.data
-    starts = (pages["address"] - pa.py_buffer(data).address).tolist()
-    sizes, checksums = pages["body_bytes"].tolist(), pages["checksum"].tolist()
-    taken = chunks[chunks["leaf"] != records.NOT_TAKEN]
-    for first, count in zip(
-        taken["first_page"].tolist(), taken["page_count"].tolist(), strict=True
-    ):
-        for page in range(first, first + count):
-            body = data[starts[page] : starts[page] + sizes[page]]
-            if checksums[page] >= 0 and zlib.crc32(body) != checksums[page]:
-                raise ValueError("a page fails its checksum")

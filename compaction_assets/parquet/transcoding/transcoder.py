@@ -1,9 +1,9 @@
 """Transcode stored pages a batch at a time, with each leaf's share on a thread of a pool."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from itertools import accumulate, pairwise
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -17,44 +17,17 @@ from compaction_assets.parquet.encoder import Encoded, Encoder
 from compaction_assets.parquet.limits import MIB, Limits
 from compaction_assets.parquet.source import BadFileError
 from compaction_assets.parquet.transcoding import values
-from compaction_assets.parquet.transcoding.arrays import NO_BYTES, Array, joined
+from compaction_assets.parquet.transcoding.arrays import Array
 from compaction_assets.parquet.transcoding.chunk_writer import ChunkWriter
 from compaction_assets.parquet.transcoding.dictionary import Dictionary
 from compaction_assets.parquet.transcoding.page_writer import PageWriter
-from compaction_assets.parquet.transcoding.scanner import Scanner, StoredPages
+from compaction_assets.parquet.transcoding.scanner import Scanner
+from compaction_assets.parquet.transcoding.stored_pages import Batch, StoredPages
 
 # Pages end with their batch, so each leaf needs enough of one to fill some.
 _BATCH_BYTES_PER_LEAF, _LEAST_BATCH_BYTES = MIB // 2, 8 * MIB
 _SLICE_WORK_BYTES = 12 * MIB
 _BAD_BYTES = (ValueError, OSError, pa.ArrowException)
-
-
-class _Batch:
-    """The chunks and pages of many row groups, as one table of each."""
-
-    def __init__(self, owners: list[StoredPages]) -> None:
-        self.owners = owners
-        self.chunks, self.pages = (
-            joined([o.chunks for o in owners]),
-            joined([o.pages for o in owners]),
-        )
-        owner = np.repeat(np.arange(len(owners)), [len(o.chunks) for o in owners])
-        self.chunks["owner"] = owner
-        self.chunks["first_page"] += np.array([0, *accumulate(len(o.pages) for o in owners)])[owner]
-        self.chunks["first_row"] = np.array([0, *accumulate(o.rows for o in owners)])[owner]
-        self.kept = NO_BYTES
-        if any(o.kept is not None for o in owners):
-            self.kept = np.concatenate(
-                [np.ones(o.rows, bool) if o.kept is None else o.kept for o in owners]
-            )
-
-    def by_leaf(self) -> Iterator[tuple[int, Array]]:
-        order = np.argsort(self.chunks["leaf"], kind="stable")
-        chunks = self.chunks.take(order)
-        leaves, starts = np.unique(chunks["leaf"], return_index=True)
-        for leaf, own in zip(leaves.tolist(), np.split(chunks, starts[1:]), strict=True):
-            if leaf != records.NOT_TAKEN:
-                yield leaf, own
 
 
 @dataclass(slots=True)
@@ -99,7 +72,7 @@ class Transcoder:
         return self._done_sizes.memory + pending
 
     def expected_bytes(self, stored: StoredPages) -> float:
-        return _live_bytes(stored) * self._ratio
+        return stored.live_bytes * self._ratio
 
     def open(self, column: int, like: StoredPages, *, is_first: bool) -> None:
         """Only pages that come first in their chunk can have a dictionary."""
@@ -128,7 +101,7 @@ class Transcoder:
     def add(self, stored: StoredPages) -> None:
         """Its columns must be open."""
         self._waiting.append(stored)
-        self._waiting_sizes.stored += _live_bytes(stored)
+        self._waiting_sizes.stored += stored.live_bytes
         self._waiting_sizes.memory += stored.memory_bytes
         if self._waiting_sizes.memory >= self._batch_bytes:
             self._start(self.columns)
@@ -163,7 +136,7 @@ class Transcoder:
     def _start(self, columns: Collection[int]) -> None:
         if not self._waiting:
             return
-        batch, sizes = _Batch(self._waiting), _Sizes()
+        batch, sizes = Batch(self._waiting), _Sizes()
         if len(columns) == len(self.columns):
             sizes, self._waiting, self._waiting_sizes = self._waiting_sizes, [], sizes
         else:
@@ -177,7 +150,7 @@ class Transcoder:
             for run in [slices] if opened.writer.dictionary else ([each] for each in slices):
                 opened.running.append(self._pool.submit(self._write, batch, position, opened, run))
 
-    def _split_off(self, batch: _Batch, columns: Collection[int]) -> None:
+    def _split_off(self, batch: Batch, columns: Collection[int]) -> None:
         """Leave these columns in the batch, and the others waiting."""
         # The last flag is the one that NOT_TAKEN looks up.
         is_wanted = np.zeros(len(self._leaves) + 1, bool)
@@ -199,11 +172,11 @@ class Transcoder:
         return [chunks[start:end] for start, end in pairwise(cuts)]
 
     def _write(
-        self, batch: _Batch, position: int, opened: _OpenChunk, slices: list[Array]
+        self, batch: Batch, position: int, opened: _OpenChunk, slices: list[Array]
     ) -> list[Chunk]:
         return [opened.writer.write(self._decode(batch, position, chunks)) for chunks in slices]
 
-    def _decode(self, batch: _Batch, position: int, chunks: Array) -> values.Values:
+    def _decode(self, batch: Batch, position: int, chunks: Array) -> values.Values:
         leaf = self._scanner.leaves[position : position + 1]
         try:
             return values.decode(self._scanner.loops, leaf, chunks, batch.pages, batch.kept)
@@ -256,7 +229,3 @@ def _finished(leaves: list[_OpenChunk]) -> list[Chunk]:
         opened.writer.finish(opened.done)
         chunks.append(opened.done)
     return chunks
-
-
-def _live_bytes(stored: StoredPages) -> float:
-    return stored.size_bytes * stored.live_rows / stored.rows
