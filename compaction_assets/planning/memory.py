@@ -92,14 +92,13 @@ def share_budget(
     at_once = max(1, min(most, wanted))
     other = shared + at_once * each
     job_bytes = sum(g.size_bytes + _BYTES_LIKE_A_FILE * len(g.locations) for g in groups)
-    loops_bytes = _LOOPS_BYTES * (at_once if steps else 1)
-    transcodes = (
-        policy.copy_pages
-        and policy.strategy == "binpack"
-        and job_bytes >= WORTH_LOADING_BYTES
-        and budget - other - loops_bytes >= at_once * _LEAST_TRANSCODING_WORK_BYTES
-    )
-    other += loops_bytes if transcodes else 0
+    transcodes = policy.copy_pages and policy.strategy == "binpack"
+    transcodes = transcodes and job_bytes >= WORTH_LOADING_BYTES
+    if transcodes:
+        # Counted even if they do not fit, since a refusal names a budget in which they would.
+        shared, each = (shared, each + _LOOPS_BYTES) if steps else (shared + _LOOPS_BYTES, each)
+        transcodes = fitting(_LEAST_TRANSCODING_WORK_BYTES) >= at_once
+        other = shared + at_once * each if transcodes else other
     work = (budget - other) // at_once
     # Each further thread has another input open, with all of its columns.
     threads = (work + column_bytes) // (THREAD_WORK_BYTES + column_bytes)
@@ -109,7 +108,7 @@ def share_budget(
         shared_bytes=shared,
         overhead_bytes=each,
         most_groups=wanted,
-        process_bytes=each + work if steps else budget,
+        process_bytes=(other - shared) // at_once + work if steps else budget,
     )
     if transcodes:
         # Twice a group's share of the cores, so that the last groups take up those of the others.
