@@ -29,7 +29,9 @@ class Limits:
     process_bytes: int = 2048 * MIB
     """For all groups that share this one's process."""
     transcoding_threads: int = 0
-    """With none, the compiled loops are not loaded, and pyarrow does their work."""
+    """The process's groups share them. With none, pyarrow does the compiled loops' work."""
+    transcoding_bytes: int = 160 * MIB
+    """What those threads have between them, to decode the inputs' chunks in."""
     may_compile: bool = False
 
     @classmethod
@@ -63,11 +65,6 @@ class Limits:
     def whole_file_bytes(self) -> int:
         """A file up to this size is fetched with one read."""
         return self.read_ahead_bytes // 2
-
-    @property
-    def transcoded_chunk_bytes(self) -> int:
-        """What one thread has for decoding an input's column chunk."""
-        return int(0.15 * self.work_bytes / self.transcoding_threads)
 
     @property
     def footer_bytes(self) -> int:

@@ -57,7 +57,8 @@ class Job:
 
     def scanner_for(self, encoder: Encoder) -> Scanner | None:
         loops = library.load(self.heartbeat, may_compile=self.limits.may_compile)
-        return Scanner(loops, encoder, self.limits.transcoded_chunk_bytes) if loops else None
+        chunk_bytes = self.limits.transcoding_bytes // self.limits.transcoding_threads
+        return Scanner(loops, encoder, chunk_bytes) if loops else None
 
     def write(
         self, encoder: Encoder, segments: Iterable[Segment], scanner: Scanner | None = None

@@ -28,7 +28,7 @@ _FULL_ROW_GROUP_WORK_BYTES = 320 * MIB
 # Loading the compiled loops, and the process that compiles them.
 _LOOPS_BYTES, _COMPILER_BYTES = 44 * MIB, 400 * MIB
 _LEAST_TRANSCODING_WORK_BYTES = 120 * MIB
-_TRANSCODING_THREAD_BYTES = 96 * MIB
+_TRANSCODING_THREAD_BYTES, _TRANSCODING_SHARE = 96 * MIB, 0.15
 # A file costs pyarrow about as much as this many bytes do.
 _BYTES_LIKE_A_FILE = 100_000
 WORTH_LOADING_BYTES, WORTH_COMPILING_BYTES = 8 * MIB, 128 * MIB
@@ -111,13 +111,14 @@ def share_budget(
         process_bytes=(other - shared) // at_once + work if steps else budget,
     )
     if transcodes:
-        # Twice a group's share of the cores, so that the last groups take up those of the others.
-        cores = min(machine.cores, 2 * -(-machine.cores // at_once))
-        has_room = work * (1 if steps else at_once) >= _COMPILER_BYTES
+        cores, own_work = (
+            (machine.cores // at_once, work) if steps else (machine.cores, work * at_once)
+        )
         limits = replace(
             limits,
-            transcoding_threads=max(1, min(cores, work // _TRANSCODING_THREAD_BYTES)),
-            may_compile=has_room and job_bytes >= WORTH_COMPILING_BYTES,
+            transcoding_threads=max(1, min(cores, own_work // _TRANSCODING_THREAD_BYTES)),
+            transcoding_bytes=int(_TRANSCODING_SHARE * own_work),
+            may_compile=own_work >= _COMPILER_BYTES and job_bytes >= WORTH_COMPILING_BYTES,
         )
     largest = sorted((group.size_bytes for group in groups), reverse=True)[:at_once]
     # Small groups cannot fill their share, unless their rows expand a lot.

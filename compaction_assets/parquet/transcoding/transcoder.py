@@ -1,7 +1,7 @@
 """Transcode stored pages a batch at a time, with each leaf's share on a thread of a pool."""
 
 from collections.abc import Collection
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -23,6 +23,7 @@ from compaction_assets.parquet.transcoding.dictionary import Dictionary
 from compaction_assets.parquet.transcoding.page_writer import PageWriter
 from compaction_assets.parquet.transcoding.scanner import Scanner
 from compaction_assets.parquet.transcoding.stored_pages import Batch, StoredPages
+from compaction_assets.parquet.transcoding.workers import WORKERS
 
 # Pages end with their batch, so each leaf needs enough of one to fill some.
 _BATCH_BYTES_PER_LEAF, _LEAST_BATCH_BYTES = MIB // 2, 8 * MIB
@@ -53,7 +54,7 @@ class Transcoder:
             self._unit_bytes // 2,
         )
         self._slice_bytes = min(_SLICE_WORK_BYTES, scanner.max_chunk_bytes)
-        self._pool = ThreadPoolExecutor(limits.transcoding_threads, "compaction-transcode")
+        self._pool = WORKERS.join(limits.transcoding_threads)
         self._open: dict[int, _OpenChunk] = {}
         self._waiting: list[StoredPages] = []
         self._waiting_sizes, self._running_sizes, self._done_sizes = _Sizes(), _Sizes(), _Sizes()
@@ -127,7 +128,9 @@ class Transcoder:
         return encoded
 
     def close(self) -> None:
-        self._pool.shutdown(cancel_futures=True)
+        running = [future for opened in self._open.values() for future in opened.running]
+        wait([future for future in running if not future.cancel()])
+        WORKERS.leave()
 
     @property
     def _ratio(self) -> float:
