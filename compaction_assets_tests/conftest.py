@@ -5,6 +5,8 @@ import pytest
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
 
+from compaction_assets.parquet.compiled import library
+from compaction_assets.planning import memory
 from compaction_assets_tests.lake import Lake
 
 
@@ -13,3 +15,15 @@ def lake(tmp_path):
     made = Lake(tmp_path)
     yield made
     made.catalog.close()
+
+
+@pytest.fixture(scope="session")
+def filled_cache():
+    """The file of the compiled loops."""
+    assert library.load(lambda _: None, may_compile=True)
+    return library.cache_file()
+
+
+@pytest.fixture
+def small_jobs_are_transcoded(filled_cache, monkeypatch):
+    monkeypatch.setattr(memory, "WORTH_LOADING_BYTES", 0)

@@ -1,26 +1,31 @@
 """Write inputs, merge them as a table's rewrite does, and look inside the outputs."""
 
 from dataclasses import dataclass
-from itertools import count
+from itertools import accumulate, count
 from pathlib import Path
 
 import duckdb
+import polars
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyiceberg import types as t
 from pyiceberg.io.pyarrow import PyArrowFileIO
 from pyiceberg.schema import Schema
+from pyroaring import BitMap64
 
 from compaction_assets.iceberg import columns
 from compaction_assets.iceberg.projection import Projection
 from compaction_assets.parquet import compact_protocol, footer, pages, verification
 from compaction_assets.parquet.limits import Limits
+from compaction_assets.parquet.mask import RowMask
 from compaction_assets.parquet.merge import Job, concatenate
 from compaction_assets.parquet.output import OutputFormat
 from compaction_assets.parquet.source import Source
+from compaction_assets.report import TRANSCODED
 
 DUCKDB = duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False})
 LIMITS = Limits()
+TRANSCODING = Limits(transcoding_threads=2, may_compile=True)
 
 LONGS = Schema(t.NestedField(1, "x", t.LongType()))
 REQUIRED = Schema(t.NestedField(1, "x", t.LongType(), required=True))
@@ -59,21 +64,58 @@ def write_with_duckdb(path, content, options="COMPRESSION zstd"):
     return path
 
 
+def write_with_polars(path, content, **options):
+    """It has no field ids of its own, and makes every column optional."""
+    polars.from_arrow(content).write_parquet(path, **options)
+    sink = pa.BufferOutputStream()
+    pq.write_table(content[:0], sink)
+    data = memoryview(path.read_bytes())
+    found, wanted = (
+        footer.parse_footer(data),
+        footer.parse_footer(memoryview(sink.getvalue()).cast("B")),
+    )
+    for element, other in zip(found.schema, wanted.schema, strict=True):
+        element.field_id = other.field_id
+    found.key_value_metadata = None
+    path.write_bytes(bytes(data[: -footer.footer_length(data)]) + footer.footer_bytes(found))
+    return path
+
+
+def transcoded_bytes(result):
+    return result.bytes_not_copied.get(TRANSCODED, 0)
+
+
 def merged(
-    schema, paths, *, copy_pages=True, limits=LIMITS, target=2**30, rows=None, io=None, **format
+    schema,
+    paths,
+    *,
+    copy_pages=True,
+    limits=LIMITS,
+    target=2**30,
+    rows=None,
+    deleted=(),
+    io=None,
+    **format,
 ):
-    """`schema` is an Iceberg schema, and `rows` what the table records for each input."""
+    """`schema` is an Iceberg schema, and `rows` what the table records for each input.
+
+    `deleted` counts rows from the start of the first input.
+    """
     io, numbers = io or PyArrowFileIO(), count()
     projection = Projection(schema.fields, None, {})
     rows = rows or [pq.read_metadata(path).num_rows for path in paths]
+    dropped, firsts = BitMap64(deleted), [0, *accumulate(rows)][:-1]
     sources = [
         Source(
             location=str(path),
             size_bytes=path.stat().st_size,
             rows=recorded,
             map_columns=projection.map_columns,
+            mask=RowMask(dropped, first)
+            if dropped.range_cardinality(first, first + recorded)
+            else None,
         )
-        for path, recorded in zip(paths, rows, strict=True)
+        for path, recorded, first in zip(paths, rows, firsts, strict=True)
     ]
     job = Job(
         io=io,

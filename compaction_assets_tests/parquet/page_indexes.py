@@ -18,8 +18,11 @@ _FORMATS |= {structs.FLOAT: "<f", structs.DOUBLE: "<d"}
 _UTF8, _DECIMAL, _UNSIGNED, _INTERVAL = 0, 5, range(11, 15), 21
 
 
-def check_page_index(path):
-    """Returns each row group's ColumnIndex, or None, by the leaf's dotted path."""
+def check_page_index(path, *, is_exact=False):
+    """Returns each row group's ColumnIndex, or None, by the leaf's dotted path.
+
+    With `is_exact`, every count must be there, and every bound short of a cut must be a value.
+    """
     data = memoryview(Path(str(path).removeprefix("file://")).read_bytes())
     found = footer.parse_footer(data)
     leaves = list(chain.from_iterable(leaves_by_column(found.schema)))
@@ -33,6 +36,8 @@ def check_page_index(path):
             try:
                 paged = _check_offsets(data, chunk, rows)
                 indexes.setdefault(name, []).append(_check_bounds(data, chunk, leaf, paged))
+                if is_exact:
+                    _check_exactness(chunk, leaf, paged, indexes[name][-1])
             except AssertionError as error:
                 error.add_note(f"In {name}, row group {number} of {path}.")
                 raise
@@ -123,6 +128,41 @@ def _check_bounds(data, chunk, leaf, paged):
     else:
         assert index.boundary_order == structs.UNORDERED
     return index
+
+
+def _check_exactness(chunk, leaf, paged, index):
+    element, statistics = leaf.element, chunk.meta_data.statistics
+    present = [[_ordered(element, v) for v in page if v is not None] for page in paged]
+    values = [*chain(*present)]
+    assert statistics.null_count == sum(map(len, paged)) - len(values)
+    if None in values:
+        return
+    assert index, "no column index"
+    assert index.null_counts is not None
+
+    def check(values, lower, upper, most_bytes):
+        extremes = min(values), max(values)
+        found = tuple(_ordered(element, _physical(leaf, bound)) for bound in (lower, upper))
+        if leaf.is_float:
+            # A zero is widened to both zeros.
+            assert [value for value, _ in found] == [value for value, _ in extremes]
+        elif leaf.width or max(map(len, extremes)) <= most_bytes:
+            assert found == extremes
+        else:
+            assert found[0] <= extremes[0] <= extremes[1] <= found[1]
+
+    for page, lower, upper in zip(present, index.min_values, index.max_values, strict=True):
+        if page:
+            check(page, lower, upper, 64)
+    if values:
+        # One long value cuts both bounds of its page.
+        is_cut = not leaf.width and max(map(len, values)) > 4096
+        check(values, statistics.min_value, statistics.max_value, -1 if is_cut else 4096)
+        for bound, is_exact in [
+            (statistics.min_value, statistics.is_min_value_exact),
+            (statistics.max_value, statistics.is_max_value_exact),
+        ]:
+            assert leaf.width or not is_exact or bound in values
 
 
 def _physical(leaf, bound):
