@@ -17,10 +17,13 @@ from pyiceberg.schema import Schema
 from compaction_assets.iceberg import columns
 from compaction_assets.parquet import compact_protocol, footer, page_index, structs
 from compaction_assets_tests.parquet.files import (
+    DOUBLES,
     DUCKDB,
+    LIMITS,
     LISTS,
     LONGS,
     REQUIRED,
+    TRANSCODING,
     Dissected,
     merged,
     read,
@@ -119,11 +122,50 @@ def test_filters_find_the_rows_that_they_find_without_any_statistics(tmp_path, a
 
     [file] = result.files
     assert bool(result.bytes_copied) == (writer in WRITERS)
+    assert_filters_find_their_rows(file, answers)
+
+
+@pytest.mark.parametrize("dictionary_bytes", [1, 2**20])
+def test_filters_find_their_rows_in_transcoded_pages(tmp_path, answers, dictionary_bytes):
+    writers = {0: "dictionaries", 400: "duckdb", 800: "page index"}
+    paths = [
+        WRITERS[w](tmp_path / f"{n}", mixed_rows(range(n, n + 400))) for n, w in writers.items()
+    ]
+
+    result = merged(
+        MIXED, paths, limits=TRANSCODING, page_rows=100, dictionary_bytes=dictionary_bytes
+    )
+
+    assert (result.bytes_copied, list(result.bytes_not_copied)) == (0, ["transcoded"])
+    assert_filters_find_their_rows(*result.files, answers)
+
+
+def assert_filters_find_their_rows(file, answers):
     indexes = check_page_index(file.location)
     assert [name for name, [index] in indexes.items() if index is None] == ["nan"]
     assert max(map(len, indexes["text"][0].min_values + indexes["text"][0].max_values)) <= 64
     for condition, expected in answers.items():
         assert ids_by_each_reader([file.location], condition) == expected, condition
+
+
+@pytest.mark.parametrize("limits", [LIMITS, TRANSCODING], ids=["pyarrow", "transcoded"])
+@pytest.mark.parametrize(
+    ("last", "condition"), [([7.0] * 3, "true"), ([7.0, 8.0, 9.0], "x = 1")], ids=["scan", "filter"]
+)
+def test_datafusion_does_not_take_one_row_groups_bounds_for_those_of_one_with_nan(
+    tmp_path, limits, last, condition
+):
+    parts = [[1.0, math.nan, 1.0], last]
+    paths = [
+        write_with_pyarrow(tmp_path / f"{n}", table_of(DOUBLES, p)) for n, p in enumerate(parts)
+    ]
+
+    [file] = merged(DOUBLES, paths, limits=limits, row_group_rows=3).files
+
+    context = datafusion.SessionContext()
+    context.register_parquet("t", file.location)
+    found = context.sql(f"SELECT x FROM t WHERE {condition}").to_pydict().get("x", [])
+    assert found.count(1.0) == 2
 
 
 def bounds_in(result):
