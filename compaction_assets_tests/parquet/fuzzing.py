@@ -1,7 +1,8 @@
-"""Damage one file's footer or page headers, merge it, and judge what comes out.
+"""Damage one file's footer or pages, merge it, and judge what comes out.
 
-`python -m compaction_assets_tests.parquet.fuzzing FOLDER SECONDS FIRST_SEED` runs under a cap on
-memory, and prints each seed before it is tried, so the last line names a crash or a hang.
+`python -m compaction_assets_tests.parquet.fuzzing FOLDER SECONDS FIRST_SEED [MODE]` runs under a
+cap on memory, and prints each seed before it is tried, so the last line names a crash or a hang.
+The modes are `copied`, `transcoded`, and `bodies`, which damages what transcoded pages hold.
 """
 
 import copy
@@ -11,6 +12,8 @@ import resource
 import sys
 import time
 from collections import Counter
+from dataclasses import replace
+from functools import partial
 from itertools import count
 from pathlib import Path
 from random import Random
@@ -22,13 +25,17 @@ from pyiceberg.schema import Schema
 
 from compaction_assets.errors import CompactionError
 from compaction_assets.iceberg import columns
-from compaction_assets.parquet import compact_protocol, page_copy
+from compaction_assets.parquet import compact_protocol, page_copy, structs
 from compaction_assets.parquet.limits import Limits
+from compaction_assets.parquet.transcoding import codecs
 from compaction_assets_tests.parquet.files import (
+    TRANSCODING,
     Dissected,
     merged,
+    read,
     rows_in,
     rows_of,
+    transcoded_bytes,
     write_with_duckdb,
     write_with_pyarrow,
 )
@@ -111,6 +118,33 @@ def damaged(random, sound, path):
     return parts.save(path)
 
 
+def with_bad_body(random, sound, path):
+    """Under a header that fits it, and mostly compressed soundly, so that it is decoded."""
+    parts = copy.deepcopy(sound)
+    meta, chunk = random.choice([*zip(parts.chunks, parts.pages, strict=True)])
+    header, body = page = random.choice([page for page in chunk if page[1]])
+    name, second = structs.CODECS[meta.codec], header.data_page_header_v2
+    is_packed = name != "none" and not (second and second.is_compressed is False)
+    if is_packed and random.random() < 0.2:
+        page[1] = _with_bad_bytes(random, body)
+    else:
+        at = (
+            second.definition_levels_byte_length + second.repetition_levels_byte_length
+            if second
+            else 0
+        )
+        codec = codecs.arrow_codec(name) if is_packed else None
+        size = header.uncompressed_page_size - at
+        plain = body[:at] + codec.decompress(body[at:], size, asbytes=True) if codec else body
+        # Levels and bit widths are at the start.
+        end = random.choice([12, len(plain)])
+        plain = _with_bad_bytes(random, plain[:end].ljust(4)) + plain[end:]
+        page[1] = plain[:at] + codec.compress(plain[at:], asbytes=True) if codec else plain
+        header.uncompressed_page_size, header.crc = len(plain), None
+    header.compressed_page_size = len(page[1])
+    return parts.save(path)
+
+
 def _with_bad_bytes(random, encoded):
     data = bytearray(encoded)
     for _ in range(random.choice([1, 1, 1, 2, 4])):
@@ -185,7 +219,48 @@ def try_seed(seed, files, folder):
     return "refused"
 
 
-def main(folder, seconds, first_seed):
+def try_transcoding(seed, files, folder, damage):
+    random = Random(seed)
+    schema, codec, neighbour, sound = random.choice(files)
+    bad, place = damage(random, sound, folder / "damaged"), random.randrange(3)
+    paths = [bad if n == place else neighbour for n in range(3)]
+    deleted = random.choice([(), (), range(1, 3 * ROWS, 5)])
+    limits = random.choice([TRANSCODING, replace(TRANSCODING, read_ahead_bytes=2000)])
+    options = {"rows": [ROWS] * 3, "deleted": deleted, "codec": random.choice([codec, "zstd"])}
+    try:
+        result = merged(schema, paths, limits=limits, **options)
+    except CompactionError as error:
+        problem = str(error)
+    else:
+        assert transcoded_bytes(result)
+        [found] = [read(file.location) for file in result.files]
+        written = pa.concat_tables(3 * [CONTENT.select([field.name for field in schema.fields])])
+        if _bits(found) == _bits(written.take([n for n in range(3 * ROWS) if n not in deleted])):
+            return "right"
+        [other] = merged(schema, paths, copy_pages=False, **options).files
+        assert _bits(found) == _bits(read(other.location))
+        return "as the ordinary reader reads it"
+    assert str(bad) in problem, problem
+    return "refused"
+
+
+def _bits(content):
+    """Damaged text need not be UTF-8, and a damaged decimal may have too many digits."""
+    schema = [
+        field.with_type(pa.large_binary()) if field.name in ("text", "city") else field
+        for field in content.schema
+    ]
+    return rows_of(content.cast(pa.schema(schema)))
+
+
+MODES = {
+    "copied": try_seed,
+    "transcoded": partial(try_transcoding, damage=damaged),
+    "bodies": partial(try_transcoding, damage=with_bad_body),
+}
+
+
+def main(folder, seconds, first_seed, mode="copied"):
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP_BYTES, MEMORY_CAP_BYTES))
     faulthandler.enable()
     page_copy.LEAST_PAGE_BYTES = 1
@@ -197,9 +272,9 @@ def main(folder, seconds, first_seed):
             break
         print(seed, flush=True)
         faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
-        outcomes[try_seed(seed, files, folder)] += 1
+        outcomes[MODES[mode](seed, files, folder)] += 1
     print(json.dumps(outcomes))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), float(sys.argv[2]), int(sys.argv[3]))
+    main(Path(sys.argv[1]), float(sys.argv[2]), int(sys.argv[3]), *sys.argv[4:])
