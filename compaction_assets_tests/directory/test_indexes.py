@@ -38,7 +38,7 @@ def filtered(path):
 
 def excludes(path, column, value):
     query = "SELECT bloom_filter_excludes FROM parquet_bloom_probe(?, ?, ?)"
-    return duckdb.execute(query, [str(path), column, value]).fetchone()[0]
+    return duckdb.execute(query, [str(path), column, value]).fetchall()[0][0]
 
 
 @pytest.mark.parametrize("copy_pages", [True, False])

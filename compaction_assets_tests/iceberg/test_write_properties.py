@@ -94,7 +94,7 @@ def test_bloom_filter_is_written_for_its_column_alone_and_excludes_no_value(lake
 
     def excludes(column, value):
         query = "SELECT bloom_filter_excludes FROM parquet_bloom_probe(?, ?, ?)"
-        return duckdb.execute(query, [path, column, value]).fetchone()[0]
+        return duckdb.execute(query, [path, column, value]).fetchall()[0][0]
 
     assert [excludes("id", n) for n in (0, 14, 99)] == [False, False, True]
     assert not excludes("city", "Lima")
