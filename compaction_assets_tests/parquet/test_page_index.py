@@ -23,6 +23,7 @@ from compaction_assets_tests.parquet.files import (
     LISTS,
     LONGS,
     REQUIRED,
+    TEXTS,
     TRANSCODING,
     Dissected,
     merged,
@@ -166,6 +167,16 @@ def test_datafusion_does_not_take_one_row_groups_bounds_for_those_of_one_with_na
     context.register_parquet("t", file.location)
     found = context.sql(f"SELECT x FROM t WHERE {condition}").to_pydict().get("x", [])
     assert found.count(1.0) == 2
+
+
+def test_datafusion_does_not_take_one_row_groups_bounds_for_those_of_one_with_long_text(tmp_path):
+    parts = [["a", "z" * 5000, "a"], ["k"] * 3]
+    paths = [write_with_pyarrow(tmp_path / f"{n}", table_of(TEXTS, p)) for n, p in enumerate(parts)]
+
+    [file] = merged(TEXTS, paths, row_group_rows=3).files
+
+    found = datafusion.SessionContext().read_parquet(file.location).to_pydict()["x"]
+    assert found == parts[0] + parts[1]
 
 
 def bounds_in(result):
