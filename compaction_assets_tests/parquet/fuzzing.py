@@ -261,7 +261,9 @@ MODES = {
 
 
 def main(folder, seconds, first_seed, mode="copied"):
-    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP_BYTES, MEMORY_CAP_BYTES))
+    # The cap counts what is reserved and never touched, such as the stacks of more threads.
+    cap = MEMORY_CAP_BYTES * (1 if mode == "copied" else 2)
+    resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
     faulthandler.enable()
     page_copy.LEAST_PAGE_BYTES = 1
     files, outcomes = sound_files(folder), Counter()
