@@ -40,6 +40,7 @@ class OutputFile:
         self._column_indexes, self._offset_indexes = bytearray(), bytearray()
         self._location, self._encoder = location, encoder
         self._leaves = list(chain.from_iterable(encoder.leaves))
+        self._without_bounds = set[int]()
         self._row_groups: list[RowGroup] = []
         self._summaries: list[ColumnSummary | None] = [None] * len(self._leaves)
         self._thread = ThreadPoolExecutor(1, "compaction-write") if overlap else None
@@ -64,7 +65,7 @@ class OutputFile:
             # Bounds say nothing of NaN, so by them DuckDB would skip it.
             has_bounds = position not in unordered and not _may_hold_nans(leaf, chunk)
             if not has_bounds:
-                meta.statistics = Statistics(null_count=chunk.statistics.null_count)
+                self._without_bounds.add(position)
             columns.append(column := ColumnChunk(file_offset=0, meta_data=meta))
             self._index(column, chunk, rows, leaf, has_bounds=has_bounds)
             self._summaries[position] = _summary(leaf, chunk, self._summaries[position])
@@ -92,8 +93,18 @@ class OutputFile:
         self._write_page_index()
         # The same for all, since DataFusion takes the first row group's for the file's.
         declared = self._sorting_columns() or None
+        unbounded = [
+            position
+            for position, summary in enumerate(self._summaries)
+            if summary and (summary.bounds is None or position in self._without_bounds)
+        ]
         for row_group in self._row_groups:
             row_group.sorting_columns = declared
+            # In all of them, or DataFusion would take the bounds of some for the whole file's.
+            for meta in (row_group.columns[position].meta_data for position in unbounded):
+                meta.statistics = Statistics(
+                    null_count=(meta.statistics or Statistics()).null_count
+                )
         rows = sum(row_group.num_rows for row_group in self._row_groups)
         footer = replace(
             self._encoder.empty_footer,

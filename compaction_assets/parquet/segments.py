@@ -48,13 +48,15 @@ class Segmenter:
         with reading(source.location):
             scanned = self.scanner.scan(source, file, open_reader) if self.scanner else None
             if not scanned and open_reader().is_tiny():
-                fates[self._reason(page_copy.SMALL_PAGES)] += source.size_bytes
-                yield from (Segment(*batch) for batch in open_reader().read_tiny())
+                yield from self._tiny(open_reader(), fates)
                 return
             for row_group, rows in enumerate((scanned or open_reader()).row_ranges):
                 if not source.live_rows(rows):
                     continue
                 stored = self._stored(scanned, row_group, rows) if scanned else None
+                if scanned and not stored and open_reader().is_tiny():
+                    yield from self._tiny(open_reader(), fates)
+                    return
                 whole = self._transcoded(scanned, stored, rows) if scanned and stored else None
                 if whole := whole or self._whole(open_reader(), row_group, stored, fates):
                     if whole.stored:
@@ -67,6 +69,10 @@ class Segmenter:
 
     def _reason(self, reason: str) -> str:
         return reason if self.copy_pages else copying.TURNED_OFF
+
+    def _tiny(self, reader: SourceReader, fates: Counter[str]) -> Iterator[Segment]:
+        fates[self._reason(page_copy.SMALL_PAGES)] += reader.source.size_bytes
+        return (Segment(*batch) for batch in reader.read_tiny())
 
     def _batches(
         self, reader: SourceReader, row_group: int, fates: Counter[str]

@@ -39,12 +39,15 @@ def assert_encloses(lower, upper, values, leaf):
 
 def assert_sound_footer(schema, location):
     file = pq.ParquetFile(location)
+    # One NaN takes the bounds from every row group.
+    whole = flat_leaves(schema, file.read(use_threads=False))
+    with_nans = {at for at, _, values in whole if any(v != v for v in values.to_pylist())}
     for number in range(file.num_row_groups):
         content = file.read_row_group(number, use_threads=False)
         for position, leaf, values in flat_leaves(schema, content):
             statistics = file.metadata.row_group(number).column(position).statistics
             assert statistics.null_count == values.null_count, leaf
-            has_nans = any(value != value for value in values.to_pylist())
+            has_nans = position in with_nans
             if statistics.has_min_max:
                 assert not has_nans, leaf
                 assert_encloses(statistics.min, statistics.max, values, leaf)

@@ -34,6 +34,9 @@ CHUNK = _numbers(
     # From its place among the chunks that are transcoded together.
     "owner",
     "first_row",
+    # From its levels. Leaves that lie in one list must agree on it.
+    "shape_before",
+    "shape_after",
 )
 
 PAGE = _numbers(
@@ -58,6 +61,12 @@ LEAF = _numbers(
     "order",
     "max_repetition",
     "max_definition",
+    "item_levels",  # A bit for each definition level at which a list has an item.
+    # The levels of the lowest ancestor that it shares with the leaf before it, and after it.
+    "repetition_before",
+    "definition_before",
+    "repetition_after",
+    "definition_after",
 )
 
 SPAN = np.dtype([("start", np.uint32), ("size", np.uint32)])
@@ -86,3 +95,4 @@ TOO_SMALL = -1
 
 SIGNED, UNSIGNED, FLOATING, BYTEWISE, SIGNED_BYTEWISE = range(5)
 LENGTH_BYTES = 4
+MAX_DEFINITION = 62

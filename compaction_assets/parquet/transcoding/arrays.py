@@ -1,5 +1,7 @@
 """Arrays for the compiled loops."""
 
+from collections.abc import Sequence
+from itertools import pairwise, starmap, takewhile
 from typing import Any
 
 import numpy as np
@@ -30,20 +32,39 @@ def joined(tables: list[Array]) -> Array:
 
 
 def leaf_table(leaves: list[LeafColumn]) -> Array:
-    return np.array(
-        [
-            (
-                position,
-                leaf.element.type,
-                leaf.width or 0,
-                _order_of(leaf),
-                leaf.repetitions.count(structs.REPEATED),
-                leaf.max_definition,
-            )
-            for position, leaf in enumerate(leaves)
-        ],
-        records.LEAF,
+    shared = [(0, 0), *starmap(_shared_levels, pairwise(leaves)), (0, 0)]
+    rows = [
+        (
+            position,
+            leaf.element.type,
+            leaf.width or 0,
+            _order_of(leaf),
+            *_levels(leaf.repetitions),
+            _item_levels(leaf),
+            *shared[position],
+            *shared[position + 1],
+        )
+        for position, leaf in enumerate(leaves)
+    ]
+    return np.array(rows, records.LEAF)
+
+
+def _levels(steps: Sequence[int | None]) -> tuple[int, int]:
+    """The greatest repetition and definition levels, at the end of a path."""
+    return steps.count(structs.REPEATED), len(steps) - steps.count(structs.REQUIRED)
+
+
+def _shared_levels(first: LeafColumn, second: LeafColumn) -> tuple[int, int]:
+    steps = takewhile(
+        lambda names: names[0] == names[1], zip(first.path, second.path, strict=False)
     )
+    return _levels(first.repetitions[: len(list(steps))])
+
+
+def _item_levels(leaf: LeafColumn) -> int:
+    steps = [step for step in leaf.repetitions if step != structs.REQUIRED]
+    levels = enumerate(steps[: records.MAX_DEFINITION], 1)
+    return sum(1 << level for level, step in levels if step == structs.REPEATED)
 
 
 def _order_of(leaf: LeafColumn) -> int:

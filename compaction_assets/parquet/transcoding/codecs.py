@@ -28,10 +28,10 @@ _compressors = _Compressors()
 def compressed(body: Any, name: str, level: int | None) -> bytes:
     if name == "zstd":
         return _compressors.at_level(_ARROW_ZSTD_LEVEL if level is None else level).compress(body)
-    return bytes(body if name == "none" else _arrow_codec(name, level).compress(body, asbytes=True))
+    return bytes(body if name == "none" else arrow_codec(name, level).compress(body, asbytes=True))
 
 
-def _arrow_codec(name: str, level: int | None = None) -> Any:
+def arrow_codec(name: str, level: int | None = None) -> Any:
     return pa.Codec(_ARROW_NAMES.get(name, name), level)
 
 
@@ -40,7 +40,7 @@ def decompressed(packed: Array, chunks: Array, pages: Array) -> list[Any]:
     name, size_bytes = structs.CODECS[int(chunks["codec"][0])], int(chunks["unpacked_bytes"].sum())
     if not size_bytes:
         return []
-    codec = _arrow_codec(name)
+    codec = arrow_codec(name)
     if name == "zstd":
         # It takes frames laid end to end, and checks their size.
         return [codec.decompress(packed, size_bytes)]

@@ -87,7 +87,7 @@ class Scanner:
         return not (
             encoder.needs_one_piece(column)
             or column in encoder.format.dictionary_columns
-            or any(leaf.is_float and leaf.width == 2 for leaf in encoder.leaves[column])
+            or any(map(_is_exotic, encoder.leaves[column]))
         )
 
     def scan(
@@ -229,6 +229,10 @@ class Scanner:
                 leaves[firsts[at] : firsts[at + 1]] = self.leaves[own.start : own.stop]
                 columns.add(column)
         return _Layout(reader.schema, reader.mappings, leaves, frozenset(columns), tuple(absent))
+
+
+def _is_exotic(leaf: LeafColumn) -> bool:
+    return (leaf.is_float and leaf.width == 2) or leaf.max_definition > records.MAX_DEFINITION
 
 
 def _is_alike(first: Sequence[ColumnMapping], second: Sequence[ColumnMapping]) -> bool:

@@ -58,6 +58,7 @@ class Transcoder:
         self._open: dict[int, _OpenChunk] = {}
         self._waiting: list[StoredPages] = []
         self._waiting_sizes, self._running_sizes, self._done_sizes = _Sizes(), _Sizes(), _Sizes()
+        self._running: tuple[Batch, dict[int, Array]] | None = None
         self._bytes_in = self._bytes_out = 0.0
 
     @property
@@ -121,7 +122,7 @@ class Transcoder:
         self._start(columns)
         self._collect()
         closed = {c: [self._open.pop(at) for at in self._scanner.positions(c)] for c in columns}
-        self.columns -= closed.keys()
+        self.columns.difference_update(closed)
         finished = self._pool.map(_finished, closed.values())
         encoded = dict(zip(closed, finished, strict=True))
         self._measure()
@@ -146,7 +147,7 @@ class Transcoder:
             self._split_off(batch, columns)
         shares = sorted(batch.by_leaf(), key=lambda share: -share[1]["work_bytes"].sum())
         self._collect()
-        self._running_sizes = sizes
+        self._running_sizes, self._running = sizes, (batch, dict(shares))
         for position, chunks in shares:
             opened, slices = self._open[position], self._slices(chunks)
             # Without a dictionary, slices do not depend on each other.
@@ -187,12 +188,8 @@ class Transcoder:
             # One at a time, the error names its file.
             for at in range(len(chunks) if len(chunks) > 1 else 0):
                 self._decode(batch, position, chunks[at : at + 1])
-            name = b".".join(self._leaves[position].path).decode(errors="replace")
             cause = "" if isinstance(error, BadBytesError) else f" ({describe(error).rstrip('.')})"
-            location = batch.owners[chunks["owner"][0]].location
-            raise BadFileError(
-                location, f"a page of its column {name!r} is damaged{cause}"
-            ) from error
+            raise self._damaged(batch, position, chunks, cause) from error
 
     def _collect(self) -> None:
         """Wait for the running batch."""
@@ -205,10 +202,26 @@ class Transcoder:
                     else:
                         opened.done.extend(chunk, self._sort_keys[position])
             opened.running.clear()
+        if self._running:
+            self._check_shapes(*self._running)
+            self._running = None
         self._measure()
         self._bytes_in += self._running_sizes.stored
         self._bytes_out += self._done_sizes.stored - before
         self._running_sizes = _Sizes()
+
+    def _check_shapes(self, batch: Batch, shares: dict[int, Array]) -> None:
+        for position in np.flatnonzero(self._scanner.leaves["repetition_after"]).tolist():
+            if (chunks := shares.get(position)) is not None:
+                differs = chunks["shape_after"] != shares[position + 1]["shape_before"]
+                if differs.any():
+                    cause = " (its lists are not those of the next leaf)"
+                    raise self._damaged(batch, position, chunks[differs], cause)
+
+    def _damaged(self, batch: Batch, position: int, chunks: Array, cause: str) -> BadFileError:
+        name = b".".join(self._leaves[position].path).decode(errors="replace")
+        location = batch.owners[chunks["owner"][0]].location
+        return BadFileError(location, f"a page of its column {name!r} is damaged{cause}")
 
     def _measure(self) -> None:
         chunks = self._open.values()

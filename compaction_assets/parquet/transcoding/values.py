@@ -40,7 +40,7 @@ def decode(loops: Loops, leaf: Array, chunks: Array, pages: Array, kept: Array) 
     data = np.concatenate(parts, out=empty(sum(map(len, parts)))) if len(parts) > 1 else parts[0]
     del packed, parts
 
-    _, physical_type, _, _, max_repetition, max_definition = leaf.item()
+    _, physical_type, _, _, max_repetition, max_definition, *_ = leaf.item()
     levels = empty(slots if max_repetition else 0), empty(slots if max_definition else 0)
     indices, spans = empty(slots, np.uint32), empty(entries, records.SPAN)
     marks = empty(entries, np.uint32)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from compaction_assets.parquet import structs
-from compaction_assets.parquet.compiled.loops import hybrid
+from compaction_assets.parquet.compiled.loops import hybrid, nesting
 from compaction_assets.parquet.compiled.loops.memory import (
     Bytes,
     Chunks,
@@ -37,7 +37,7 @@ def gather_bodies(chunks: Chunks, pages: Pages, packed: Bytes, loose: Bytes) -> 
         for position in range(len(own)):
             page = own[position]
             level_bytes = page.repetition_bytes + page.definition_bytes
-            body = bytes_at(page.address, page.body_bytes)
+            body = bytes_at(page.address, level_bytes + page.stored_bytes)
             loose_bytes = level_bytes if page.is_packed else len(body)
             copy(loose, loose_at, body, 0, loose_bytes)
             copy(packed, packed_at, body, loose_bytes, len(body) - loose_bytes)
@@ -96,6 +96,7 @@ def decode_chunks(
             at, present = _decode_levels(page, leaf, levels, bounded, at, repeated, defined, slots)
             out = part(chosen, values, present)
             slots, values = slots + page.slots, values + present
+            require(page.type == structs.DATA_PAGE or _agrees(page, leaf, present))
             if not present:
                 continue
             if leaf.type == structs.BOOLEAN:
@@ -107,7 +108,7 @@ def decode_chunks(
             else:
                 _decode_indices(bounded, at, first_entry, entries, out)
         if leaf.max_repetition:
-            require(repeated[0] == 0 and count_equal(repeated, signed(0)) == chunk.rows)
+            nesting.check(leaf, repeated, defined, chunk)
         rows = chunk.rows
         if len(kept):
             flags = part(kept, chunk.first_row, chunk.rows)
@@ -184,6 +185,12 @@ def _decode_levels(
     if not leaf.max_definition:
         return at, page.slots
     return at, count_equal(part(defined, first_slot, page.slots), leaf.max_definition)
+
+
+@inlined
+def _agrees(page: Any, leaf: Any, present: int) -> bool:
+    """With a version 2 header's count of nulls. In lists, writers differ on what a null is."""
+    return bool(leaf.max_repetition or page.nulls == page.slots - present)
 
 
 @loop

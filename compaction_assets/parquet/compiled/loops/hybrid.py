@@ -38,6 +38,8 @@ def decode(data: Bytes, width: int, out: Any) -> None:
         require(1 < header < 2**32)
         if header & 1:
             run = part(out, done, min(8 * (header >> 1), len(out) - done))
+            # Some writers leave out the last group's padding, but none a whole group.
+            require(not width or ((header >> 1) - 1) * width < len(data) - at)
             unpack(part(data, at, len(data) - at), width, run)
             at += (header >> 1) * width
         else:
