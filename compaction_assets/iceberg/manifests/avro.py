@@ -12,7 +12,7 @@ import os
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from operator import itemgetter
-from typing import Any
+from typing import Any, ClassVar
 
 import fastavro
 import pyarrow as pa
@@ -55,17 +55,16 @@ def encoder_for(schema: Any) -> Callable[[Any], bytes]:
 class Container:
     """A file's header and blocks. A file that is cut off or garbled raises `ValueError`."""
 
+    _last_header: ClassVar[tuple[bytes, dict[bytes, bytes]]] = b"", {}
+
     def __init__(self, data: bytes) -> None:
         if not data.startswith(_MAGIC):
             raise ValueError("it is not an Avro file")
-        self._data, self._at = data, len(_MAGIC)
-        self.header: dict[bytes, bytes] = {}
-        while count := self._long():
-            if count < 0:
-                self._long()
-            for _ in range(abs(count)):
-                key = self._take(self._long())
-                self.header[key] = self._take(self._long())
+        # A table's manifests mostly begin alike, and the header is much of a small one.
+        start, self.header = Container._last_header
+        self._data, self._at = data, len(start)
+        if not (start and data.startswith(start)):
+            self._read_header()
         self._sync = self._take(_SYNC_BYTES)
         self.schema_json = self.header[b"avro.schema"]
         self._blocks = self._decompressed()
@@ -113,6 +112,16 @@ class Container:
                 scout.skip(decoder.tell() - scout.tell())
             if decoder.tell() != len(block):
                 raise ValueError("a block does not match its schema")
+
+    def _read_header(self) -> None:
+        self._at, self.header = len(_MAGIC), {}
+        while count := self._long():
+            if count < 0:
+                self._long()
+            for _ in range(abs(count)):
+                key = self._take(self._long())
+                self.header[key] = self._take(self._long())
+        Container._last_header = self._data[: self._at], self.header
 
     def _decompressed(self) -> Iterator[tuple[int, bytes]]:
         decompress = _DECOMPRESSORS[self.header.get(b"avro.codec", b"null")]

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from functools import cache
+from itertools import count
 from typing import Any
 
 import pyarrow as pa
@@ -14,21 +15,56 @@ from compaction_assets.parquet.transcoding.arrays import Array
 _ARROW_NAMES = {"lz4": "lz4_raw"}
 _ARROW_ZSTD_LEVEL = 1
 
+# A smaller table of earlier matches is faster, and often loses nothing. As powers of two.
+_HASH_SIZES = (8, 13)
+_TOLERATED_GROWTH = 1.025
+_TELLING_PAGE_BYTES, _PAGES_BEFORE_TUNING = 2**16, 3
 
-class _Compressors(threading.local):
+
+class _Contexts(threading.local):
     """pyarrow sets zstd up afresh for each page, which takes as long as a page of indices does."""
 
     def __init__(self) -> None:
-        self.at_level = cache(lambda level: zstandard.ZstdCompressor(level))
+        self.zstd = cache(_new_context)
 
 
-_compressors = _Compressors()
+def _new_context(level: int, hash_size: int | None) -> zstandard.ZstdCompressor:
+    if hash_size is None:
+        return zstandard.ZstdCompressor(level)
+    parameters = zstandard.ZstdCompressionParameters.from_level(level, hash_log=hash_size)
+    return zstandard.ZstdCompressor(compression_params=parameters)
 
 
-def compressed(body: Any, name: str, level: int | None) -> bytes:
-    if name == "zstd":
-        return _compressors.at_level(_ARROW_ZSTD_LEVEL if level is None else level).compress(body)
-    return bytes(body if name == "none" else arrow_codec(name, level).compress(body, asbytes=True))
+_contexts = _Contexts()
+
+
+class Compressor:
+    """For the pages of one chunk. Safe on any thread."""
+
+    def __init__(self, name: str, level: int | None) -> None:
+        self._name, self._level = name, level
+        self._hash_size: int | None = None
+        self._plain_pages = count()
+
+    def compressed(self, body: Any, *, is_plain: bool = False) -> bytes:
+        if self._name == "none":
+            return bytes(body)
+        if self._name != "zstd":
+            return bytes(arrow_codec(self._name, self._level).compress(body, asbytes=True))
+        if self._level is not None:
+            return _contexts.zstd(self._level, None).compress(body)
+        packed = _contexts.zstd(_ARROW_ZSTD_LEVEL, self._hash_size).compress(body)
+        is_telling = is_plain and len(body) >= _TELLING_PAGE_BYTES
+        if is_telling and next(self._plain_pages) == _PAGES_BEFORE_TUNING:
+            self._hash_size = _least_hash_size(body, _TOLERATED_GROWTH * len(packed))
+        return packed
+
+
+def _least_hash_size(body: Any, most_bytes: float) -> int | None:
+    for size in _HASH_SIZES:
+        if len(_contexts.zstd(_ARROW_ZSTD_LEVEL, size).compress(body)) <= most_bytes:
+            return size
+    return None
 
 
 def arrow_codec(name: str, level: int | None = None) -> Any:

@@ -28,6 +28,8 @@ class PageWriter:
 
     def __init__(self, loops: Loops, encoder: Encoder, leaf: LeafColumn, record: Array) -> None:
         self._loops, self._format, self._leaf, self._record = loops, encoder.format, leaf, record
+        format = encoder.format
+        self.compressed = codecs.Compressor(format.codec or "none", format.codec_level).compressed
         self._has_old_names, self._sort_key = encoder.has_old_names, leaf.sort_key()
 
     def data_pages(self, values: Values, *, is_coded: bool) -> Chunk:
@@ -41,7 +43,7 @@ class PageWriter:
         for body, (slots, present, rows, own_nans, own_bytes, *places) in self._bodies(
             values, self._record, is_coded
         ):
-            packed = self.compressed(body)
+            packed = self.compressed(body, is_plain=not is_coded)
             counted = structs.DataPageHeader(slots, encoding, structs.RLE, structs.RLE)
             header = compact_protocol.encode(
                 PageHeader(structs.DATA_PAGE, len(body), len(packed), data_page_header=counted)
@@ -101,9 +103,6 @@ class PageWriter:
 
     def plain_bytes(self, values: Values) -> int:
         return self._loops.call("plain_bytes", self._record, values.spans, values.indices)
-
-    def compressed(self, body: Any) -> bytes:
-        return codecs.compressed(body, self._format.codec or "none", self._format.codec_level)
 
     def _bodies(
         self, values: Values, record: Array, is_coded: bool

@@ -27,6 +27,9 @@ from compaction_assets.parquet.compiled.loops.memory import (
 from compaction_assets.parquet.compiled.loops.scanning import holds_entries
 from compaction_assets.parquet.compiled.records import LENGTH_BYTES
 
+# fastparquet ends its pages with these. Any more means that values have been shifted or lost.
+_MAX_PADDING_BYTES = 8
+
 
 @exported
 def gather_bodies(chunks: Chunks, pages: Pages, packed: Bytes, loose: Bytes) -> int:
@@ -199,7 +202,7 @@ def _find_values(data: Bytes, at: int, width: int, spans: Spans) -> None:
         size = width or LENGTH_BYTES + (load(data, at) & 0xFFFFFFFF)
         spans[position].start, spans[position].size = at, size
         at += size
-    require(at <= len(data))
+    require(0 <= len(data) - at <= _MAX_PADDING_BYTES)
 
 
 @loop

@@ -25,6 +25,7 @@ from compaction_assets.parquet.compiled.loops.memory import (
 from compaction_assets.parquet.compiled.loops.thrift import (
     MISSING,
     end_of_list,
+    read_fields,
     read_struct,
     structs_in,
 )
@@ -40,39 +41,41 @@ _SLOT_WORK_BYTES, _ENTRY_WORK_BYTES = 10, 48
 def scan_footer(data: Bytes, footers: Footers, chunks: Chunks) -> int:
     """Returns how many chunks it lists. Every row group has the same number."""
     numbers, places, footer = scratch(10), scratch(10), footers[0]
-    read_struct(data, signed(0), numbers, places)
-    require(places[8] == MISSING and places[9] == MISSING)  # Encryption.
-    footer.rows, footer.schema_at, footer.schema_end = (
-        numbers[3],
-        places[2],
-        end_of_list(data, places[2]),
-    )
-    footer.pairs_at = footer.pairs_end = 0
-    if places[5] != MISSING:
-        footer.pairs_at, footer.pairs_end = places[5], end_of_list(data, places[5])
-    footer.row_groups, at = structs_in(data, places[4])
+    own_numbers, own_places = scratch(4), scratch(4)
+    at = read_fields(data, signed(0), numbers, places, signed(0), signed(4))
+    footer.row_groups, at = structs_in(data, at)
     done = rows = 0
     for row_group in range(footer.row_groups):
-        at = read_struct(data, at, numbers, places)
-        count, chunk_at = structs_in(data, places[1])
-        require(done == row_group * count and 0 <= numbers[3] <= _MAX_COUNT)
+        at = read_fields(data, at, own_numbers, own_places, signed(0), signed(1))
+        count, at = structs_in(data, at)
+        require(done == row_group * count)
         if done + count > len(chunks):
             return TOO_SMALL
         for position in range(done, done + count):
-            chunk_at = _read_chunk(data, chunk_at, chunks[position])
-            chunks[position].rows = numbers[3]
-        done, rows = done + count, rows + numbers[3]
-    require(rows == footer.rows)
+            at = _read_chunk(data, at, chunks[position])
+        at = read_fields(data, at, own_numbers, own_places, signed(1), signed(MISSING))
+        require(0 <= own_numbers[3] <= _MAX_COUNT and own_places[1] == MISSING)
+        for position in range(done, done + count):
+            chunks[position].rows = own_numbers[3]
+        done, rows = done + count, rows + own_numbers[3]
+    read_fields(data, at, numbers, places, signed(4), signed(MISSING))
+    require(places[8] == MISSING and places[9] == MISSING)  # Encryption.
+    require(rows == numbers[3] and places[4] == MISSING)
+    footer.rows, footer.schema_at, footer.schema_end = rows, places[2], end_of_list(data, places[2])
+    footer.pairs_at = footer.pairs_end = 0
+    if places[5] != MISSING:
+        footer.pairs_at, footer.pairs_end = places[5], end_of_list(data, places[5])
     return done
 
 
 @loop
 def _read_chunk(data: Bytes, at: int, chunk: Any) -> int:
-    numbers, places = scratch(17), scratch(17)
-    end = read_struct(data, at, numbers, places)
-    # In another file, or encrypted.
-    require(places[1] == MISSING and places[8] == MISSING and places[9] == MISSING)
-    read_struct(data, places[3], numbers, places)
+    own_numbers, own_places, numbers, places = scratch(10), scratch(10), scratch(17), scratch(17)
+    at = read_fields(data, at, own_numbers, own_places, signed(0), signed(3))
+    at = read_struct(data, at, numbers, places)
+    end = read_fields(data, at, own_numbers, own_places, signed(3), signed(MISSING))
+    # In another file, described twice, or encrypted.
+    require(max(own_places[1], own_places[3], own_places[8], own_places[9]) == MISSING)
     chunk.type, chunk.codec, chunk.slots = numbers[1], numbers[4], numbers[5]
     chunk.start = numbers[11] if 0 < numbers[11] < numbers[9] else numbers[9]
     require(0 <= chunk.start < -MISSING and 0 <= numbers[7] < -MISSING)

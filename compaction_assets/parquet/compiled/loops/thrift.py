@@ -88,10 +88,15 @@ def read_struct(data: Bytes, at: int, numbers: Words, places: Words) -> int:
 
     `numbers` gets the integers and booleans, and `places` where each of the other values is.
     """
+    return read_fields(data, at, numbers, places, signed(0), signed(MISSING))
+
+
+@loop
+def read_fields(data: Bytes, at: int, numbers: Words, places: Words, field: int, until: int) -> int:
+    """Like `read_struct`, but from after `field`, and it stops at the value of `until`."""
     require(at >= 0)
-    for field in range(len(numbers)):
-        numbers[field] = places[field] = MISSING
-    field = 0
+    for unread in range(0 if field else len(numbers)):
+        numbers[unread] = places[unread] = MISSING
     while data[at] != _STOP:
         header, at = signed(data[at]), at + 1
         if header >> 4:
@@ -99,6 +104,9 @@ def read_struct(data: Bytes, at: int, numbers: Words, places: Words) -> int:
         else:
             field, at = _number(data, at)
         kind, number, place = header & 15, MISSING, MISSING
+        if field == until:
+            require(kind in (_LIST, _STRUCT))
+            return at
         if kind in (_TRUE, _FALSE):
             number = signed(kind == _TRUE)
         elif _I16 <= kind <= _I64:
@@ -107,4 +115,5 @@ def read_struct(data: Bytes, at: int, numbers: Words, places: Words) -> int:
             place, at = at, skip(data, at, kind, signed(0))
         if 0 <= field < len(numbers):
             numbers[field], places[field] = number, place
+    require(until == MISSING)
     return at + 1
