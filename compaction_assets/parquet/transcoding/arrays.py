@@ -1,7 +1,7 @@
 """Arrays for the compiled loops."""
 
 from collections.abc import Sequence
-from itertools import pairwise, starmap, takewhile
+from itertools import accumulate, pairwise, starmap, takewhile
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,22 @@ from compaction_assets.parquet.compiled import records
 from compaction_assets.parquet.leaves import LeafColumn
 
 Array = Any
+# Arrow reuses large blocks, where numpy's would be fresh each time, and cost page faults.
+_POOLED_BYTES = 2**16
 NO_BYTES = np.empty(0, np.uint8)
 
 
 def empty(count: int, dtype: Any = np.uint8) -> Array:
-    """In Arrow's memory, which is reused. numpy's is fresh each time, and costs page faults."""
-    return np.frombuffer(pa.allocate_buffer(count * np.dtype(dtype).itemsize), dtype)
+    return several((count, dtype))[0]
+
+
+def several(*shapes: tuple[int, Any]) -> list[Array]:
+    """By count and type, in one allocation, since each lets other threads have the interpreter."""
+    sizes = [-(-count * np.dtype(dtype).itemsize // 64) * 64 for count, dtype in shapes]
+    total = sum(sizes)
+    buffer = pa.allocate_buffer(total) if total > _POOLED_BYTES else np.empty(total, np.uint8)
+    starts = accumulate(sizes, initial=0)
+    return [np.frombuffer(buffer, dtype, count, next(starts)) for count, dtype in shapes]
 
 
 def zeros(count: int, dtype: Any) -> Array:

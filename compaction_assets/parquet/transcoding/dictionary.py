@@ -10,10 +10,14 @@ from compaction_assets.parquet.transcoding.arrays import NO_BYTES, Array, empty,
 from compaction_assets.parquet.transcoding.values import Values
 
 _FIRST_ENTRIES = 256
+# Up to here the table stays in the processor's cache, and a sparse one has fewer collisions.
+_SPARSE_ENTRIES = 4096
 
 
 class Dictionary:
-    def __init__(self, loops: Loops) -> None:
+    def __init__(self, loops: Loops, width: int) -> None:
+        """`width` is 0 if entries differ in size."""
+        self._width = width
         self._loops, self._counts = loops, np.zeros(1, records.COUNTS)
         self._data, self._spans = NO_BYTES, np.empty(0, records.SPAN)
         self._table = np.zeros(1, np.int64)
@@ -37,7 +41,7 @@ class Dictionary:
         numbers, done = values.marks, 0
         while done < len(spans):
             known = self._table, self._data, self._spans, self._counts
-            done = call("intern", values.data, spans, numbers, done, *known)
+            done = call("intern", values.data, spans, numbers, done, self._width, *known)
             if done < len(spans):
                 self._grow(int(spans["size"][done]))
         indices = empty(len(values.indices), np.uint32)
@@ -51,7 +55,7 @@ class Dictionary:
                 max(_FIRST_ENTRIES, entries * (4 if entries < 2**16 else 2)), records.SPAN
             )
             spans[:entries] = self._spans
-            table = zeros(2 * len(spans), np.int64)
+            table = zeros((4 if len(spans) <= _SPARSE_ENTRIES else 2) * len(spans), np.int64)
             self._loops.call("rehash", self._table, table)
             self._spans, self._table = spans, table
         if (needed := len(body) + entry_bytes) > len(self._data):

@@ -15,7 +15,7 @@ from compaction_assets.parquet.leaves import LeafColumn
 from compaction_assets.parquet.page_index import PageEntry
 from compaction_assets.parquet.structs import PageHeader, Statistics
 from compaction_assets.parquet.transcoding import codecs
-from compaction_assets.parquet.transcoding.arrays import Array, empty
+from compaction_assets.parquet.transcoding.arrays import Array, empty, several
 from compaction_assets.parquet.transcoding.values import Values
 
 _PAGES_AT_A_TIME, _BYTES_AT_A_TIME = 64, 2**20
@@ -111,9 +111,10 @@ class PageWriter:
         index_bits = max(1, (len(values.spans) - 1).bit_length()) if is_coded else 0
         # Pages of equal length, so that the last is no runt.
         page_rows = -(-values.rows // -(-values.rows // self._format.page_rows))
-        marks = empty(min(len(values.spans), values.slots), np.uint32)
+        marks, out = several(
+            (min(len(values.spans), values.slots), np.uint32), (_BYTES_AT_A_TIME, np.uint8)
+        )
         pages, done = np.empty(_PAGES_AT_A_TIME, records.NEW_PAGE), np.zeros(1, records.COUNTS)
-        out = empty(_BYTES_AT_A_TIME)
         decoded = values.data, values.spans, values.repetitions, values.definitions, values.indices
         limits = values.slots, index_bits, page_rows, self._format.page_bytes
         while done["slots"][0] < values.slots:

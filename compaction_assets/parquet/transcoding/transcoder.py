@@ -88,7 +88,7 @@ class Transcoder:
             may_code = is_first and leaf.element.type != structs.BOOLEAN
             writer = ChunkWriter(
                 PageWriter(loops, self._encoder, leaf, record),
-                Dictionary(loops) if may_code else None,
+                Dictionary(loops, leaf.width or 0) if may_code else None,
                 dictionary_bytes=format.dictionary_bytes,
                 expected_rows=expected_rows,
                 is_text=leaf.width is None,

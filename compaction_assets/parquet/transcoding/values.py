@@ -8,7 +8,7 @@ from compaction_assets.parquet import structs
 from compaction_assets.parquet.compiled import records
 from compaction_assets.parquet.compiled.library import Loops
 from compaction_assets.parquet.transcoding import codecs
-from compaction_assets.parquet.transcoding.arrays import Array, empty
+from compaction_assets.parquet.transcoding.arrays import Array, empty, several
 
 _BOOLEANS = np.array([0, 1], np.uint8), np.array([(0, 1), (1, 1)], records.SPAN)
 
@@ -33,17 +33,20 @@ def decode(loops: Loops, leaf: Array, chunks: Array, pages: Array, kept: Array) 
     packed_bytes, loose_bytes, slots, entries = (
         sum(chunks[name].tolist()) for name in ("packed_bytes", "loose_bytes", "slots", "entries")
     )
-    packed, loose = empty(packed_bytes), empty(loose_bytes)
+    _, physical_type, _, _, max_repetition, max_definition, *_ = leaf.item()
+    packed, loose, *levels, indices, marks, spans = several(
+        (packed_bytes, np.uint8),
+        (loose_bytes, np.uint8),
+        *((slots if greatest else 0, np.uint8) for greatest in (max_repetition, max_definition)),
+        (slots, np.uint32),
+        (entries, np.uint32),
+        (entries, records.SPAN),
+    )
     loops.call("gather_bodies", chunks, pages, packed, loose)
     parts = [np.frombuffer(part, np.uint8) for part in codecs.decompressed(packed, chunks, pages)]
     parts += [loose] if chunks["has_loose_entries"].any() or not parts else []
     data = np.concatenate(parts, out=empty(sum(map(len, parts)))) if len(parts) > 1 else parts[0]
-    del packed, parts
-
-    _, physical_type, _, _, max_repetition, max_definition, *_ = leaf.item()
-    levels = empty(slots if max_repetition else 0), empty(slots if max_definition else 0)
-    indices, spans = empty(slots, np.uint32), empty(entries, records.SPAN)
-    marks = empty(entries, np.uint32)
+    del parts
     counts = np.zeros(1, records.COUNTS)
     loops.call(
         "decode_chunks",

@@ -3,6 +3,8 @@
 The hash table is open-addressed. A word holds half of a hash above the entry's number plus one.
 """
 
+from typing import Any
+
 from compaction_assets.parquet.compiled.loops.memory import (
     Bytes,
     Counts,
@@ -29,6 +31,7 @@ def intern(
     spans: Spans,
     numbers: Indices,
     start: int,
+    width: int,
     table: Words,
     known_data: Bytes,
     known: Spans,
@@ -38,23 +41,46 @@ def intern(
 
     Returns the entry for which the dictionary has no room, or else the number of entries.
     """
-    total, tags = counts[0], scratch(_AHEAD)
+    # A copy of the loop for each usual width, whose entries are then plain words.
+    if width == 4:
+        return _intern(data, spans, numbers, start, signed(4), table, known_data, known, counts[0])
+    if width == 8:
+        return _intern(data, spans, numbers, start, signed(8), table, known_data, known, counts[0])
+    return _intern(data, spans, numbers, start, width, table, known_data, known, counts[0])
+
+
+@inlined
+def _intern(
+    data: Bytes,
+    spans: Spans,
+    numbers: Indices,
+    start: int,
+    width: int,
+    table: Words,
+    known_data: Bytes,
+    known: Spans,
+    total: Any,
+) -> int:
+    tags = scratch(_AHEAD)
     for entry in range(start, len(spans)):
         if (entry - start) % _AHEAD == 0:
             # The table may be far from the processor, so several of its words are sent for at once.
             for ahead in range(min(_AHEAD, len(spans) - entry)):
                 span = spans[entry + ahead]
-                tags[ahead] = _hash(data, signed(span.start), signed(span.size))
+                tags[ahead] = _hash(data, signed(span.start), width or signed(span.size))
                 prefetch(table, _home(tags[ahead], table))
         if not numbers[entry]:
             continue
-        at, size = signed(spans[entry].start), signed(spans[entry].size)
+        at, size = signed(spans[entry].start), width or signed(spans[entry].size)
         tag = tags[(entry - start) % _AHEAD]
         slot = _home(tag, table)
         while table[slot]:
             if table[slot] & ~_LOW_HALF == tag:
-                other = known[(table[slot] & _LOW_HALF) - 1]
-                if other.size == size and _same(data, at, known_data, signed(other.start), size):
+                other = (table[slot] & _LOW_HALF) - 1
+                other_at = other * width if width else signed(known[other].start)
+                if (width or known[other].size == size) and _same(
+                    data, at, known_data, other_at, size
+                ):
                     break
             slot = slot + 1 & len(table) - 1
         if not table[slot]:
