@@ -26,7 +26,7 @@ _SORT_TERM = re.compile(r"(.+?)(?:\s+(asc|desc))?(?:\s+nulls\s+(first|last))?", 
 
 ONLY_FOR = {
     "table": ("where", "branch", "delete_file_threshold", "max_overlap_depth", "staging_location"),
-    "directory": ("name_pattern", "max_columns"),
+    "directory": ("name_pattern", "max_columns", "assume_plain"),
 }
 
 
@@ -185,6 +185,10 @@ class Policy(_Options):
     )
     max_columns: Count = Field(
         default=32_767, ge=1, description="Most columns that merging files may add up to."
+    )
+    assume_plain: bool = Field(
+        default=False,
+        description="Merge and delete files that look like another format's. Never a known table's.",
     )
 
     def __init__(self, /, **options: Any) -> None:
