@@ -264,10 +264,15 @@ class Target(Protocol):
     def open_group(self, group: FileGroup) -> AbstractContextManager[GroupAccess]: ...
 
     def publish(
-        self, records: Sequence[StagedRecord], snapshot_id: int, deadline: float
+        self,
+        records: Sequence[StagedRecord],
+        snapshot_id: int,
+        deadline: float,
+        was_tried: Callable[[str], bool] = ...,
     ) -> Publication:
         """Commit what still can be, in one snapshot, sending nothing after the deadline.
 
+        `was_tried` says, by rewrite id, whether another commit may have sent that record.
         Any `CompactionError` but `CommitOutcomeUnknownError` means that nothing landed or will.
         """
 

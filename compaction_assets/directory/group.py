@@ -60,6 +60,7 @@ class DirectoryBatch:
                 if path in self._bloom_filtered and leaf.takes_bloom_filter
             },
             unordered_leaves=frozenset(n for n, leaf in enumerate(leaves) if not leaf.has_bounds),
+            proves_copies=True,
             relabel=self._annotated,
         )
 

@@ -80,7 +80,11 @@ class DirectoryTarget:
             raise
 
     def publish(
-        self, records: Sequence[StagedRecord], snapshot_id: int, deadline: float
+        self,
+        records: Sequence[StagedRecord],
+        snapshot_id: int,
+        deadline: float,
+        was_tried: Callable[[str], bool] = lambda _: False,
     ) -> Publication:
         self.reload()
         groups = [rewritten.group for record in records for rewritten in record.groups]

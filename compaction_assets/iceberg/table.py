@@ -138,9 +138,13 @@ class IcebergTarget:
         )
 
     def publish(
-        self, records: Sequence[StagedRecord], snapshot_id: int, deadline: float
+        self,
+        records: Sequence[StagedRecord],
+        snapshot_id: int,
+        deadline: float,
+        was_tried: Callable[[str], bool] = lambda _: False,
     ) -> Publication:
-        return Commit(self.handle, records, snapshot_id, deadline).run()
+        return Commit(self.handle, records, snapshot_id, deadline, was_tried).run()
 
     def landed(self, record: StagedRecord) -> Verdict | None:
         self.handle.reload()

@@ -41,6 +41,8 @@ class OutputFormat:
     """Leaves that get no bounds, since `relabel` gives them a type that has no order."""
     sorting_columns: tuple[SortingColumn, ...] = ()
     """The order that the rows come in. Each file declares as much of it as holds in Parquet's."""
+    proves_copies: bool = False
+    """Whether copied pages without a checksum are decoded once, as their originals will go."""
     relabel: Callable[[FileMetaData], FileMetaData] | None = None
     """Gives the footer to write, in place of the one that `schema` makes."""
 

@@ -12,6 +12,7 @@ from compaction_assets.parquet import copying, page_copy
 from compaction_assets.parquet.encoder import MAX_ROWS, Encoded, Encoder
 from compaction_assets.parquet.input_file import InputFile
 from compaction_assets.parquet.limits import Limits
+from compaction_assets.parquet.proof import prove_decodable
 from compaction_assets.parquet.reader import SourceReader, span_of
 from compaction_assets.parquet.reencoding import Reencoder, distinct_share
 from compaction_assets.parquet.row_group import Segment
@@ -133,6 +134,8 @@ class Segmenter:
             copied, refusals = copying.copy_columns(
                 reader, row_group, sorted(candidates), self.encoder
             )
+            if self.encoder.format.proves_copies:
+                prove_decodable(reader, row_group, copied, self.scanner, stored)
             reasons = dict.fromkeys(repeating, page_copy.DICTIONARY)
             reasons |= {c: reason for c, reason in refusals.items() if c not in transcodable}
 
@@ -166,6 +169,8 @@ def _stored_bytes(chunks: Sequence[ColumnMetaData]) -> int:
 
 def is_mostly_copied(reader: SourceReader, encoder: Encoder) -> bool:
     """By its first row group, whether the transcoder would have little to do for a file."""
+    if encoder.format.proves_copies:
+        return False
     if reader.source.mask or reader.source.size_bytes < _LARGE_FILE_BYTES or not reader.source.rows:
         return False
     metas = [meta for metas in _chunks_of(reader, 0) for meta in metas]

@@ -9,6 +9,7 @@ from itertools import chain
 import pyarrow as pa
 from pyroaring import BitMap64
 
+from compaction_assets import storage
 from compaction_assets.errors import CompactionError
 from compaction_assets.parquet import verification
 from compaction_assets.parquet.input_file import fetch
@@ -62,6 +63,7 @@ def write_arranged(job: Job, arrangement: Arrangement, policy: Policy) -> Arrang
         expected = ordered.each_row_once()
     for output in result.merged.files:
         verification.check_footer(job.io, output)
+        storage.start_sync(output.location)
     if policy.verify == "content":
         verification.check_content(
             job.io, result.merged.files, expected, job.limits, job.heartbeat, job.sources[0].relabel

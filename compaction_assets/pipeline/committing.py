@@ -3,6 +3,7 @@
 import secrets
 import time
 from collections.abc import Collection, Sequence
+from functools import partial
 
 from compaction_assets import storage
 from compaction_assets.errors import CommitOutcomeUnknownError, CompactionError
@@ -41,7 +42,9 @@ def _commit_alike(store: RecordStore, records: Sequence[StagedRecord]) -> Report
                 verdicts[record.rewrite.id] = verdict
         if ready := [record for record in records if record.rewrite.id not in verdicts]:
             deadline = min(marks.deadline(record.rewrite) for record in ready)
-            publication = target.publish(ready, snapshot_id, deadline)
+            publication = target.publish(
+                ready, snapshot_id, deadline, partial(marks.was_tried, store, snapshot_id)
+            )
             verdicts.update(publication.verdicts)
     except CommitOutcomeUnknownError:
         raise

@@ -56,6 +56,13 @@ def declare_intent(store: RecordStore, record: StagedRecord, snapshot_id: int) -
     return None
 
 
+def was_tried(store: RecordStore, snapshot_id: int, rewrite_id: str) -> bool:
+    """Whether a commit other than that of `snapshot_id` may have landed this record."""
+    # A committer removes the record before its intent, so these two go in this order.
+    others = _intents(store, rewrite_id) - {f"{INTENT}{snapshot_id}"}
+    return bool(others) or not store.exists(rewrite_id, STAGED)
+
+
 def withdraw_intent(store: RecordStore, rewrite_id: str, snapshot_id: int) -> None:
     """Only for a commit that certainly did not land and never will."""
     store.remove(rewrite_id, f"{INTENT}{snapshot_id}")

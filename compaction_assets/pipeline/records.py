@@ -109,7 +109,8 @@ class RecordStore:
         return dict(found)
 
     def _write(self, location: str, data: bytes) -> None:
-        storage.write_bytes(self.target.io, location, data)
+        # A record that a power cut takes costs its rewrite, and no row.
+        storage.write_bytes(self.target.io, location, data, synced=False)
 
     def _read(self, location: str) -> bytes | None:
         try:

@@ -215,6 +215,8 @@ def stage(store: RecordStore, rewrite: Rewrite, groups: Sequence[RewrittenGroup]
     _ensure_wanted(store, rewrite.id)
     in_plan_order = sorted(groups, key=lambda rewritten: rewritten.group.index)
     record = StagedRecord(rewrite=rewrite, groups=tuple(in_plan_order))
+    for output in record.outputs:
+        storage.sync(output.location)
     store.put(rewrite.id, STAGED, record)
     store.remove(rewrite.id, STARTED)
     return record

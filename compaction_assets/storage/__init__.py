@@ -22,6 +22,8 @@ from compaction_assets.storage.files import (
     read_whole,
     request,
     size_of,
+    start_sync,
+    sync,
     write_bytes,
 )
 from compaction_assets.storage.listing import ListedFile, can_list, list_files
@@ -56,6 +58,8 @@ __all__ = [
     "request",
     "retrying",
     "size_of",
+    "start_sync",
+    "sync",
     "underlying",
     "write_bytes",
 ]

@@ -1,5 +1,6 @@
 """Whole files, with errors that name them."""
 
+import os
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -12,6 +13,7 @@ from pyiceberg.io import FileIO
 from compaction_assets.errors import CompactionError, describe
 from compaction_assets.storage import faults, fsspec_io, local
 from compaction_assets.storage.concurrency import Result, concurrently
+from compaction_assets.storage.disk_io import drop_from_cache
 from compaction_assets.storage.renewal import underlying
 from compaction_assets.storage.retries import retrying
 
@@ -103,13 +105,37 @@ def read_from(stream: Any, size_bytes: int | None) -> Any:
     return stream.read() if size_bytes is None else stream.read(size_bytes)
 
 
-def write_bytes(io: FileIO, location: str, data: bytes) -> None:
+def write_bytes(io: FileIO, location: str, data: bytes, *, synced: bool = True) -> None:
     def write() -> None:
         # Our names are unique, so the request that would check for an older file is saved.
         with closing(io.new_output(location).create(True)) as stream:
             stream.write(data)
 
     request(io, location, "write", write)
+    if synced:
+        sync(location)
+
+
+def sync(location: str) -> None:
+    """Make a local file outlast a power cut, as an object store's does once it is written."""
+    if path := _posix_path(location):
+        # A FileIO of the user's own may keep the file somewhere else.
+        with accessing(location, "flush"), suppress(FileNotFoundError):
+            local.sync(path)
+            local.sync(os.path.dirname(path) or ".")
+
+
+def start_sync(location: str) -> None:
+    """So that the disk works while the next file is made, and `sync` has little to wait for."""
+    if path := _posix_path(location):
+        with suppress(OSError), open(path, "rb") as file:
+            drop_from_cache(file.fileno())
+
+
+def _posix_path(location: str) -> str | None:
+    return (
+        re.sub(r"^file:(//)?", "", location) if is_local(location) and os.name == "posix" else None
+    )
 
 
 def size_of(io: FileIO, location: str) -> int | None:

@@ -1,9 +1,10 @@
-"""Read whole files from a local disk with four system calls and no layer between.
+"""Read whole files from a local disk, and flush them, with no layer between.
 
-Only for a FileIO that is known to do nothing else. A subclass, or one that was given other file
+Reading is only for a FileIO that is known to do nothing else. A subclass, or one that was given other file
 systems, is always asked itself.
 """
 
+import errno
 import os
 import re
 import sys
@@ -59,5 +60,18 @@ def read_path(path: str, *, pooled: bool) -> Any:
         # A read may stop early, and some file systems report no size.
         with open(descriptor, "rb", closefd=False) as file:
             return bytes(memoryview(data)[:done]) + file.read()
+    finally:
+        os.close(descriptor)
+
+
+def sync(path: str) -> None:
+    """A file or a folder."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        # Some file systems have nothing to flush, and say so.
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+            raise
     finally:
         os.close(descriptor)

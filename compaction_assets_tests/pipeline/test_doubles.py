@@ -1,6 +1,7 @@
 """Two processes that hold one record."""
 
 import pytest
+from pyiceberg.table.update import RemoveSnapshotsUpdate
 
 from compaction_assets import CommitConflictError, Policy, compact, plan, prepare
 from compaction_assets_tests import reference_reader
@@ -149,6 +150,47 @@ def test_outputs_erased_by_expiry_of_a_twins_commit_are_not_committed(lake, vers
         staged.commit()
 
     assert lake.ids(table) == IDS
+
+
+@pytest.mark.parametrize("version", ["1", "2"])
+def test_outputs_that_expiry_is_about_to_erase_are_not_committed(lake, version):
+    table = fragmented(lake, **{"format-version": version})
+    writer = rival(lake, table)
+    base = writer.head.snapshot_id
+    FaultyCatalog.on(table, after=raising(KeyboardInterrupt()))
+    with pytest.raises(KeyboardInterrupt):
+        compact(table)
+    ours, doomed = writer.head.snapshot_id, outputs(lake)
+    writer.point_at(base)
+    writer.change(RemoveSnapshotsUpdate(snapshot_ids=[ours]))
+
+    report = Twin(lake, table).commit()
+
+    assert "has expired since" in report.conflicts["city=Oslo"]
+    assert doomed.isdisjoint(lake.locations(table))
+    assert lake.ids(table) == IDS
+
+
+@pytest.mark.parametrize("version", ["1", "2"])
+def test_a_record_whose_commit_never_left_is_still_committed_after_appends(lake, version):
+    table = fragmented(lake, **{"format-version": version})
+    FaultyCatalog.on(table, before=raising(KeyboardInterrupt()))
+    with pytest.raises(KeyboardInterrupt):
+        compact(table)
+    for id in (5, 6, 7):
+        rival(lake, table).append([{1: id, 2: "Oslo"}])
+
+    assert Twin(lake, table).commit().snapshot_id
+    assert lake.ids(table) == list(range(8))
+
+
+def test_expiry_alone_does_not_cost_a_record_that_nobody_has_sent(lake):
+    table = fragmented(lake)
+    staged, writer = prepare(table), rival(lake, table)
+    first, _ = (writer.append([{1: id, 2: "Oslo"}]) for id in (5, 6))
+    writer.expire([first.snapshot_id])
+
+    assert staged.commit().snapshot_id
 
 
 def test_erased_outputs_stay_out_when_the_commit_of_other_records_is_retried(lake):

@@ -6,7 +6,7 @@ and writes one list. No input is ever erased: older snapshots still need them.
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from compaction_assets import storage
 from compaction_assets.errors import (
@@ -28,12 +28,17 @@ class Commit(Attempts):
     _if_refused = "The table is unchanged, and the rewrite stays staged for the next run."
 
     def __init__(
-        self, table: TableHandle, records: Sequence[StagedRecord], snapshot_id: int, deadline: float
+        self,
+        table: TableHandle,
+        records: Sequence[StagedRecord],
+        snapshot_id: int,
+        deadline: float,
+        was_tried: Callable[[str], bool],
     ) -> None:
         self._records = [Staged(record) for record in {r.rewrite.id: r for r in records}.values()]
         self._reader = HeadReader(table.io, self._records)
         super().__init__(table, snapshot_id, [record.base for record in self._records])
-        self._deadline = deadline
+        self._deadline, self._was_tried = deadline, was_tried
         self._verdicts: dict[str, Verdict] = {}
         self._spent: dict[str, str] = {}
 
@@ -140,6 +145,10 @@ class Commit(Attempts):
         for location, size in zip(locations, sizes, strict=True):
             if size is None:
                 self._spent[location] = "is gone"
+        # Expiry drops a snapshot first, and may erase its files at any time afterwards.
+        if history.may_have_lost_snapshots(base, table.metadata) and self._was_tried(record.id):
+            for location in locations:
+                self._spent.setdefault(location, "may belong to a commit that has expired since")
 
 
 def _refused(record: Staged, reason: str) -> Verdict:

@@ -37,12 +37,22 @@ def beyond_appends(
 def is_unbroken(before: notes.SharedNotes, table: TableHandle) -> bool:
     """Whether the branch only moved forward since `before`, with every commit still on show."""
     metadata, head = table.metadata, table.head
-    newer = [
-        s for s in metadata.snapshots if (s.sequence_number or 0) > before.last_sequence_number
-    ]
-    if len(newer) != last_sequence_number(metadata) - before.last_sequence_number:
+    if _has_sequence_gap(before, metadata):
         return False
     return head is not None and before.base_snapshot_id in _lineage(metadata, head.snapshot_id)
+
+
+def may_have_lost_snapshots(before: notes.SharedNotes, metadata: TableMetadata) -> bool:
+    """Whether a snapshot may have come and gone since `before`."""
+    if before.format_version > 1:
+        return _has_sequence_gap(before, metadata)
+    # Version 1 has no sequence numbers. Coming and going takes two versions of the metadata.
+    base = metadata.snapshot_by_id(before.base_snapshot_id or -1)
+    times = [*(entry.timestamp_ms for entry in metadata.metadata_log), metadata.last_updated_ms]
+    if base is None or times[0] > base.timestamp_ms:
+        return True
+    versions = sum(time > base.timestamp_ms for time in times)
+    return versions - sum(s.timestamp_ms > base.timestamp_ms for s in metadata.snapshots) >= 2
 
 
 def only_gained_snapshots(before: Table, now: TableMetadata) -> bool:
@@ -85,6 +95,11 @@ def held_locations(
         for stored in file.live_entries(specs[file.manifest.partition_spec_id])
         if stored.entry.location in wanted
     }
+
+
+def _has_sequence_gap(before: notes.SharedNotes, metadata: TableMetadata) -> bool:
+    newer = sum((s.sequence_number or 0) > before.last_sequence_number for s in metadata.snapshots)
+    return newer != last_sequence_number(metadata) - before.last_sequence_number
 
 
 def _maybe_newer(metadata: TableMetadata, since: notes.SharedNotes) -> list[Snapshot]:
