@@ -1,7 +1,7 @@
 """Read whole files from a local disk, and flush them, with no layer between.
 
-Reading is only for a FileIO that is known to do nothing else. A subclass, or one that was given other file
-systems, is always asked itself.
+Reading is only for a FileIO that is known to do nothing else. A subclass, or one that was given
+other file systems, is always asked itself.
 """
 
 import errno
