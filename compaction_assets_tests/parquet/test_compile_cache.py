@@ -13,6 +13,7 @@ import pytest
 from compaction_assets.parquet.compiled import library
 from compaction_assets.planning import memory
 from compaction_assets_tests.directory.readings import assert_compaction_is_invisible, with_pyarrow
+from compaction_assets_tests.manual.pages import example
 
 IN_A_NEW_PROCESS = """
 import json, sys
@@ -149,3 +150,11 @@ def test_only_a_job_that_transcodes_imports_llvmlite_and_none_imports_numba(
     command = [sys.executable, "-c", IN_A_NEW_PROCESS, folder, budget, is_worth_it]
 
     assert json.loads(subprocess.check_output(command)) == expected
+
+
+def test_the_command_in_the_manual_names_the_filled_cache(filled_cache):
+    command = example("docs/page-copying.md", "sh", "parquet.compiled").split()
+
+    run = subprocess.run([sys.executable, *command[1:]], capture_output=True, text=True, check=True)
+
+    assert run.stdout == f"The compiled loops are in {filled_cache}\n"
