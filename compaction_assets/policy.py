@@ -21,6 +21,13 @@ from pydantic import (
 from compaction_assets.errors import InvalidPolicyError
 
 _SECONDS_PER_UNIT = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
+_DAYS_PER_CALENDAR_UNIT = {
+    **dict.fromkeys(("mo", "mon", "month", "months"), 30),
+    **dict.fromkeys(("y", "yr", "year", "years"), 365),
+}
+# Larger values overflow dates and 64-bit sizes.
+_LONGEST = timedelta(days=1_000_000)
+_LARGEST_BYTES = 2**62
 _QUANTITY = re.compile(r"\s*(\d+(?:\.\d+)?)\s*([a-z]*)\s*", re.IGNORECASE)
 _SORT_TERM = re.compile(r"(.+?)(?:\s+(asc|desc))?(?:\s+nulls\s+(first|last))?", re.IGNORECASE)
 
@@ -28,6 +35,8 @@ ONLY_FOR = {
     "table": ("where", "branch", "delete_file_threshold", "max_overlap_depth", "staging_location"),
     "directory": ("name_pattern", "max_columns", "assume_plain"),
 }
+AGE_OF_STEP = {"expire": "expire_older_than", "remove_orphans": "orphans_older_than"}
+"""The steps that erase. Giving a step's age asks for the step."""
 
 
 def _not_a_switch(value: Any) -> Any:
@@ -40,22 +49,49 @@ def _parse_size(value: Any) -> Any:
     if not isinstance(value, str):
         return _not_a_switch(value)
     # Pydantic alone would read "1,5GB" as one byte.
-    if _QUANTITY.fullmatch(value):
+    if (quantity := _QUANTITY.fullmatch(value)) and (quantity[2] or float(quantity[1]) % 1 == 0):
         try:
             return int(TypeAdapter(ByteSize).validate_python(value))
-        except ValidationError:
+        except (ValidationError, OverflowError):
             pass
     raise ValueError("give a number of bytes, or a size such as 512MB or 1.5GiB")
 
 
-def _parse_duration(value: Any) -> Any:
-    if isinstance(value, timedelta):
-        return value
-    if quantity := _QUANTITY.fullmatch(str(value)):
+def _parse_duration(value: Any) -> timedelta:
+    seconds = value.total_seconds() if isinstance(value, timedelta) else _seconds_in(str(value))
+    if seconds > _LONGEST.total_seconds():
+        raise ValueError(f"give at most {_LONGEST.days}d")
+    return value if isinstance(value, timedelta) else timedelta(seconds=seconds)
+
+
+def _seconds_in(text: str) -> float:
+    if quantity := _QUANTITY.fullmatch(text):
         amount, unit = float(quantity[1]), quantity[2].lower()
-        if unit in _SECONDS_PER_UNIT or amount == 0:
-            return timedelta(seconds=amount * _SECONDS_PER_UNIT.get(unit, 0))
+        if quantity[2] == "M":
+            raise ValueError(
+                f"M could mean minutes or months. Write {amount:g}min for minutes, or days for "
+                f"months, as in {amount * 30:g}d"
+            )
+        if days := _DAYS_PER_CALENDAR_UNIT.get(unit):
+            raise ValueError(
+                f"months and years vary in length. Give days, as in {amount * days:g}d"
+            )
+        if unit in _SECONDS_PER_UNIT or (amount == 0 and not unit):
+            return amount * _SECONDS_PER_UNIT.get(unit, 0)
     raise ValueError("give a duration with its unit, such as 30s, 10m, 2h or 3d")
+
+
+def _check_text(text: str) -> str:
+    if not text.strip():
+        raise ValueError("it is blank. Give a value, or leave the option out")
+    return text
+
+
+def _parse_keys(value: Any) -> list[str]:
+    items = [value] if isinstance(value, str) else value
+    if isinstance(items, list | tuple) and all(isinstance(item, str) for item in items):
+        return [part.strip() for item in items for part in item.split(",")]
+    raise ValueError("give keys of snapshot summaries, as a list or with commas between them")
 
 
 def _parse_columns(value: Any) -> Any:
@@ -85,14 +121,14 @@ def split_sort_term(text: str, names: Container[str]) -> tuple[str, bool, bool]:
 
 
 Count = Annotated[int, BeforeValidator(_not_a_switch)]
-Size = Annotated[int, Field(gt=0), BeforeValidator(_parse_size)]
+Size = Annotated[int, Field(gt=0, le=_LARGEST_BYTES), BeforeValidator(_parse_size)]
 Duration = Annotated[
     timedelta,
     Field(ge=timedelta(0)),
     BeforeValidator(_parse_duration),
     PlainSerializer(lambda duration: f"{duration.total_seconds():f}s", when_used="json"),
 ]
-Text = Annotated[str, Field(min_length=1)]
+Text = Annotated[str, AfterValidator(_check_text)]
 Columns = Annotated[tuple[Text, ...], BeforeValidator(_parse_columns)]
 
 
@@ -188,7 +224,8 @@ class Policy(_Options):
     )
     assume_plain: bool = Field(
         default=False,
-        description="Merge and delete files that look like another format's. Never a known table's.",
+        description="Merge and delete files that look like another format's. Never a known "
+        "table's.",
     )
 
     def __init__(self, /, **options: Any) -> None:
@@ -224,6 +261,11 @@ class Maintenance(_Options):
     keep_checkpoints: bool = Field(
         default=True, description="Keep history back to streaming writers' last checkpoints."
     )
+    checkpoint_keys: Annotated[tuple[Text, ...], BeforeValidator(_parse_keys)] = Field(
+        default=(),
+        description="Summary keys in which other writers keep offsets. History is kept back to "
+        "the last snapshot with each.",
+    )
     remove_orphans: bool = Field(
         default=False, description="Delete files that nothing reaches and that are 3 days old."
     )
@@ -242,6 +284,17 @@ class Maintenance(_Options):
 
     def __init__(self, /, **options: Any) -> None:
         super().__init__(**options)
+        for step, age_name in AGE_OF_STEP.items():
+            is_off = step in self.model_fields_set and not getattr(self, step)
+            if is_off and getattr(self, age_name) is not None:
+                raise InvalidPolicyError(
+                    f"{age_name} cannot be given while {step} is false, since an age asks for "
+                    "that step. Remove one of them."
+                )
+        if self.checkpoint_keys and not self.keep_checkpoints:
+            raise InvalidPolicyError(
+                "checkpoint_keys cannot be given while keep_checkpoints is off. Remove one of them."
+            )
         age = self.orphan_age
         if age is not None and age < timedelta(days=1) and not self.allow_recent_orphans:
             raise InvalidPolicyError(

@@ -172,6 +172,8 @@ class Expired(Freed):
     snapshot_ids: tuple[int, ...] = ()
     refs: tuple[str, ...] = ()
     """Branches and tags that had outlived their own retention."""
+    cutoff: str | None = None
+    """In UTC, as ISO 8601. Older snapshots go unless a rule keeps them. None if none may go."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -12,7 +12,9 @@ import click
 from compaction_assets.cli import documents, messages
 from compaction_assets.cli.failures import Exit, explain
 from compaction_assets.cli.options import directory_flags, flags_for, given_for, policy_from
+from compaction_assets.cli.slips import CarefulCommand
 from compaction_assets.cli.startup import importing
+from compaction_assets.errors import InvalidPolicyError
 from compaction_assets.policy import ONLY_FOR, Maintenance, Policy
 
 if TYPE_CHECKING:
@@ -59,6 +61,9 @@ def run(arguments: Sequence[str]) -> int:
 @click.version_option(package_name="compaction-assets", message="%(prog)s %(version)s")
 def program() -> None:
     """Compact Apache Iceberg tables and Parquet directories while writers are running."""
+
+
+program.command_class = CarefulCommand
 
 
 def _table_command(function: Callable[..., Exit]) -> click.Command:
@@ -151,6 +156,11 @@ def maintain(table: str, catalog: str, dry_run: bool, as_json: bool, **options: 
     TABLE is namespace.table. The exit codes are those of compact.
     """
     policy, wanted = policy_from(options), Maintenance(**given_for(Maintenance, options))
+    if policy.branch != "main" and not wanted.rewrite_manifests:
+        raise InvalidPolicyError(
+            f"branch cannot be {policy.branch!r} without --rewrite-manifests: expiry and orphan "
+            "removal always cover the whole table. Leave it out."
+        )
     from compaction_assets.iceberg.table import IcebergTarget
     from compaction_assets.pipeline.maintaining import maintain_target
 
@@ -226,7 +236,8 @@ def demo(folder: Path | None, port: int | None, no_browser: bool) -> Exit:
 
 def _load(catalog: str, table: str) -> "Table":
     from compaction_assets.iceberg.catalog.catalogs import load_table, open_catalog
-    from compaction_assets.iceberg.catalog.patterns import Pattern
+    from compaction_assets.iceberg.catalog.patterns import Pattern, refuse_several
 
+    refuse_several(table)
     pattern = Pattern.parse(table)
     return load_table(open_catalog(catalog), pattern.parts if pattern else table)

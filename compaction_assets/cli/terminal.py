@@ -143,7 +143,9 @@ def print_maintenance(report: MaintenanceReport) -> None:
     steps: list[tuple[str, Freed]] = []
     if expiry := report.expiry:
         refs = "".join(f"the ref {name}, " for name in expiry.refs)
-        steps.append((f"Expiry: {_count(len(expiry.snapshot_ids), 'snapshot')}, {refs}", expiry))
+        snapshots = _count(len(expiry.snapshot_ids), "snapshot")
+        cutoff = f" older than {expiry.cutoff}" if expiry.cutoff else ""
+        steps.append((f"Expiry: {snapshots}{cutoff}, {refs}", expiry))
     if report.orphans:
         steps.append(("Orphans: ", report.orphans))
     for label, step in steps:

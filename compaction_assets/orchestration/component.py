@@ -17,6 +17,10 @@ from compaction_assets.orchestration.assembly import assemble
 from compaction_assets.orchestration.configuration.attributes import Attributes
 from compaction_assets.orchestration.configuration.discovery import Discovery, decoded, encoded
 from compaction_assets.orchestration.configuration.settings import FROM_ENVIRONMENT
+from compaction_assets.orchestration.configuration.yaml_slips import (
+    refuse_blanks,
+    refuse_repeated_keys,
+)
 
 # A code server loads a project twice, and each thousand tables take seconds.
 _last_assembled: dict[str, tuple[object, dg.Definitions]] = {}
@@ -60,7 +64,10 @@ class CompactionComponent(dg.StateBackedComponent):
     @classmethod
     def load(cls, attributes: BaseModel | None, context: dg.ComponentLoadContext) -> Self:
         templates = context.resolution_context.at_path("attributes")
-        given = {key: _rendered(value, templates, (key,)) for key, value in attributes or ()}
+        typed = attributes.model_dump(exclude_unset=True).keys() if attributes else set()
+        given = {k: _rendered(v, templates, (k,)) for k, v in attributes or () if k in typed}
+        refuse_repeated_keys(context.path / "defs.yaml", cls.__name__)
+        refuse_blanks(given)
         component = cls(**given)
         context.component_tree.mark_component_defs_state_key(
             defs_state_key=component.defs_state_config.key, loc=context.component_loc

@@ -7,6 +7,7 @@ import dagster as dg
 import yaml
 
 from compaction_assets.errors import InvalidPolicyError
+from compaction_assets.orchestration.configuration.yaml_slips import refuse_blanks
 from compaction_assets.orchestration.factory import standalone
 
 
@@ -45,6 +46,7 @@ def _read(path: Path) -> dict[str, Any]:
         content = yaml.load(text := path.read_bytes(), _Loader)
         if not isinstance(content, dict):
             raise InvalidPolicyError("It must hold keys and values, such as `tables: [db.events]`.")
+        refuse_blanks(content)
         if "executor" in content:
             # Its config goes to Dagster, which wants numbers and switches as such.
             content["executor"] = yaml.safe_load(text)["executor"]

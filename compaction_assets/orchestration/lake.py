@@ -16,6 +16,7 @@ from compaction_assets.directory.target import DirectoryTarget
 from compaction_assets.errors import CompactionError, describe
 from compaction_assets.iceberg.catalog.catalogs import load_table, open_catalog
 from compaction_assets.iceberg.table import IcebergTarget
+from compaction_assets.orchestration.maintenance_layers import MaintenanceLayers
 from compaction_assets.orchestration.names import node_name
 from compaction_assets.pipeline.records import RecordStore
 from compaction_assets.policy import Maintenance, Policy
@@ -27,6 +28,9 @@ _SECRET_PROPERTY = re.compile(r"secret|token|password|credential|key$|authorizat
 def overridden(policy: Policy, options: Policy | Mapping[str, Any]) -> Policy:
     """The policy with some options replaced. Those that neither sets stay unset."""
     changes = _set_options(options) if isinstance(options, Policy) else options
+    # Our YAML loader leaves false as text.
+    if changes.get("deduplicate_by", True) in (False, "false", "False", None, [], ()):
+        changes = {"latest_by": None, **changes, "deduplicate_by": ()}
     return Policy(**{**_set_options(policy), **changes})
 
 
@@ -54,6 +58,8 @@ class LakeTable:
     partitions_name: str
     path: str | None = None
     maintenance: Maintenance | None = None
+    maintenance_layers: MaintenanceLayers = field(default_factory=MaintenanceLayers)
+    """What `maintenance` was resolved from, for a run's config to go on top."""
 
     @property
     def kind(self) -> Kind:

@@ -94,6 +94,9 @@ def _maintain(context: dg.OpExecutionContext, lake: Lake, table: LakeTable) -> N
 def _run(lake: Lake, table: LakeTable, config: Mapping[str, Any]) -> MaintenanceReport:
     if not table.maintenance:
         raise CompactionError(f"{table.name} has no maintenance. Give it some where it is listed.")
-    options = Maintenance(**{**dict(table.maintenance), **config["maintenance"]})
+    options = table.maintenance_layers.under(config["maintenance"]).resolved()
+    if options is None:
+        warning = "This run's config turns every step off, so nothing was done."
+        return MaintenanceReport(table=table.name, dry_run=config["dry_run"], warnings=(warning,))
     target = lake.open_table(table, table.policy)
     return maintain_target(target, table.policy, options, dry_run=config["dry_run"])

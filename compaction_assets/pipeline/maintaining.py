@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from pyiceberg.table import Table
 
 from compaction_assets import storage
-from compaction_assets.errors import CompactionError, UnsupportedTableError
+from compaction_assets.errors import CompactionError, InvalidPolicyError, UnsupportedTableError
 from compaction_assets.iceberg import properties
 from compaction_assets.iceberg.catalog.handle import TableHandle
 from compaction_assets.iceberg.maintenance.expiry import Expiry
@@ -40,6 +40,8 @@ def maintain(
     >>> maintain(table, expire_older_than="7d", remove_orphans=True, dry_run=True)
     """
     wanted, policy = Maintenance(**options), policy or Policy()
+    if dry_run not in (True, False):
+        raise InvalidPolicyError(f"dry_run cannot be {dry_run!r}: give True or False.")
     if not isinstance(table, Table):
         raise UnsupportedTableError(
             "Only an Iceberg table can be maintained. Give a pyiceberg Table."

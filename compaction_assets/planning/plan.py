@@ -8,7 +8,7 @@ from msgspec import Raw
 
 from compaction_assets import histogram
 from compaction_assets.parquet.sorter import fan_in_limit
-from compaction_assets.planning import batching
+from compaction_assets.planning import batching, tiny_targets
 from compaction_assets.planning.clustering import badly_clustered
 from compaction_assets.planning.memory import Machine, MemoryPlan, share_budget
 from compaction_assets.planning.runs import runs_of
@@ -126,14 +126,15 @@ def make_plan(
             if choice.groups:
                 taken.append(partition)
             for files in choice.groups:
+                size_bytes = sum(file.size_bytes for file in files)
                 groups.append(
                     FileGroup(
                         index=planned_groups + len(groups),
                         partition=key,
                         locations=tuple(file.location for file in files),
-                        size_bytes=sum(file.size_bytes for file in files),
+                        size_bytes=size_bytes,
                         rows=sum(file.rows for file in files),
-                        target_file_bytes=split_bytes,
+                        target_file_bytes=tiny_targets.cut_at(size_bytes, split_bytes),
                         sizes=histogram.of(file.size_bytes for file in files),
                         mark=choice.mark,
                         runs=len(runs_of([file.key_range for file in files]))
@@ -169,7 +170,7 @@ def make_plan(
         memory=memory,
         notes=inventory.shared_notes(taken),
         kind=inventory.kind,
-        warnings=tuple(inventory.warnings),
+        warnings=(*inventory.warnings, *tiny_targets.warnings(rules.target_bytes)),
     )
 
 

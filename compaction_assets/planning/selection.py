@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from compaction_assets.planning.tiny_targets import would_flood
 from compaction_assets.target import InputFile
 
 # Over 1,000 equal appends, compacted after every 10, this writes each byte 4.4 times where a
@@ -30,7 +31,8 @@ class Rules:
         return file.size_bytes < 0.75 * self.target_bytes
 
     def is_oversized(self, file: InputFile) -> bool:
-        return file.size_bytes > 1.8 * self.target_bytes and file.rows > 1
+        is_large = file.size_bytes > 1.8 * self.target_bytes and file.rows > 1
+        return is_large and not would_flood(file.size_bytes, self.target_bytes)
 
     def is_burdened(self, file: InputFile) -> bool:
         is_hollow = file.deleted_rows > 0 and 10 * file.deleted_rows >= 3 * file.rows

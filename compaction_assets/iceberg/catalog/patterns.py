@@ -8,7 +8,7 @@ from pyiceberg.catalog import Catalog
 from pyiceberg.table import Table
 from pyiceberg.typedef import Identifier
 
-from compaction_assets.errors import CompactionError
+from compaction_assets.errors import CompactionError, InvalidPolicyError
 from compaction_assets.iceberg.catalog.catalogs import (
     UnknownTableError,
     list_tables,
@@ -19,6 +19,8 @@ from compaction_assets.iceberg.catalog.catalogs import (
 
 _PART = r"`(?:[^`]|``)+`|[^.`]+"
 _NAME = re.compile(rf"(?:{_PART})(?:\.(?:{_PART}))+")
+_QUOTED = re.compile(r"`(?:[^`]|``)+`")
+_SEPARATOR = re.compile(r"[\s,;|]+")
 
 
 @dataclass(frozen=True)
@@ -69,8 +71,35 @@ class Pattern:
         ]
 
 
+def names_in(text: str, *, is_exclusion: bool = False) -> list[str]:
+    """The names that were probably meant, which for a well-formed one is only itself.
+
+    A table's name may hold a space or a comma, so those separate only where two parts have a dot
+    each. In a pattern or an exclusion, which would silently match nothing, any comma does.
+    """
+    masked = _QUOTED.sub(lambda quoted: "x" * len(quoted[0]), text)
+    is_strict = is_exclusion or "*" in masked
+    names, start = [], 0
+    for gap in _SEPARATOR.finditer(masked):
+        before, after = masked[start : gap.start()], masked[gap.end() :]
+        is_at_edge = not (before and after)
+        if ("." in before and "." in after) or (is_strict and (gap[0].strip() or is_at_edge)):
+            names.append(text[start : gap.start()])
+            start = gap.end()
+    return [name for name in (*names, text[start:]) if name]
+
+
+def refuse_several(text: str) -> None:
+    if len(names := names_in(text)) > 1:
+        raise InvalidPolicyError(
+            f"{text!r} looks like several names. Run the command once for each, beginning with "
+            f"{names[0]!r}. If it is one name, put backticks around the part with the separator."
+        )
+
+
 def look_up(catalog: Catalog, name: str) -> Table | list[Identifier]:
     """The table of this name, or else the tables of this pattern or namespace."""
+    refuse_several(name)
     pattern = Pattern.parse(name)
     if not pattern:
         # A single part can only be a namespace.

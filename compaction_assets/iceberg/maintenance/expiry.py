@@ -64,8 +64,13 @@ class Expiry:
                 f"Snapshots kept so that a streaming writer finds its checkpoint: "
                 f"{doomed.kept_for_checkpoints:,}. If none will resume, turn keep_checkpoints off."
             )
+        for key in sorted(doomed.keys_not_found):
+            self._warnings.append(
+                f"No snapshot on a branch of {table.name} has {key!r} in its summary, so nothing "
+                "is kept for it. Check its spelling in checkpoint_keys."
+            )
         if not doomed.snapshot_ids and not doomed.refs:
-            return Expired()
+            return Expired(cutoff=doomed.cutoff)
         kinds = self._candidates(doomed.snapshot_ids)
         needed = Reach(table.io)
         kinds = _without(kinds, needed.of(planned, doomed.snapshot_ids))
@@ -93,6 +98,7 @@ class Expiry:
                 s.snapshot_id for s in planned.snapshots if s.snapshot_id in doomed.snapshot_ids
             ),
             refs=tuple(sorted(doomed.refs)),
+            cutoff=doomed.cutoff,
             files=tuple(sorted(location for files in kinds for location, _ in files)),
             size_bytes=sum(size for files in kinds for _, size in files),
         )
@@ -124,10 +130,10 @@ class Expiry:
     def _candidates(self, gone: Collection[int]) -> list[list[Sized]]:
         """What the snapshots reach, less the manifests that others share, in the order to erase."""
         metadata, reach = self._table.metadata, Reach(self._table.io)
-        reach.listed(s for s in metadata.snapshots if s.snapshot_id not in gone)
+        reach.listed(metadata, (s for s in metadata.snapshots if s.snapshot_id not in gone))
         # A snapshot that has lost files must not keep all others from expiring for ever.
         lists, manifests = reach.listed(
-            (s for s in metadata.snapshots if s.snapshot_id in gone), missing_ok=True
+            metadata, (s for s in metadata.snapshots if s.snapshot_id in gone), missing_ok=True
         )
         try:
             files = dict(reach.files_in(manifests))

@@ -18,7 +18,7 @@ from compaction_assets.iceberg.catalog.handle import TableHandle
 from compaction_assets.iceberg.commits.attempts import Attempts
 from compaction_assets.iceberg.commits.proposal import Proposal, listing, next_sequence_number
 from compaction_assets.iceberg.commits.summary import summarize
-from compaction_assets.iceberg.maintenance.reach import refuse_cut_list
+from compaction_assets.iceberg.maintenance.cut_lists import CutListCheck
 from compaction_assets.iceberg.manifests.entries import Entry, ManifestFile, fetch_manifests
 from compaction_assets.iceberg.manifests.manifest_list import Manifest, read_manifest_list
 from compaction_assets.iceberg.manifests.manifest_schemas import copied_file_schema
@@ -53,7 +53,7 @@ class ManifestRewrite(Attempts):
         if not self._still_exists or not head or metadata.snapshot_by_id(self._snapshot_id):
             return None
         rows = read_manifest_list(table.io, head.manifest_list)
-        refuse_cut_list(head, rows)
+        CutListCheck(table.io, metadata).refuse_if_cut(head, rows)
         listed = {row.digest: row for row in rows if row.may_have_live_entries}
         self._note_changes(list(listed.items()), head.snapshot_id)
         specs = partitionings(metadata)

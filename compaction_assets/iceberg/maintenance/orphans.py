@@ -19,7 +19,7 @@ from compaction_assets import storage
 from compaction_assets.errors import CompactionError
 from compaction_assets.iceberg import properties
 from compaction_assets.iceberg.catalog.handle import TableHandle
-from compaction_assets.iceberg.maintenance import neighbours
+from compaction_assets.iceberg.maintenance import databases, neighbours
 from compaction_assets.iceberg.maintenance.reach import Reach
 from compaction_assets.iceberg.maintenance.spelling import (
     file_key,
@@ -86,6 +86,9 @@ def remove_orphans(
         and file.location in visible
         and not _is_protected(file, staging)
     ]
+    if kept := databases.among(file.location for file in orphans):
+        warnings.append(f"{min(kept)} was left alone: it is a database's, and may hold a catalog.")
+        orphans = [file for file in orphans if file.location not in kept]
     if orphans:
         foreign = neighbours.seen_in_listing(table, roots, (f.location for f in listed), unreached)
         foreign |= {

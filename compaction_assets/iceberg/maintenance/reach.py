@@ -7,9 +7,9 @@ from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.snapshots import Snapshot
 
 from compaction_assets import storage
+from compaction_assets.iceberg.maintenance.cut_lists import CutListCheck
 from compaction_assets.iceberg.manifests.entries import fetch_manifests
 from compaction_assets.iceberg.manifests.manifest_list import ListReader, Manifest
-from compaction_assets.parquet.source import BadFileError
 
 Sized = tuple[str, int]
 """A location, and its size in bytes."""
@@ -28,14 +28,14 @@ class Reach:
     def of(self, metadata: TableMetadata, leaving_out: Collection[int] = ()) -> Iterator[str]:
         """Every location that the table needs, or would without some snapshots."""
         snapshots = [s for s in metadata.snapshots if s.snapshot_id not in leaving_out]
-        lists, manifests = self.listed(snapshots)
+        lists, manifests = self.listed(metadata, snapshots)
         for location, _ in (*lists, *statistics(metadata, leaving_out)):
             yield location
         yield from (manifest.manifest_path for manifest in manifests)
         yield from (location for location, _ in self.files_in(manifests))
 
     def listed(
-        self, snapshots: Iterable[Snapshot], *, missing_ok: bool = False
+        self, metadata: TableMetadata, snapshots: Iterable[Snapshot], *, missing_ok: bool = False
     ) -> tuple[list[Sized], list[Manifest]]:
         """With `missing_ok`, a list may be gone or cut short."""
 
@@ -51,6 +51,7 @@ class Reach:
         self._lists.update(snapshot.manifest_list for snapshot in wanted)
         is_slow = bool(wanted) and not storage.is_plain_disk(self._io, wanted[0].manifest_list)
         lists, manifests = [], []
+        check = CutListCheck(self._io, metadata)
         for snapshot, data in storage.read_ahead(
             fetch, wanted, lambda _: 1, _LISTS_AT_ONCE, is_slow=is_slow
         ):
@@ -59,7 +60,7 @@ class Reach:
             lists.append((snapshot.manifest_list, len(data)))
             rows = self._reader.rows_in(snapshot.manifest_list, data)
             if not missing_ok:
-                refuse_cut_list(snapshot, rows)
+                check.refuse_if_cut(snapshot, rows)
             for row in rows:
                 if row.manifest_path not in self._manifests:
                     self._manifests.add(row.manifest_path)
@@ -70,20 +71,6 @@ class Reach:
         """Data and delete files."""
         for file in fetch_manifests(self._io, list(manifests)):
             yield from file.live_files()
-
-
-def refuse_cut_list(snapshot: Snapshot, rows: Iterable[Manifest]) -> None:
-    """Nothing records a list's length, and one cut between two blocks still reads."""
-    counts = [0, 0]
-    for row in rows:
-        if row.added_files_count is None or row.existing_files_count is None:
-            return
-        counts[row.content != 0] += row.added_files_count + row.existing_files_count
-    for kind, found in zip(("data", "delete"), counts, strict=True):
-        total = str(snapshot.summary[f"total-{kind}-files"]) if snapshot.summary else ""
-        if total.isdecimal() and found < int(total):
-            problem = f"it lists {found:,} {kind} files, where its snapshot counts {int(total):,}"
-            raise BadFileError(snapshot.manifest_list, problem)
 
 
 def statistics(metadata: TableMetadata, leaving_out: Collection[int] = ()) -> list[Sized]:

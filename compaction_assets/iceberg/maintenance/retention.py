@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
@@ -24,6 +25,8 @@ class Doomed:
     snapshot_ids: frozenset[int]
     refs: frozenset[str]
     kept_for_checkpoints: int
+    cutoff: str
+    keys_not_found: frozenset[str]
 
 
 def choose(
@@ -54,6 +57,7 @@ def choose(
     }
     kept = {ref.snapshot_id for ref in refs.values()} | {metadata.current_snapshot_id}
     referenced, for_checkpoints = set(kept), set[int]()
+    keys_not_found = set(options.checkpoint_keys)
     for ref in refs.values():
         if ref.snapshot_ref_type != SnapshotRefType.BRANCH:
             continue
@@ -66,6 +70,11 @@ def choose(
             kept.add(snapshot.snapshot_id)
         if options.keep_checkpoints:
             for_checkpoints.update(s.snapshot_id for s in line[: _checkpoint_depth(line)])
+        # A writer that the user has named never counts as retired.
+        for key in options.checkpoint_keys:
+            if depth := next((n for n, s in enumerate(line, 1) if key in _summary(s)), 0):
+                for_checkpoints.update(s.snapshot_id for s in line[:depth])
+                keys_not_found.discard(key)
     kept.update(
         snapshot_id
         for snapshot_id, snapshot in snapshots.items()
@@ -78,7 +87,19 @@ def choose(
         snapshot_ids=frozenset(snapshots.keys() - kept - for_checkpoints),
         refs=frozenset(metadata.refs.keys() - refs.keys()),
         kept_for_checkpoints=len(for_checkpoints - kept),
+        cutoff=_as_date(now_ms - max_age),
+        keys_not_found=frozenset(keys_not_found),
     )
+
+
+def _as_date(time_ms: float) -> str:
+    # A retention of "for ever" reaches back before any date, and no snapshot is older than 1970.
+    moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(milliseconds=max(time_ms, 0))
+    return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def _summary(snapshot: Snapshot) -> Mapping[str, str]:
+    return snapshot.summary.additional_properties if snapshot.summary else {}
 
 
 def _ancestors(snapshots: Mapping[int, Snapshot], head: int | None) -> Iterator[Snapshot]:
@@ -102,7 +123,7 @@ def _checkpoint_depth(line: Sequence[Snapshot]) -> int:
 
 
 def _writers(snapshot: Snapshot) -> set[str]:
-    summary = snapshot.summary.additional_properties if snapshot.summary else {}
+    summary = _summary(snapshot)
     writers = {key for key in summary if key.startswith(_KAFKA_OFFSETS)}
     if _FLINK_CHECKPOINT in summary:
         writers.add(f"flink {summary.get('flink.job-id')} {summary.get('flink.operator-id')}")

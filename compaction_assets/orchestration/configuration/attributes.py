@@ -47,9 +47,11 @@ class Attributes(BaseModel):
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "Attributes":
-        """A key with no value counts as left out."""
+        """A key with no value counts as left out, but never stands for the default catalog."""
         refuse_unknown_keys(given, cls.model_fields)
-        return cls(**{key: value for key, value in given.items() if value is not None})
+        return cls(
+            **{k: value for k, value in given.items() if value is not None or k == "catalog"}
+        )
 
 
 def refuse_unknown_keys(

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from pyiceberg.typedef import Identifier
 
 from compaction_assets.errors import InvalidPolicyError
-from compaction_assets.iceberg.catalog.patterns import Pattern, spelled
+from compaction_assets.iceberg.catalog.patterns import Pattern, names_in, spelled
 from compaction_assets.orchestration.configuration.attributes import Attributes
 
 logger = logging.getLogger(__name__)
@@ -44,13 +44,27 @@ class Selection:
         taken = {table for entry in self.wild for table in _expected(entry.pattern, found)}
         for excluded in self._excluded:
             # Catalogs differ over case, and an exclusion that missed would do the greater harm.
-            taken -= (_matches if excluded.is_wild else _expected)(excluded, found, re.IGNORECASE)
+            taken -= _expected(excluded, found, re.IGNORECASE)
+        self._check_named(found, taken)
         for table in [*self._named, *sorted(taken - self._named.keys())]:
             entries = [entry for entry in self.wild if entry.pattern.matches(table)]
             if named := self._named.get(table):
                 yield named.pattern.text, table, [*entries, named]
             else:
                 yield spelled(table), table, entries
+
+    def _check_named(self, found: set[Identifier], taken: set[Identifier]) -> None:
+        """If a name is misspelled, a pattern takes the table without the options meant for it."""
+        for parts, (pattern, options) in self._named.items():
+            if parts in found or not options:
+                continue
+            if alike := _matches(pattern, taken - self._named.keys(), re.IGNORECASE):
+                raise InvalidPolicyError(
+                    f"tables names {pattern.text!r}, which the catalog spells "
+                    f"{spelled(min(alike))!r}, so its options would be missed. Spell it that way."
+                )
+            if any(entry.pattern.matches(parts) for entry in self.wild):
+                _expected(pattern, found)
 
 
 def as_list(given: object) -> Sequence[Any]:
@@ -69,6 +83,14 @@ def _expected(pattern: Pattern, found: set[Identifier], flags: int = 0) -> set[I
 
 
 def _pattern(name: object, key: str) -> Pattern:
+    if isinstance(name, str):
+        meant = names_in(name, is_exclusion=key == "exclude")
+        if meant and meant != [name]:
+            raise InvalidPolicyError(
+                f"{key} cannot hold {name!r} as one name. List the names in brackets, with no "
+                f"quotes around the whole: [{', '.join(meant)}]. If it is one name, put backticks "
+                "around the part that has the comma or space."
+            )
     if pattern := Pattern.parse(name):
         return pattern
     raise InvalidPolicyError(
@@ -78,6 +100,8 @@ def _pattern(name: object, key: str) -> Pattern:
 
 
 def _entries(tables: object) -> list[tuple[Any, object]]:
+    if isinstance(tables, str) and len(names_in(tables)) > 1:
+        return [(tables, None)]  # Refused as a name, with the list that was meant.
     if not tables or isinstance(tables, str) or not isinstance(tables, Mapping | Sequence):
         raise InvalidPolicyError(
             "tables must list at least one name, as in [db.events], or map each name to its own "

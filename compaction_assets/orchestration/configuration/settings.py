@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any
 
@@ -16,6 +16,7 @@ from compaction_assets.orchestration.configuration.attributes import Attributes,
 from compaction_assets.orchestration.configuration.placement import Placement
 from compaction_assets.orchestration.configuration.selection import Selection
 from compaction_assets.orchestration.lake import Lake, LakeTable, overridden, without
+from compaction_assets.orchestration.maintenance_layers import MaintenanceLayers
 from compaction_assets.orchestration.names import node_name
 from compaction_assets.policy import ONLY_FOR, Maintenance, Policy
 
@@ -28,14 +29,18 @@ class _Settings:
 
     policy: Policy
     placement: Placement
-    maintenance: Mapping[str, Any] = field(default_factory=dict)
-    is_maintained: bool = True
+    maintenance: MaintenanceLayers = MaintenanceLayers()  # noqa: RUF009
 
     def changed(self, options: object, key: str, other_kind: str) -> "_Settings":
         placed = own = None
         if isinstance(options, Mapping):
             beside = ["assets", "maintenance"] if other_kind == "directory" else ["assets", "path"]
             refuse_unknown_keys(options, [*Policy.model_fields, *beside], key, "option")
+            if options.get("maintenance", False) is None:
+                raise InvalidPolicyError(
+                    f"{key}: maintenance has no value. Give false to turn it off, or leave it "
+                    "out to inherit it."
+                )
             options = dict(options)
             placed, own = options.pop("assets", None), options.pop("maintenance", None)
         new = replace(
@@ -53,23 +58,20 @@ class _Settings:
                 raise InvalidPolicyError(
                     f"{key} must hold options, as in {{expire: true}}, or false."
                 )
-            return replace(self, is_maintained=False)
+            return replace(self, maintenance=self.maintenance.turned_off())
         refuse_unknown_keys(own, Maintenance.model_fields, key, "option")
-        options = {**self.maintenance, **own}
         try:
-            if options:
-                Maintenance(**options)
+            return replace(self, maintenance=self.maintenance.under(own))
         except InvalidPolicyError as error:
             raise InvalidPolicyError(f"{key}: {error}") from None
-        return replace(self, maintenance=options, is_maintained=True)
 
 
 def bare_lake(attributes: Attributes) -> Lake:
     """The catalog, before its tables are known."""
-    if not isinstance(catalog := attributes.catalog, str) or not catalog:
+    if not isinstance(catalog := attributes.catalog, str) or not catalog.strip():
         raise InvalidPolicyError(
-            "catalog must be a name, in quotes if it looks like a number or a switch. Give its "
-            "settings as catalog_properties."
+            "catalog must be a name, in quotes if it looks like a number or a switch. Leave the "
+            "key out for the catalog `default`, and give settings as catalog_properties."
         )
     return Lake(catalog=catalog, properties=_properties(attributes.catalog_properties), tables={})
 
@@ -91,7 +93,6 @@ def describe_lake(attributes: Attributes, found: Iterable[Identifier] = ()) -> L
                 f"assets: key gives {first} and {name} the same key, {key.to_user_string()}. Put "
                 "{namespace} and {table} in it."
             )
-        is_maintained = own.maintenance and own.is_maintained
         tables[name] = LakeTable(
             name=name,
             identifier=identifier,
@@ -101,7 +102,8 @@ def describe_lake(attributes: Attributes, found: Iterable[Identifier] = ()) -> L
             deps=own.placement.deps_of(identifier),
             partitions_name=node_name("compaction", lake.catalog, *identifier),
             path=path,
-            maintenance=Maintenance(**own.maintenance) if is_maintained else None,
+            maintenance=own.maintenance.resolved(),
+            maintenance_layers=own.maintenance,
         )
 
     defaults = _Settings(without(policy, ONLY_FOR["directory"]), placement)
@@ -138,7 +140,12 @@ def _directories(directories: object) -> Iterator[tuple[str, str, Mapping[str, A
     for name, given in (directories or {}).items():
         options = dict(given) if isinstance(given, Mapping) else {"path": given}
         path = options.pop("path", None)
-        if not (name and isinstance(name, str) and path and isinstance(path, str | PathLike)):
+        if not (
+            name
+            and isinstance(name, str)
+            and isinstance(path, str | PathLike)
+            and str(path).strip()
+        ):
             raise InvalidPolicyError(
                 f"directories: {name} needs a path, as in {{{name}: /data/logs}} or "
                 f"{{{name}: {{path: /data/logs, max_group_size: 200MB}}}}."

@@ -75,6 +75,15 @@ def of_commit(part: PartitionReport, report: Report) -> dict[str, Any]:
 def of_maintenance(report: MaintenanceReport) -> dict[str, Any]:
     freed = _files(report.files_freed, report.bytes_freed)
     entries: dict[str, Any] = {"summary": f"{'would free' if report.dry_run else 'freed'} {freed}"}
+    if (expiry := report.expiry) and expiry.cutoff:
+        count = len(expiry.snapshot_ids)
+        entries["summary"] += (
+            f"; {'would expire' if report.dry_run else 'expired'} {count:,} "
+            f"{'snapshot' if count == 1 else 'snapshots'} older than {expiry.cutoff}"
+        )
+        entries["expiry_cutoff"] = expiry.cutoff
+        if report.dry_run:
+            entries["snapshots_to_expire"] = count
     if report.dry_run:
         files = [file for step in (report.expiry, report.orphans) if step for file in step.files]
         return entries | {"first_files": files[:_MAX_NAMED_FILES]}

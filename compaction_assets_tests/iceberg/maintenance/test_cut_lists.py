@@ -1,4 +1,6 @@
-"""A manifest list that lost whole blocks still reads. Only its snapshot's totals show the loss."""
+"""A manifest list that lost whole blocks still reads. A total that is too high is no such loss."""
+
+import shutil
 
 import fastavro
 import pytest
@@ -52,3 +54,59 @@ def test_manifests_of_a_cut_list_are_not_merged(table):
 
     with table.removing(), pytest.raises(CompactionError, match="lists 2 data files"):
         table.maintain(rewrite_manifests=True)
+
+
+def overcount(table, **more):
+    total = {"total-data-files": "9", **more}
+    table.edit(lambda metadata: [s["summary"].update(total) for s in metadata["snapshots"]])
+
+
+def test_total_that_is_too_high_stops_no_step(table):
+    table.append()
+    table.overwrite()
+    table.append()
+    ids, stray = table.ids(), table.stray()
+    overcount(table, **{"total-records": "99", "total-delete-files": "2"})
+
+    # The second time, the snapshots before the head are gone.
+    for _ in range(2):
+        table.maintain(rewrite_manifests=True, expire_older_than="0s", remove_orphans=True)
+
+    assert (table.ids(), len(table.snapshot_ids())) == (ids, 1)
+    assert stray not in table.on_disk()
+    table.assert_tidy()
+
+
+def test_rows_that_add_up_clear_a_list_beside_a_failed_commits_manifest(table):
+    table.append()
+    [manifest] = table.rival.head.manifests(table.io)
+    left = table.folder / "metadata" / "failed-m0.avro"
+    shutil.copy2(local(manifest.manifest_path), left)
+    overcount(table, **{"total-records": "2"})
+    table.wait(days=4)
+
+    with table.removing(f"file://{left}"):
+        table.maintain(remove_orphans=True)
+
+
+def test_cut_list_is_noticed_when_its_parent_has_expired(table):
+    table.append()
+    table.append()
+    table.maintain(expire_older_than="0s")
+    total = {"total-data-files": "2"}
+    cut(table, table.rival.head, keep=lambda row: row["sequence_number"] > 1, total=total)
+    table.wait(days=4)
+
+    with table.removing(), pytest.raises(CompactionError, match="may hold the rest"):
+        table.maintain(remove_orphans=True)
+
+
+def test_loss_that_a_later_commit_inherited_stops_expiry(table):
+    table.append()
+    table.append()
+    total = {"total-data-files": "2"}
+    cut(table, table.rival.head, keep=lambda row: row["sequence_number"] > 1, total=total)
+    table.append(summary={"total-data-files": "3"})
+
+    with table.removing(), pytest.raises(CompactionError, match="nothing deleted them"):
+        table.maintain(expire_older_than="0s")

@@ -1,0 +1,67 @@
+"""Lay a pattern's, a table's and a run's maintenance options over those that they inherit.
+
+The nearest layer that speaks of a step decides whether it runs. A step that is off keeps its age,
+so that turning it on again never falls back on a shorter one.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from compaction_assets.errors import InvalidPolicyError
+from compaction_assets.policy import AGE_OF_STEP, Maintenance
+
+_STEPS = (*AGE_OF_STEP, "rewrite_manifests")
+_DETAIL_OF_SWITCH = {**AGE_OF_STEP, "keep_checkpoints": "checkpoint_keys"}
+_SWITCH = TypeAdapter(bool)
+
+
+@dataclass(frozen=True, slots=True)
+class MaintenanceLayers:
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def turned_off(self) -> "MaintenanceLayers":
+        return MaintenanceLayers({**self.options, **dict.fromkeys(_STEPS, False)})
+
+    def under(self, own: Mapping[str, Any]) -> "MaintenanceLayers":
+        """With `own` on top. Refuses whatever would not resolve."""
+        options = {**self.options, **own}
+        for switch, detail in _DETAIL_OF_SWITCH.items():
+            if own.get(detail) not in (None, [], ()):
+                if _is_off(own, switch):
+                    raise InvalidPolicyError(
+                        f"{detail} cannot be given while {switch} is false. Remove one of them."
+                    )
+                if _is_off(options, switch):
+                    del options[switch]
+        layers = MaintenanceLayers(options)
+        resolved = layers.resolved()
+        for step, age in AGE_OF_STEP.items():
+            if age in own and own[age] is None and resolved and getattr(resolved, step):
+                raise InvalidPolicyError(
+                    f"{age} has no value. Give a duration such as 30d, or leave it out. To erase "
+                    f"nothing, give {step}: false."
+                )
+        return layers
+
+    def resolved(self) -> Maintenance | None:
+        """None if there is nothing to do."""
+        options = dict(self.options)
+        for switch, detail in _DETAIL_OF_SWITCH.items():
+            if _is_off(options, switch):
+                options.pop(detail, None)
+        off = [step for step in _STEPS if _is_off(options, step)]
+        is_asked = any(step in options and step not in off for step in _STEPS) or any(
+            options.get(age) is not None for age in AGE_OF_STEP.values()
+        )
+        return Maintenance(**options) if is_asked or (options and not off) else None
+
+
+def _is_off(options: Mapping[str, Any], switch: str) -> bool:
+    try:
+        return not _SWITCH.validate_python(options.get(switch, True))
+    except ValidationError:
+        # `Maintenance` refuses it, and says why.
+        return False
