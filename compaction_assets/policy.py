@@ -224,8 +224,7 @@ class Policy(_Options):
     )
     assume_plain: bool = Field(
         default=False,
-        description="Merge and delete files that look like another format's. Never a known "
-        "table's.",
+        description="Merge files that look like another format's, unless its log is there.",
     )
 
     def __init__(self, /, **options: Any) -> None:

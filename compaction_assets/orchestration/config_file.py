@@ -57,8 +57,8 @@ def _read(path: Path) -> dict[str, Any]:
         # PyYAML's own message quotes the line, which may hold a secret.
         line = f" on line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InvalidPolicyError(
-            f"Correct the YAML{line}: {error.problem}. If it looks right, look for a tab or a "
-            "no-break space on that line or the one before."
+            f"Correct the YAML{line}: {error.problem}. If it looks right, look for a tab, a "
+            "no-break space or a pasted ``` fence on that line or the one before."
         ) from None
     except yaml.YAMLError:
         raise InvalidPolicyError("This is not plain text. Save it as UTF-8.") from None

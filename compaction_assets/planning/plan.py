@@ -100,8 +100,10 @@ def make_plan(
         rules = batching.rules_for(policy, inventory.target_file_bytes, inventory.arrangement)
         choose, split_bytes = _choose_batches, batching.split_bytes(rules, policy)
     else:
+        target_bytes = policy.target_file_size or inventory.target_file_bytes
         rules = Rules(
-            target_bytes=policy.target_file_size or inventory.target_file_bytes,
+            target_bytes=target_bytes,
+            max_cut_bytes=tiny_targets.max_cut_bytes(target_bytes),
             max_group_bytes=policy.max_group_size or _DEFAULT_MAX_GROUP_BYTES,
             min_input_files=policy.min_input_files,
             rewrite_all=policy.rewrite_all,

@@ -8,7 +8,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from compaction_assets.planning.tiny_targets import would_flood
 from compaction_assets.target import InputFile
 
 # Over 1,000 equal appends, compacted after every 10, this writes each byte 4.4 times where a
@@ -25,6 +24,8 @@ class Rules:
     delete_file_threshold: int = 20
     arrangement: str = ""
     badly_clustered: frozenset[str] = frozenset()
+    max_cut_bytes: float = math.inf
+    """Cutting up a larger file at this target would make a flood of files."""
 
     def is_small(self, file: InputFile) -> bool:
         # Not the target: compressed sizes vary, and a near miss is not worth a rewrite.
@@ -32,7 +33,7 @@ class Rules:
 
     def is_oversized(self, file: InputFile) -> bool:
         is_large = file.size_bytes > 1.8 * self.target_bytes and file.rows > 1
-        return is_large and not would_flood(file.size_bytes, self.target_bytes)
+        return is_large and file.size_bytes <= self.max_cut_bytes
 
     def is_burdened(self, file: InputFile) -> bool:
         is_hollow = file.deleted_rows > 0 and 10 * file.deleted_rows >= 3 * file.rows

@@ -3,6 +3,8 @@
 A tiny target is still honoured on the little data that it can be meant for.
 """
 
+import math
+
 # Above the numbers that people type for megabytes.
 _DOUBTFUL_BELOW_BYTES = 10_000
 # A Parquet file's footer alone takes about this much.
@@ -11,15 +13,15 @@ _MOST_PIECES = 200
 _USUAL_TARGET_BYTES = 512 * 2**20
 
 
-def would_flood(size_bytes: int, target_bytes: int) -> bool:
-    """Whether cutting so many bytes at this target makes files that nobody can have wanted."""
+def max_cut_bytes(target_bytes: int) -> float:
+    """The most that is cut at this target. More would make files that nobody can have wanted."""
     if target_bytes < _UNREACHABLE_BELOW_BYTES:
-        return True
-    return target_bytes < _DOUBTFUL_BELOW_BYTES and size_bytes > _MOST_PIECES * target_bytes
+        return 0
+    return _MOST_PIECES * target_bytes if target_bytes < _DOUBTFUL_BELOW_BYTES else math.inf
 
 
 def cut_at(size_bytes: int, target_bytes: int) -> int:
-    return _USUAL_TARGET_BYTES if would_flood(size_bytes, target_bytes) else target_bytes
+    return target_bytes if size_bytes <= max_cut_bytes(target_bytes) else _USUAL_TARGET_BYTES
 
 
 def warnings(target_bytes: int) -> list[str]:

@@ -82,7 +82,7 @@ def test_exclusion_that_matches_nothing_is_pointed_out(site, caplog):
     site.definitions(tables=["db.*"], exclude=["db.evnts", "db.tmp_*"])
 
     assert "db.evnts matches no table" in caplog.text
-    assert "tmp_" not in caplog.text
+    assert "db.tmp_* matches no table" in caplog.text
 
 
 def test_star_in_backticks_and_odd_names_stay_text():
@@ -110,7 +110,8 @@ def test_later_patterns_and_then_the_name_override_the_defaults():
     events, clicks = lake.table("db.events"), lake.table("db.clicks")
     assert events.policy == Policy(branch="b", min_input_files=9, quiet_period="2h")
     assert clicks.policy == Policy(branch="b", min_input_files=2, quiet_period="1h")
-    assert (events.maintenance.expire, events.maintenance.remove_orphans) == (True, True)
+    # The pattern turned expiry off, and the table asks only for orphan removal.
+    assert (events.maintenance.expire, events.maintenance.remove_orphans) == (False, True)
     assert clicks.maintenance is None
 
 
