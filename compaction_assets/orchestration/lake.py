@@ -16,7 +16,6 @@ from compaction_assets.directory.target import DirectoryTarget
 from compaction_assets.errors import CompactionError, describe
 from compaction_assets.iceberg.catalog.catalogs import load_table, open_catalog
 from compaction_assets.iceberg.table import IcebergTarget
-from compaction_assets.orchestration.maintenance_layers import MaintenanceLayers
 from compaction_assets.orchestration.names import node_name
 from compaction_assets.pipeline.records import RecordStore
 from compaction_assets.policy import Maintenance, Policy
@@ -58,7 +57,7 @@ class LakeTable:
     partitions_name: str
     path: str | None = None
     maintenance: Maintenance | None = None
-    maintenance_layers: MaintenanceLayers = field(default_factory=MaintenanceLayers)
+    maintenance_options: Mapping[str, Any] = field(default_factory=dict)
     """What `maintenance` was resolved from, for a run's config to go on top."""
 
     @property

@@ -7,6 +7,7 @@ import dagster as dg
 
 from compaction_assets.errors import CompactionError
 from compaction_assets.orchestration import backoff, run_config
+from compaction_assets.orchestration.configuration.maintenance_layers import MaintenanceLayers
 from compaction_assets.orchestration.display import metadata
 from compaction_assets.orchestration.display.progress import logging_progress
 from compaction_assets.orchestration.lake import Lake, LakeTable
@@ -94,7 +95,7 @@ def _maintain(context: dg.OpExecutionContext, lake: Lake, table: LakeTable) -> N
 def _run(lake: Lake, table: LakeTable, config: Mapping[str, Any]) -> MaintenanceReport:
     if not table.maintenance:
         raise CompactionError(f"{table.name} has no maintenance. Give it some where it is listed.")
-    options = table.maintenance_layers.under(config["maintenance"]).resolved()
+    options = MaintenanceLayers(table.maintenance_options).under(config["maintenance"]).resolved()
     if options is None:
         warning = "This run's config turns every step off, so nothing was done."
         return MaintenanceReport(table=table.name, dry_run=config["dry_run"], warnings=(warning,))

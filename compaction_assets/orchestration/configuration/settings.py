@@ -13,10 +13,10 @@ from pyiceberg.typedef import Identifier
 
 from compaction_assets.errors import InvalidPolicyError
 from compaction_assets.orchestration.configuration.attributes import Attributes, refuse_unknown_keys
+from compaction_assets.orchestration.configuration.maintenance_layers import MaintenanceLayers
 from compaction_assets.orchestration.configuration.placement import Placement
 from compaction_assets.orchestration.configuration.selection import Selection
 from compaction_assets.orchestration.lake import Lake, LakeTable, overridden, without
-from compaction_assets.orchestration.maintenance_layers import MaintenanceLayers
 from compaction_assets.orchestration.names import node_name
 from compaction_assets.policy import ONLY_FOR, Maintenance, Policy
 
@@ -103,7 +103,7 @@ def describe_lake(attributes: Attributes, found: Iterable[Identifier] = ()) -> L
             partitions_name=node_name("compaction", lake.catalog, *identifier),
             path=path,
             maintenance=own.maintenance.resolved(),
-            maintenance_layers=own.maintenance,
+            maintenance_options=own.maintenance.options,
         )
 
     defaults = _Settings(without(policy, ONLY_FOR["directory"]), placement)
