@@ -28,6 +28,8 @@ _FULL_ROW_GROUP_WORK_BYTES = 320 * MIB
 # Loading the compiled loops, and the process that compiles them.
 _LOOPS_BYTES, _COMPILER_BYTES = 44 * MIB, 400 * MIB
 _LEAST_TRANSCODING_WORK_BYTES = 120 * MIB
+# With less, each column's dictionary and its share of a batch leave only tiny row groups.
+_TRANSCODING_BYTES_PER_COLUMN = 64 * 2**10
 _TRANSCODING_THREAD_BYTES, _TRANSCODING_SHARE = 96 * MIB, 0.15
 # A file costs pyarrow about as much as this many bytes do.
 _BYTES_LIKE_A_FILE = 100_000
@@ -97,7 +99,8 @@ def share_budget(
     if transcodes:
         # Counted even if they do not fit, since a refusal names a budget in which they would.
         shared, each = (shared, each + _LOOPS_BYTES) if steps else (shared + _LOOPS_BYTES, each)
-        transcodes = fitting(_LEAST_TRANSCODING_WORK_BYTES) >= at_once
+        least_work = max(_LEAST_TRANSCODING_WORK_BYTES, columns * _TRANSCODING_BYTES_PER_COLUMN)
+        transcodes = fitting(least_work) >= at_once
         other = shared + at_once * each if transcodes else other
     work = (budget - other) // at_once
     # Each further thread has another input open, with all of its columns.
