@@ -23,7 +23,11 @@ def as_carriers(footer: FileMetaData) -> FileMetaData:
     row_groups = footer.row_groups
     if any(element.type == structs.INT96 for element in footer.schema):
         row_groups = [replace(group, columns=[*map(_fixed, group.columns)]) for group in row_groups]
-    return replace(footer, schema=schema, row_groups=row_groups, key_value_metadata=None)
+    # An old parquet-rs left the footer's own count at 0.
+    rows = sum(group.num_rows for group in row_groups)
+    return replace(
+        footer, schema=schema, num_rows=rows, row_groups=row_groups, key_value_metadata=None
+    )
 
 
 def mappings_for(shape: Shape, union: Shape, carriers: pa.Schema) -> list[ColumnMapping]:

@@ -10,11 +10,15 @@ from msgspec import Raw
 
 from compaction_assets import storage
 from compaction_assets.directory import naming, sorting
+from compaction_assets.directory.evidence import Evidence
 from compaction_assets.directory.listing import Listing
 from compaction_assets.directory.notes import BatchNotes
 from compaction_assets.directory.shapes import ClashError
 from compaction_assets.directory.store import Identity, Store, inside, name_of
+from compaction_assets.directory.surroundings import Surroundings
 from compaction_assets.directory.survey import Described, Describer, Union
+from compaction_assets.planning import batching
+from compaction_assets.planning.settling import has_settled
 from compaction_assets.policy import Policy
 from compaction_assets.target import InputFile, Kind, Partition, key_text
 
@@ -26,6 +30,7 @@ class _Group:
     folder: str
     name: str
     parts: _Parts | None
+    evidence: Evidence | None
     files: list[InputFile] = field(default_factory=list)
     union: Union | None = field(default_factory=Union)
     refusal: str | None = None
@@ -43,6 +48,7 @@ class DirectoryInventory:
         self.partitions: list[Partition] = []
         self.columns = 1
         self._store, self._listing, self._policy = store, listing, policy
+        self._surroundings = Surroundings(store, listing.noted)
         self._groups: dict[str, _Group] = {}
         self._paths: dict[frozenset[str], frozenset[str]] = {}
         wanted = None if keys is None else set(keys)
@@ -88,10 +94,15 @@ class DirectoryInventory:
                 named = naming.groups_named_by(name)
                 is_ours = stamped and naming.pattern_group(stamped) in named
                 known = next((by_name[group] for group in named if group in by_name), None)
+                # A file that does not match needs more than a group's name to be taken for its own.
+                if known and not (naming.is_dated(known) or (stamp and not stamped)):
+                    known = None
                 if not (parts := stamped if is_ours else matched.get(name, known)):
                     continue
             called = naming.pattern_group(parts) if parts else naming.folder_group(folder)
-            group = groups.setdefault(called, _Group(folder, called, parts))
+            if not (group := groups.get(called)):
+                evidence = None if self._policy.assume_plain else Evidence(called)
+                group = groups[called] = _Group(folder, called, parts, evidence)
             if group.parts != parts:
                 group.refusal = f"name_pattern gives both {group.parts} and {parts} its name"
             elif stamped and not pattern:
@@ -150,6 +161,8 @@ class DirectoryInventory:
                 is_whole=name == group.name + naming.EXTENSION,
             )
         )
+        if group.evidence:
+            group.evidence.add(described)
         if group.union and not group.refusal:
             if column := sorting.missing_key_column(described.layout.shape, self._policy):
                 group.refusal = (
@@ -175,6 +188,8 @@ class DirectoryInventory:
             refusal = (
                 f"deduplication merges all its files, and their {width:,} columns are too many"
             )
+        refusal = refusal or self._why_keep_files(group)
+        group.evidence = None
         if refusal:
             self.warnings.append(
                 f"The group {group.name} in {group.folder} was skipped: {refusal}."
@@ -186,9 +201,34 @@ class DirectoryInventory:
             f"{f.location} was skipped: {f.refusal}." for f in group.files if f.refusal
         )
         # Earlier outputs hold the older rows.
-        files = sorted(group.files, key=lambda file: not (file.is_part or file.is_whole))
+        files = sorted(
+            group.files,
+            key=lambda f: (
+                not (f.is_part or f.is_whole),
+                naming.in_numeric_order(name_of(f.location)),
+            ),
+        )
         self._groups[key] = group
         self.partitions.append(Partition(key=key, files=files, refusal=refusal))
+
+    def _why_keep_files(self, group: _Group) -> str | None:
+        """Why its files should not, or cannot, be deleted."""
+        usable = [file for file in group.files if not file.refusal]
+        rules = batching.rules_for(self._policy, self.target_file_bytes, self.arrangement)
+        batches, _ = batching.choose_batches(usable, rules, self._policy) if usable else ([], "")
+        # Where nothing would be deleted there is nothing to refuse, so a settled folder stays so.
+        if not batches or (not rules.rewrite_all and has_settled(usable, rules)):
+            return None
+        evidence = group.evidence
+        if seen := evidence and (evidence.seen() or self._surroundings.seen(group.folder)):
+            return (
+                f"{seen}. If these are plain files of one table, and nothing depends on their "
+                "names, set assume_plain (--assume-plain) to merge and delete them"
+            )
+        names = (name_of(file.location) for batch in batches for file in batch)
+        if reason := self._store.why_undeletable(group.folder, names):
+            return f"{reason}, so its rows would show twice. Run as an account that may delete it"
+        return None
 
 
 def _key(path: str) -> str:

@@ -24,6 +24,7 @@ def check(entries: Mapping[bytes, bytes]) -> None:
         raise ValueError("it was written for an Iceberg table, which may still hold it")
     try:
         indexes = json.loads(entries[_PANDAS])["index_columns"] if _PANDAS in entries else []
+        ordered = [] if entries.keys() & {ARROW_SCHEMA, STAMP_KEY} else _ordered_columns(entries)
         named = [index["name"] for index in indexes if isinstance(index, dict) and index["name"]]
         KeyValues().add(entries, (), "")
     except (ValueError, KeyError, TypeError, AttributeError):
@@ -33,6 +34,17 @@ def check(entries: Mapping[bytes, bytes]) -> None:
             f"its pandas index {named[0]!r} exists only in its metadata, and would be lost. "
             "Write it with index=True"
         )
+    if ordered:
+        raise ValueError(
+            f"the order of the categories in its column {ordered[0]!r} would be lost. "
+            "Write it with engine='pyarrow'"
+        )
+
+
+def _ordered_columns(entries: Mapping[bytes, bytes]) -> list[str]:
+    """fastparquet says so only here."""
+    columns = json.loads(entries[_PANDAS])["columns"] if _PANDAS in entries else []
+    return [column["name"] for column in columns if (column.get("metadata") or {}).get("ordered")]
 
 
 class KeyValues:

@@ -8,6 +8,7 @@ from compaction_assets.directory import naming
 from compaction_assets.directory.journal import JOURNAL
 from compaction_assets.directory.ownership import owner_of, refuse_owned
 from compaction_assets.directory.store import LOCK, Folder, Identity, Store, inside
+from compaction_assets.directory.surroundings import names_of_note
 
 
 @dataclass(slots=True)
@@ -19,12 +20,14 @@ class Listing:
     locked: set[str] = field(default_factory=set)
     linked: set[str] = field(default_factory=set)
     """What symbolic links lead to."""
+    noted: dict[str, list[str]] = field(default_factory=dict)
+    """By folder, the names that may be those of commit markers or manifests."""
     warnings: list[str] = field(default_factory=list)
 
     @property
     def digest(self) -> str:
         seen = (sorted(self.swapping), [(at, *sorted(f.items())) for at, f in self.files.items()])
-        return blake2b(repr(seen).encode(), digest_size=8).hexdigest()
+        return blake2b(f"{seen!r}{self.noted or ''}".encode(), digest_size=8).hexdigest()
 
 
 def walk(store: Store) -> Listing:
@@ -68,6 +71,8 @@ def _note(listing: Listing, folder: Folder) -> list[str]:
         listing.swapping.add(folder.location)
     if LOCK in folder.files:
         listing.locked.add(folder.location)
+    if noted := names_of_note(folder):
+        listing.noted[folder.location] = noted
     listing.linked.update(folder.links.values())
     names = [name for name in folder.files if name.endswith(naming.EXTENSION) and is_wanted(name)]
     if names:

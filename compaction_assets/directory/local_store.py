@@ -3,8 +3,9 @@
 import errno
 import os
 import stat
+import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import reduce
 from operator import and_
@@ -62,6 +63,25 @@ class LocalStore:
         with accessing(location, "look for"), suppress(*_ABSENT):
             return _identity(os.lstat(location))
         return None
+
+    def has_content(self, location: str) -> bool:
+        with suppress(OSError):
+            return os.path.isfile(location) and os.path.getsize(location) > 0
+        return False
+
+    def why_undeletable(self, folder: str, names: Iterable[str]) -> str | None:
+        # A folder that cannot be written at all fails at its lock, and can still be planned.
+        if not os.access(folder, os.W_OK, effective_ids=os.access in os.supports_effective_ids):
+            return None
+        with accessing(folder, "look into"), suppress(*_ABSENT):
+            status = os.stat(folder)
+            for name in names:
+                if reason := _protection(inside(folder, name), status):
+                    return f"{name} cannot be deleted, as {reason}"
+        return None
+
+    def try_deleting(self, folder: str) -> None:
+        """On a disk, one permission covers both."""
 
     def read_tail(self, location: str, length: int) -> bytes:
         with accessing(location, "read"), open(location, "rb") as file:
@@ -163,6 +183,26 @@ def _try_lock(location: str) -> int | None:
             "double rows, so nothing was changed. Use a file system with flock, or S3."
         ) from error
     os.close(descriptor)
+    return None
+
+
+def _protection(location: str, folder: os.stat_result) -> str | None:
+    with suppress(OSError):
+        if folder.st_mode & stat.S_ISVTX and os.geteuid() not in (
+            0,
+            folder.st_uid,
+            os.lstat(location).st_uid,
+        ):
+            return "it is another account's and its folder has the sticky bit"
+        if sys.platform != "linux":
+            locks = stat.UF_IMMUTABLE | stat.UF_APPEND | stat.SF_IMMUTABLE | stat.SF_APPEND
+            return "it is locked" if getattr(os.lstat(location), "st_flags", 0) & locks else None
+        try:
+            # This never removes a file, but Linux first checks all that deleting it would need.
+            os.rmdir(location)
+        except PermissionError as error:
+            if error.errno == errno.EPERM:
+                return "it is immutable, append-only or another account's"
     return None
 
 

@@ -9,6 +9,7 @@ from compaction_assets.directory.store import name_of
 
 EXTENSION = ".parquet"
 _PART = re.compile(r"(.+)_pt\d{3,}\.parquet", re.DOTALL)
+_NUMBER_OR_ID = re.compile(r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}|([0-9]+)")
 # File systems allow 255, and a part's ending needs room.
 _MAX_NAME_BYTES = 200
 
@@ -35,6 +36,16 @@ def groups_named_by(name: str) -> list[str]:
     """The groups of which a file could be an output, going by its name."""
     part = _PART.fullmatch(name)
     return [*([part[1]] if part else []), name.removesuffix(EXTENSION)]
+
+
+def is_dated(parts: Sequence[str]) -> bool:
+    """A name such as `202605_query` is given to merged files. `users` could be anything."""
+    return any(re.fullmatch(r"(19|20)\d\d[_-]?[01]\d([_-]?\d\d)*", part) for part in parts)
+
+
+def in_numeric_order(name: str) -> str:
+    """A sort key that puts `part.2` before `part.10`. The digits of a UUID are no numbers."""
+    return _NUMBER_OR_ID.sub(lambda found: found[1].zfill(24) if found[1] else found[0], name)
 
 
 def is_part(name: str, group: str) -> bool:

@@ -1,6 +1,7 @@
 """Recognize folders whose files are listed elsewhere, so that replacing one would lose its rows."""
 
 import logging
+import re
 from collections.abc import Iterable
 
 from compaction_assets import storage
@@ -12,22 +13,29 @@ _LOGS = {
     ".hoodie": "a Hudi table",
     "_spark_metadata": "the log of a Spark stream",
 }
-_ICEBERG, _SUMMARY = "metadata", "_metadata"
+# Any folder may have one of these names, so a file in it must tell.
+_LOGS_BY_FILE = {
+    "metadata": (r".*\.metadata\.json(\.gz)?", "an Iceberg table"),
+    "schema": (r"schema-\d+", "a Paimon table"),
+    "_versions": (r".*\.manifest", "a Lance table"),
+}
+_SUMMARY = "_metadata"
 
 logger = logging.getLogger(__name__)
 
 
 def owner_of(store: Store, location: str, listed: Folder | None = None) -> str | None:
     """Without `listed`, each sign is looked for by name, since a parent may be huge."""
-    names = listed.names if listed else {*_LOGS, _ICEBERG, _SUMMARY}
+    names = listed.names if listed else {*_LOGS, *_LOGS_BY_FILE, _SUMMARY}
     for name, owner in _LOGS.items():
         if name in names and (listed or store.list_folder(inside(location, name)).names):
             return owner
-    if _ICEBERG in names and any(
-        name.endswith((".metadata.json", ".metadata.json.gz"))
-        for name in store.list_folder(inside(location, _ICEBERG)).names
-    ):
-        return "an Iceberg table"
+    for name, (file, owner) in _LOGS_BY_FILE.items():
+        if name in names and any(
+            re.fullmatch(file, entry, re.DOTALL)
+            for entry in store.list_folder(inside(location, name)).names
+        ):
+            return owner
     if _SUMMARY in names and store.identity(inside(location, _SUMMARY)):
         return f"the file list in its {_SUMMARY}"
     return None

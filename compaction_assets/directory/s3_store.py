@@ -1,6 +1,6 @@
 """A directory on S3. pyarrow moves the data, and boto3 does what needs an ETag or a condition."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from email.utils import parsedate_to_datetime
 from typing import Any
@@ -12,10 +12,11 @@ from pyiceberg.io import FileIO
 from pyiceberg.io.pyarrow import PyArrowFileIO
 
 from compaction_assets.directory.lease import leased
-from compaction_assets.directory.store import Folder, Identity
+from compaction_assets.directory.store import Folder, Identity, inside
 from compaction_assets.errors import UnsupportedTableError
 from compaction_assets.storage import MAX_CONCURRENT_REQUESTS, MissingFileError, accessing
 
+_PROBE = ".compaction.probe"
 _MAX_COPY_BYTES = 5 * 2**30
 _NOT_FOUND, _CONFLICT, _CONDITION_FAILED, _NOT_IMPLEMENTED = 404, 409, 412, 501
 _REFUSED = (_NOT_FOUND, _CONFLICT, _CONDITION_FAILED)
@@ -76,6 +77,17 @@ class S3Store:
     def identity(self, location: str) -> Identity | None:
         head = self._call("look for", self._s3.head_object, location)
         return head and _identity(head, head["ContentLength"])
+
+    def has_content(self, location: str) -> bool:
+        return bool((found := self.identity(location)) and found.size_bytes)
+
+    def why_undeletable(self, folder: str, names: Iterable[str]) -> str | None:
+        """S3 tells only by deleting."""
+        return None
+
+    def try_deleting(self, folder: str) -> None:
+        # A key that is never written. A store may ignore a condition that would spare a real one.
+        self.delete(inside(folder, _PROBE))
 
     def read_tail(self, location: str, length: int) -> bytes:
         answer = self._call("read", self._s3.get_object, location, Range=f"bytes=-{length}")

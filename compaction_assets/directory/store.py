@@ -1,6 +1,6 @@
 """What a swap needs of storage, beyond reading and writing whole files."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -57,6 +57,15 @@ class Store(Protocol):
         """One that does not exist is empty."""
 
     def identity(self, location: str) -> Identity | None: ...
+
+    def has_content(self, location: str) -> bool:
+        """Whether it is a file, and not an empty one."""
+
+    def why_undeletable(self, folder: str, names: Iterable[str]) -> str | None:
+        """As far as can be told without changing anything."""
+
+    def try_deleting(self, folder: str) -> None:
+        """Raise if nothing may be deleted in it, although files may be written."""
 
     def read_tail(self, location: str, length: int) -> bytes:
         """That many bytes from the end, or all if there are fewer."""

@@ -14,6 +14,7 @@ from compaction_assets.directory.shapes import Shape
 from compaction_assets.directory.store import Store, name_of
 from compaction_assets.errors import describe
 from compaction_assets.parquet.footer import parse_footer
+from compaction_assets.parquet.structs import FileMetaData
 
 _REMEMBERED_LAYOUTS = 8
 
@@ -23,6 +24,17 @@ class Layout:
     """Files of one schema mostly share one of these, so that work on it is done once."""
 
     shape: Shape
+    has_field_ids: bool
+
+    @cached_property
+    def flat_leaf(self) -> int | None:
+        """The place among the leaves of one that has a value, or a null, for each row."""
+        place = 0
+        for column in self.shape:
+            if column.leaf:
+                return place
+            place += len([*column.leaves()])
+        return None
 
     @cached_property
     def paths(self) -> frozenset[str]:
@@ -68,7 +80,8 @@ class Describer:
             if chunk.meta_data and chunk.meta_data.bloom_filter_offset
         )
         stamp = footers.stamp_of(footer)
-        return Described(name_of(location), footer.num_rows, layout, entries, stamp, filtered)
+        rows = _count_rows(footer, layout)
+        return Described(name_of(location), rows, layout, entries, stamp, filtered)
 
     def _layout(self, footer: Any, tail: memoryview, origin: str) -> Layout:
         # Polars follows the declared types, even where pyarrow shows two of them alike.
@@ -77,9 +90,26 @@ class Describer:
             if known == stored:
                 return layout
         shown = pq.ParquetFile(pa.BufferReader(tail)).schema_arrow
-        layout = Layout(shapes.shape_of(footer, shown, origin))
+        # Some writers store -1 for none.
+        ids = (e.field_id for e in footer.schema[1:] if e.field_id is not None)
+        layout = Layout(shapes.shape_of(footer, shown, origin), any(n >= 0 for n in ids))
         self._recent = [(stored, layout), *self._recent[: _REMEMBERED_LAYOUTS - 1]]
         return layout
+
+
+def _count_rows(footer: FileMetaData, layout: Layout) -> int:
+    """From the row groups, as readers do: an old parquet-rs left the footer's own count at 0."""
+    for group in footer.row_groups:
+        place = layout.flat_leaf or 0
+        meta = group.columns[place].meta_data if place < len(group.columns) else None
+        values = meta.num_values if meta else group.num_rows
+        is_exact = layout.flat_leaf is not None or not group.num_rows
+        if group.num_rows < 0 or (is_exact and values != group.num_rows):
+            raise ValueError(f"a row group of {group.num_rows:,} rows has {values:,} values")
+    rows: int = sum(group.num_rows for group in footer.row_groups)
+    if footer.num_rows > rows:
+        raise ValueError(f"its footer counts {footer.num_rows:,} rows, and its row groups {rows:,}")
+    return rows
 
 
 class Union:

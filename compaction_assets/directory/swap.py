@@ -60,6 +60,7 @@ class LockedFolder:
         self, group: str, batches: list[Batch], *, are_all_files: bool, deadline: float
     ) -> str | None:
         """Returns why nothing was swapped, or None if all was."""
+        self._store.try_deleting(self._folder)
         if objection := self._objection(batches):
             return objection
         present = self._store.list_folder(self._folder).names
@@ -95,7 +96,8 @@ class LockedFolder:
                 found = files.get(output.temporary)
                 if not found or found.size_bytes != output.size_bytes:
                     return f"its output {output.temporary} is gone or has changed"
-        return None
+        # An input that outlived the swap would show its rows twice for ever.
+        return self._store.why_undeletable(self._folder, (n for b in batches for n in b.inputs))
 
     def _undo(self, swap: Swap) -> None:
         # A holder whose lease lapsed can no longer set the commit mark after this write.

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from hashlib import blake2b
 
 from compaction_assets import storage
-from compaction_assets.directory import Directory, naming, swap
+from compaction_assets.directory import Directory, naming, paths, swap
 from compaction_assets.directory.footers import stamp_at
 from compaction_assets.directory.group import DirectoryBatch
 from compaction_assets.directory.inventory import DirectoryInventory
@@ -57,7 +57,9 @@ class DirectoryTarget:
         return DirectoryInventory(self._store, self._listing(), self._policy, keys)
 
     def check_writable(self, groups: Sequence[FileGroup]) -> None:
-        with self._store.lock(folder_of(groups[0].locations[0])):
+        folder = folder_of(groups[0].locations[0])
+        self._store.try_deleting(folder)
+        with self._store.lock(folder):
             pass
 
     def output_locator(self, group: FileGroup) -> Callable[[str], str]:
@@ -183,8 +185,7 @@ def _by_partition(record: StagedRecord) -> list[list[RewrittenGroup]]:
 
 def _open_store(directory: Directory) -> Store:
     path = os.fspath(directory.path)
-    if not path:
-        raise CompactionError("The directory's path is empty. Give '.' for the current folder.")
+    paths.check(path)
     if storage.is_local(path):
         return LocalStore(path.removeprefix("file://"))
     if path.partition("://")[0] not in ("s3", "s3a", "s3n"):

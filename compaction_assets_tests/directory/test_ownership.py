@@ -2,7 +2,7 @@
 
 import pytest
 
-from compaction_assets import UnsupportedTableError, compact, prepare
+from compaction_assets import Policy, UnsupportedTableError, compact, prepare
 from compaction_assets_tests.directory.swap_archives import Archive, one_batch
 from compaction_assets_tests.directory.swap_steps import killed_at, on
 
@@ -11,6 +11,8 @@ SIGNS = {
     "metadata/v1.gz.metadata.json": "Iceberg",
     "_delta_log/00000000000000000000.json": "Delta",
     ".hoodie/hoodie.properties": "Hudi",
+    "schema/schema-0": "Paimon",
+    "_versions/1.manifest": "Lance",
     "_spark_metadata/0": "Spark",
     "_metadata": "_metadata",
 }
@@ -35,6 +37,8 @@ def test_owned_folder_is_refused_at_its_top_inside_it_and_through_a_link(
     for path in (table.root, table.root / "t", tmp_path / "link"):
         with pytest.raises(UnsupportedTableError, match=f"/table belongs to .*{owner}"):
             compact(path)
+        with pytest.raises(UnsupportedTableError, match=f"/table belongs to .*{owner}"):
+            compact(path, Policy(assume_plain=True))
 
     assert table.contents() == before
 

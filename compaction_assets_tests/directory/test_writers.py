@@ -54,7 +54,8 @@ def fill(folder, write, *sizes, first_id=0):
 def test_tiny_files_come_through_unchanged(tmp_path, writer):
     fill(tmp_path, (WRITERS | DIALECTS)[writer], 7, 1, 30)
 
-    assert_compaction_is_invisible(tmp_path)
+    # That dialect has field ids, as a table's files do.
+    assert_compaction_is_invisible(tmp_path, assume_plain=writer == "DuckDB's V2")
 
 
 @pytest.mark.parametrize("writer", ["pyarrow", "duckdb", "no float16"])
