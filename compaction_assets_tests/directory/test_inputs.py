@@ -10,7 +10,9 @@ import pytest
 
 from compaction_assets import InvalidPolicyError, Policy, compact, prepare
 from compaction_assets.directory import paths
+from compaction_assets.directory.local_store import LocalStore
 from compaction_assets.parquet.footer import footer_bytes, footer_length, parse_footer
+from compaction_assets.storage import StorageError
 
 
 def miscount(path, in_footer, in_row_group):
@@ -110,6 +112,21 @@ def test_inputs_that_were_protected_after_the_rewrite_get_no_output(archive, mon
 
     assert "cannot be deleted" in str(report.conflicts)
     assert archive.names() == ["in-000.parquet", "in-001.parquet"]
+
+
+def test_store_that_denies_deletes_gets_no_output(archive, monkeypatch):
+    def deny(store, folder):
+        raise StorageError("Cannot delete: access denied.")
+
+    archive.add_many(2)
+    staged = prepare(archive.path)
+    monkeypatch.setattr(LocalStore, "try_deleting", deny)
+
+    with pytest.raises(StorageError, match="denied"):
+        staged.commit()
+
+    assert not (archive.path / "events.parquet").exists()
+    assert archive.ids() == archive.written
 
 
 @pytest.mark.parametrize("path", ["", " ", "file://", "file:", "file:// "])
