@@ -103,7 +103,7 @@ def test_help_lists_the_options_that_apply(run):
         ("{}/nowhere", [], 1, "nowhere is not a folder"),
         ("{}/day=2/in-003.parquet", [], 1, "is not a folder"),
         ("{}/*.parquet", [], 1, "is not a folder"),
-        ("", [], 1, "path is empty"),
+        ("", [], 2, "path is empty"),
         ("gs://bucket/events", [], 1, "Use local disk or S3"),
         ("{}", ["--where", "day = 1"], 2, "--where"),
         ("{}", ["--name-pattern", "*.parquet"], 2, "--name-pattern cannot be '*.parquet'"),
