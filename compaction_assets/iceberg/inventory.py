@@ -19,6 +19,7 @@ from compaction_assets.iceberg.deletes.delete_index import DeleteIndex, with_two
 from compaction_assets.iceberg.deletes.position_deletes import is_readable
 from compaction_assets.iceberg.key_ranges import key_range
 from compaction_assets.iceberg.manifests.entries import DATA, Entry, PartitionId, fetch_manifests
+from compaction_assets.iceberg.manifests.list_checks import check_rows
 from compaction_assets.iceberg.manifests.manifest_list import Manifest, read_manifest_list
 from compaction_assets.iceberg.partitions import Partitioning
 from compaction_assets.iceberg.scope import Scope
@@ -56,6 +57,8 @@ class TableInventory:
         self._io, self._metadata, self._specs, self._base = io, metadata, specs, base
         self.target_file_bytes = properties.target_file_bytes(metadata.properties)
         listed = read_manifest_list(io, base.manifest_list) if base else []
+        if base:
+            check_rows(base.manifest_list, listed, specs)
         self._manifests = [manifest for manifest in listed if manifest.may_have_live_entries]
         self._data: dict[PartitionId, list[Entry]] = defaultdict(list)
         self._deletes: dict[PartitionId, list[Entry]] = defaultdict(list)
@@ -92,6 +95,17 @@ class TableInventory:
                 whole_partitions=tuple(whole),
             )
         )
+
+    def added_by(self, snapshot_ids: Iterable[int]) -> set[str]:
+        """The files in the manifests that these snapshots wrote, whatever became of them since."""
+        manifests = [
+            manifest
+            for snapshot in filter(None, map(self._metadata.snapshot_by_id, snapshot_ids))
+            for manifest in read_manifest_list(self._io, snapshot.manifest_list)
+            if manifest.added_snapshot_id == snapshot.snapshot_id and manifest.added_files_count
+        ]
+        files = fetch_manifests(self._io, manifests)
+        return {location for file in files for location, _ in file.live_files()}
 
     def _has_dead_deletes(self, key: PartitionId) -> bool:
         if key not in self._data:
@@ -179,7 +193,8 @@ class TableInventory:
                 )
                 for entry, burden in zip(entries, weighed, strict=True)
             ]
-            partitions.append(Partition(key=self._specs[spec_id].key(values), files=files))
+            key = self._specs[spec_id].key(values)
+            partitions.append(Partition(key=key, files=files, refusal=_corruption(deletes)))
         return partitions
 
     def _partition_refusal(self, spec_id: int, deletes: Sequence[Entry]) -> str | None:
@@ -190,9 +205,16 @@ class TableInventory:
                 return (
                     f"it has {'encrypted' if delete.is_encrypted else delete.format} delete files"
                 )
-        if location := with_two_vectors(deletes):
-            return f"{location} has two deletion vectors, which the spec forbids"
-        return None
+        return _corruption(deletes)
+
+
+def _corruption(deletes: Sequence[Entry]) -> str | None:
+    if location := with_two_vectors(deletes):
+        return (
+            f"{location} has two deletion vectors, so it is unclear which of its rows are deleted; "
+            "roll the table back to before the second one was added"
+        )
+    return None
 
 
 def _file_refusal(entry: Entry, times_listed: int) -> str | None:

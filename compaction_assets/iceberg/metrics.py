@@ -3,6 +3,7 @@
 So a bound is either certain or left out.
 """
 
+import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -99,10 +100,14 @@ def _extremes(kind: str, column: ColumnSummary) -> tuple[Native, Native] | None:
         bounds = [values.from_bytes(kind, b) if isinstance(b, bytes) else b for b in column.bounds]
     except UnicodeDecodeError:
         return None
-    lower, upper = min(bounds), max(bounds)
-    if values.is_float(kind):
-        lower, upper = lower or -0.0, upper or 0.0
+    key = _with_sign if values.is_float(kind) else None
+    lower, upper = min(bounds, key=key), max(bounds, key=key)
     return (lower, upper) if values.readers_agree_on_order(kind, lower, upper) else None
+
+
+def _with_sign(number: Native) -> tuple[float, float]:
+    """Puts -0.0 before 0.0."""
+    return number, math.copysign(1, number)
 
 
 def _cut_upper(upper: str | bytes, length: int) -> str | bytes | None:

@@ -14,6 +14,7 @@ from compaction_assets import storage
 from compaction_assets.errors import CompactionError, InvalidPolicyError
 from compaction_assets.iceberg import notes
 from compaction_assets.iceberg.catalog.handle import TableHandle
+from compaction_assets.iceberg.catalog.hive_locks import refuse_hive_without_locks
 from compaction_assets.iceberg.commits import history
 from compaction_assets.iceberg.commits.commit import Commit
 from compaction_assets.iceberg.commits.summary import committed_rewrites
@@ -158,7 +159,7 @@ class IcebergTarget:
             storage.delete_all(self.io, sorted(set(locations) - held))
 
     def check_writable(self, groups: Sequence[FileGroup]) -> None:
-        """Taking the inventory has refused whatever must be."""
+        refuse_hive_without_locks(self._planned.table)
 
     def repair(self) -> list[str]:
         # A commit is never half done.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from compaction_assets.parquet import compact_protocol, page_index, structs
-from compaction_assets.parquet.leaves import LeafColumn
+from compaction_assets.parquet.leaves import LeafColumn, Zeros
 from compaction_assets.parquet.page_index import PageEntry
 from compaction_assets.parquet.structs import ColumnChunk, ColumnMetaData, Statistics
 
@@ -27,6 +27,8 @@ class Chunk:
     """The data pages, which follow the dictionary."""
     statistics: Statistics
     nans: int | None = None
+    zeros: Zeros = Zeros.BOTH
+    """Those that may be its least or greatest value."""
     text_bytes: int | None = None
     bloom_filter: Bytes | None = None
 
@@ -50,6 +52,8 @@ class Chunk:
         for kind, count in more.page_counts.items():
             self.page_counts[kind] = self.page_counts.get(kind, 0) + count
         self.nans = _sum(self.nans, more.nans)
+        if more.zeros is not self.zeros:
+            self.zeros |= more.zeros
         self.text_bytes = _sum(self.text_bytes, more.text_bytes)
 
     def described_at(self, offset: int, leaf: LeafColumn, codec: int) -> ColumnMetaData:

@@ -7,7 +7,7 @@ from compaction_assets.parquet import page_copy, pages, structs
 from compaction_assets.parquet.chunks import Bytes, Chunk
 from compaction_assets.parquet.copied_index import RowCounter, StoredIndexes
 from compaction_assets.parquet.encoder import Encoded, Encoder
-from compaction_assets.parquet.leaves import count_nans, values_per_row
+from compaction_assets.parquet.leaves import survey_floats, values_per_row
 from compaction_assets.parquet.page_copy import NotCopiedError
 from compaction_assets.parquet.reader import SourceReader
 
@@ -52,8 +52,9 @@ def copy_columns(
                 for leaf, counts in enumerate(values_per_row(array)):
                     if counter := counters.get((column, leaf)):
                         counter.add(counts)
-                for leaf, nans in count_nans(array):
+                for leaf, nans, zeros in survey_floats(array):
                     chunk = copied[column][leaf]
+                    chunk.zeros = zeros if chunk.nans is None else chunk.zeros | zeros
                     chunk.nans = (chunk.nans or 0) + nans
                     # Copied lists and maps have no bounds to get wrong.
                     if nans and (column, leaf) not in counters:

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from compaction_assets.parquet import structs
 from compaction_assets.parquet.chunks import Chunk, chunk_of
 from compaction_assets.parquet.footer import parse_footer
-from compaction_assets.parquet.leaves import count_nans, leaves_by_column, values_per_row
+from compaction_assets.parquet.leaves import leaves_by_column, survey_floats, values_per_row
 from compaction_assets.parquet.output import BloomFilter, OutputFormat
 
 MAX_ROWS = 2**26
@@ -101,8 +101,8 @@ class Encoder:
                     chunk.bloom_filter = None
                 if chunk.size_bytes < _WORTH_A_VIEW_BYTES:
                     chunk.parts = [bytes(part) for part in chunk.parts]
-            for leaf, nans in count_nans(array):
-                encoded[column][leaf].nans = nans
+            for leaf, nans, zeros in survey_floats(array):
+                encoded[column][leaf].nans, encoded[column][leaf].zeros = nans, zeros
         return encoded
 
     def append(self, encoded: Encoded, more: Encoded) -> None:

@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from enum import Flag, auto
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,11 @@ from compaction_assets.parquet.output import Bound, leaf_count
 from compaction_assets.parquet.structs import SchemaElement
 
 _MAX_DEPTH = 200
+_INTEGERS = {
+    16: (pa.int16(), pa.uint16()),
+    32: (pa.int32(), pa.uint32()),
+    64: (pa.int64(), pa.uint64()),
+}
 _NUMBERS = {
     structs.BOOLEAN: struct.Struct("<?"),
     structs.INT32: struct.Struct("<i"),
@@ -21,6 +27,15 @@ _NUMBERS = {
     structs.FLOAT: struct.Struct("<f"),
     structs.DOUBLE: struct.Struct("<d"),
 }
+
+
+class Zeros(Flag):
+    """A float's two zeros, which Parquet's bounds do not tell apart and a table's do."""
+
+    NEITHER = 0
+    NEGATIVE = auto()
+    POSITIVE = auto()
+    BOTH = NEGATIVE | POSITIVE
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,16 +107,28 @@ def leaves_by_column(schema: Sequence[SchemaElement]) -> list[list[LeafColumn]]:
     return [below([], ()) for _ in range(schema[0].num_children or 0)]
 
 
-def count_nans(values: Any, leaf: int = 0) -> Iterator[tuple[int, int]]:
-    """(leaf, NaNs) for each float leaf of a column."""
+def survey_floats(values: Any, leaf: int = 0) -> Iterator[tuple[int, int, Zeros]]:
+    """(leaf, NaNs, the zeros that it holds) for each float leaf of a column."""
     if pa.types.is_floating(values.type):
-        yield leaf, pc.sum(pc.is_nan(values)).as_py() or 0
+        yield leaf, pc.sum(pc.is_nan(values)).as_py() or 0, _zeros_in(values)
     elif pa.types.is_struct(values.type):
         for child in values.flatten():
-            yield from count_nans(child, leaf)
+            yield from survey_floats(child, leaf)
             leaf += leaf_count(child.type)
     elif values.type.num_fields and _has_floats(values.type):
-        yield from count_nans(pc.list_flatten(as_lists(values)), leaf)
+        yield from survey_floats(pc.list_flatten(as_lists(values)), leaf)
+
+
+def _zeros_in(floats: Any) -> Zeros:
+    found, bits = Zeros.NEITHER, floats.type.bit_width
+    signed, unsigned = _INTEGERS[bits]
+    for part in floats.chunks if isinstance(floats, pa.ChunkedArray) else [floats]:
+        # The bits of -0.0 are the least signed integer, and those of 0.0 the least unsigned one.
+        if pc.min(part.view(signed)).as_py() == -(2 ** (bits - 1)):
+            found |= Zeros.NEGATIVE
+        if pc.min(part.view(unsigned)).as_py() == 0:
+            found |= Zeros.POSITIVE
+    return found
 
 
 def _has_floats(arrow_type: Any) -> bool:

@@ -17,7 +17,7 @@ from compaction_assets.parquet.bloom_zeros import with_both_zeros
 from compaction_assets.parquet.chunks import Bytes, Chunk
 from compaction_assets.parquet.encoder import Encoder
 from compaction_assets.parquet.footer import footer_bytes
-from compaction_assets.parquet.leaves import LeafColumn
+from compaction_assets.parquet.leaves import LeafColumn, Zeros
 from compaction_assets.parquet.output import Bound, ColumnSummary, WrittenFile
 from compaction_assets.parquet.structs import (
     MAGIC,
@@ -223,10 +223,13 @@ def _summary(leaf: LeafColumn, chunk: Chunk, earlier: ColumnSummary | None) -> C
     statistics = chunk.statistics
     bounds: tuple[Bound, ...] | None = None if chunk.has_values_to_bound else ()
     if statistics.min_value is not None and statistics.max_value is not None:
-        bounds = (
-            leaf.physical_value(statistics.min_value),
-            leaf.physical_value(statistics.max_value),
-        )
+        lower, upper = map(leaf.physical_value, (statistics.min_value, statistics.max_value))
+        # Parquet's bounds enclose both zeros. Engines answer min() and max() from a table's.
+        if isinstance(lower, float) and not lower:
+            lower = -0.0 if Zeros.NEGATIVE in chunk.zeros else 0.0
+        if isinstance(upper, float) and not upper:
+            upper = 0.0 if Zeros.POSITIVE in chunk.zeros else -0.0
+        bounds = lower, upper
     summary = ColumnSummary(
         size_bytes=chunk.size_bytes,
         values=chunk.values,

@@ -2,11 +2,13 @@
 
 The first error cancels its own batch and all later ones, and is the one raised. Their outputs are
 all removed. Earlier batches still finish.
+
+A batch can be committed for a limited time, so it is begun only when its first group gets a thread.
 """
 
 import threading
 from collections.abc import Generator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor, wait
 
 from compaction_assets.pipeline import marks, rewriting
 from compaction_assets.pipeline.owner import this_process
@@ -71,18 +73,32 @@ def rewrite_and_stage(
     running = _Running()
     unstaged: dict[int, Rewrite] = {}
     finished: list[list[RewrittenGroup]] = [[] for _ in batches]
+    watches: dict[int, Heartbeat] = {}
+    beginning = threading.Lock()
 
-    def run(batch: int, watch: Heartbeat, rewrite_id: str, group: FileGroup) -> None:
+    def ensure_wanted(batch: int) -> None:
+        if failure.batch <= batch:
+            raise CancelledError("Another group failed.")
+
+    def begun(batch: int) -> str:
+        with beginning:
+            ensure_wanted(batch)
+            if batch not in unstaged:
+                groups = batches[batch]
+                unstaged[batch] = rewriting.begin(store, plan, groups, policy, this_process())
+                watches[batch] = rewriting.watch(store, unstaged[batch].id, check_first=False)
+            return unstaged[batch].id
+
+    def run(batch: int, group: FileGroup) -> None:
         def heartbeat(bytes_done: int) -> None:
-            if failure.batch <= batch:
-                raise CancelledError("Another group failed.")
-            watch(bytes_done)
+            ensure_wanted(batch)
+            watches[batch](bytes_done)
             progress(bytes_done)
 
         with running:
             try:
                 done = rewriting.rewrite_group(
-                    store.target, policy, rewrite_id, group, heartbeat, plan.memory.limits
+                    store.target, policy, begun(batch), group, heartbeat, plan.memory.limits
                 )
                 finished[batch].append(done)
             except BaseException as error:
@@ -90,11 +106,15 @@ def rewrite_and_stage(
 
     pool = ThreadPoolExecutor(plan.memory.groups_at_once, thread_name_prefix="compaction-group")
     try:
-        futures: list[list[Future[None]]] = []
-        for batch, groups in enumerate(batches):
-            unstaged[batch] = rewrite = rewriting.begin(store, plan, groups, policy, this_process())
-            watch = rewriting.watch(store, rewrite.id, check_first=False)
-            futures.append([pool.submit(run, batch, watch, rewrite.id, group) for group in groups])
+        # What could never be published is refused before any batch is rewritten.
+        for groups in batches[1:]:
+            store.target.check_writable(groups)
+        if batches:
+            begun(0)
+        futures = [
+            [pool.submit(run, batch, group) for group in groups]
+            for batch, groups in enumerate(batches)
+        ]
         for batch in range(len(batches)):
             wait(futures[batch])
             if failure.error and failure.batch <= batch:

@@ -4,6 +4,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from compaction_assets import compaction_definitions
+from compaction_assets.iceberg.commits import proposal
+from compaction_assets.iceberg.table import IcebergTarget
 from compaction_assets_tests.orchestration import file_ios
 from compaction_assets_tests.orchestration.site import COMPACTED, REWRITTEN, TABLE
 
@@ -151,6 +153,31 @@ def test_rows_check_fails_when_a_new_file_is_not_what_was_written(site):
     result = site.materialize(defs, "day=1", assets=[COMPACTED])
 
     assert checks_of(result) == {"rows_kept": False, "file_sizes": True}
+
+
+def test_rows_check_fails_when_the_commit_leaves_the_new_files_out(site, monkeypatch):
+    site.create(days=[1])
+    monkeypatch.setattr(proposal, "_outputs", lambda _: [])
+
+    assert not checks_of(site.materialize(site.definitions(), "day=1"))["rows_kept"]
+
+
+@pytest.mark.parametrize("is_lost", [True, False], ids=["erased", "deleted by another writer"])
+def test_rows_check_tells_a_lost_file_from_a_later_delete(site, monkeypatch, is_lost):
+    site.create(days=[1])
+    publish = IcebergTarget.publish
+
+    def publish_and_remove(*arguments):
+        publication = publish(*arguments)
+        if is_lost:
+            site.outputs()[0].unlink()
+        else:
+            site.catalog.load_table(TABLE).delete()
+        return publication
+
+    monkeypatch.setattr(IcebergTarget, "publish", publish_and_remove)
+
+    assert checks_of(site.materialize(site.definitions(), "day=1"))["rows_kept"] != is_lost
 
 
 def test_users_own_io_manager_is_never_given_our_values(site):

@@ -90,3 +90,24 @@ def test_a_file_with_other_rows_than_recorded_is_named(lake):
 
     with lake.unchanged(table), pytest.raises(CompactionError, match=victim):
         compact(table)
+
+
+def test_each_batch_of_a_long_run_has_its_own_twelve_hours(lake, monkeypatch):
+    table = lake.fragmented(CITIES)
+    hours, real_time = [0], time.time
+    monkeypatch.setattr(time, "time", lambda: real_time() + hours[0] * 3600)
+    snapshots = len(table.metadata.snapshots)
+
+    def five_hours_each(verb, location):
+        if verb == "close" and location.endswith(".parquet"):
+            # The clock jumps, so the batch before must not be left waiting for its commit.
+            for _ in range(2000):
+                if len(lake.load(table).metadata.snapshots) >= snapshots + hours[0] // 5:
+                    break
+                time.sleep(0.005)
+            hours[0] += 5
+
+    FaultyFileIO.on(table, five_hours_each)
+    report = compact(table, Policy(partial_progress=True, max_concurrent_groups=1))
+
+    assert (report.conflicts, len(report.snapshot_ids), hours) == ({}, 4, [20])

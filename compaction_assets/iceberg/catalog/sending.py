@@ -19,9 +19,15 @@ from pyiceberg.table.update import (
     TableUpdate,
 )
 
-from compaction_assets.errors import CommitConflictError, CompactionError, describe
+from compaction_assets.errors import (
+    CommitConflictError,
+    CompactionError,
+    UnsupportedTableError,
+    describe,
+)
 from compaction_assets.iceberg import properties
 from compaction_assets.iceberg.catalog import calls
+from compaction_assets.iceberg.catalog.hive_locks import refuse_hive_without_locks
 from compaction_assets.iceberg.catalog.lost_metadata import erase_lost_metadata
 
 _JITTER = 1.5
@@ -33,6 +39,7 @@ _REFUSALS = (
     exceptions.AuthorizationExpiredError,
     exceptions.NoSuchTableError,
     NotImplementedError,
+    UnsupportedTableError,
 )
 
 
@@ -54,6 +61,8 @@ class Failure:
 
     def as_error(self, table: str, attempts: int, state: str) -> CompactionError:
         """For giving up after a certain rejection."""
+        if isinstance(self.error, UnsupportedTableError):
+            return self.error
         if isinstance(self.error, exceptions.TooManyRequestsError):
             return CommitConflictError(
                 f"The catalog throttled the last of {attempts} attempts to commit to {table}. "
@@ -104,6 +113,8 @@ def send_updates(
     table: Table, requirements: Sequence[TableRequirement], updates: Sequence[TableUpdate]
 ) -> CommitTableResponse | Failure:
     try:
+        # Here too, for maintenance and for a rewrite that was staged while locks were on.
+        refuse_hive_without_locks(table)
         commit = partial(table.catalog.commit_table, table, tuple(requirements), tuple(updates))
         return calls.commit(table.catalog, commit)
     except Exception as error:

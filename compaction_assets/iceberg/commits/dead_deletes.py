@@ -51,7 +51,7 @@ def dead_deletes(
     def is_gone(location: str, delete: Entry) -> bool:
         return location in removed or (head.sees_all_under(delete) and location not in staying)
 
-    dead, undecided = [], []
+    dead, undecided, dangling = [], [], []
     for delete in head.deletes:
         oldest = oldest_staying[delete.partition_id]
         if is_global(delete, specs):
@@ -60,7 +60,9 @@ def dead_deletes(
             oldest = min(oldest, oldest_output[delete.partition_id])
             is_dead = head.sees_all_under(delete) and not is_older(oldest, delete)
         elif delete.referenced_location:
-            is_dead = is_gone(delete.referenced_location, delete)
+            is_dead = delete.referenced_location in removed
+            if not is_dead and is_gone(delete.referenced_location, delete):
+                dangling.append(delete)
         else:
             # No delete names an output, whatever the sequence numbers say.
             is_dead = head.sees_all_under(delete) and not is_older(oldest, delete)
@@ -68,6 +70,9 @@ def dead_deletes(
                 undecided.append(delete)
         if is_dead:
             dead.append(delete)
+    # Readers apply these by path, even if a writer filed one under another partition than its file.
+    elsewhere = head.live_anywhere({delete.referenced_location or "" for delete in dangling})
+    dead += [delete for delete in dangling if delete.referenced_location not in elsewhere]
     head.named_files.read(undecided)
     dead += [d for d in undecided if all(is_gone(path, d) for path in head.named_files[d])]
     # A file that was committed twice has two ages, and is removed from a manifest by its name.

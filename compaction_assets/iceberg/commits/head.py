@@ -6,7 +6,7 @@ entries that matter are kept: memory does not grow with the size of the table.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from itertools import chain
 
@@ -16,7 +16,13 @@ from pyroaring import BitMap64
 from compaction_assets.iceberg import notes
 from compaction_assets.iceberg.deletes.delete_index import DeleteIndex, is_global
 from compaction_assets.iceberg.deletes.position_deletes import NamedFiles, rows_deleted_by_position
-from compaction_assets.iceberg.manifests.entries import DATA, Entry, PartitionId, fetch_manifests
+from compaction_assets.iceberg.manifests.entries import (
+    DATA,
+    EQUALITY_DELETES,
+    Entry,
+    PartitionId,
+    fetch_manifests,
+)
 from compaction_assets.iceberg.manifests.manifest_list import Manifest
 from compaction_assets.iceberg.notes import RowNotes
 from compaction_assets.iceberg.partitions import Partitioning
@@ -63,10 +69,11 @@ class HeadView:
         entries: Iterable[Entry],
         specs: Mapping[int, Partitioning],
         reader: "HeadReader",
+        listed: Sequence[tuple[str, Manifest]],
     ) -> None:
         self.partitions = {group.notes.partition_id for group in record.groups}
         self.named_files, self.positions = reader.named_files, reader.positions
-        self._record = record
+        self._record, self._reader, self._listed = record, reader, listed
         self._whole = set(record.base.whole_partitions)
         self._last_sequence_number = record.base.last_sequence_number
         self.data_files: dict[str, list[Entry]] = {}
@@ -90,6 +97,10 @@ class HeadView:
         is_old = delete.sequence_number <= self._last_sequence_number
         return is_old and delete.partition_id in self._whole
 
+    def live_anywhere(self, locations: Set[str]) -> set[str]:
+        """Those of these data files that any partition holds. Reads every data manifest."""
+        return self._reader.live_among(locations, self._listed) if locations else set()
+
 
 class HeadReader:
     def __init__(self, io: FileIO, records: Sequence[Staged]) -> None:
@@ -97,6 +108,8 @@ class HeadReader:
         self.named_files = NamedFiles(io)
         self._io, self._records = io, records
         self._findings: dict[str, list[Entry]] = {}
+        self._sought: set[str] = set()
+        self._sought_in: dict[str, set[str]] = {}
         self._positions: dict[StagedGroup, tuple[frozenset[Entry], BitMap64]] = {}
         self._whole = {key for r in records for key in r.base.whole_partitions}
         self._partitions = {g.notes.partition_id for r in records for g in r.groups} | self._whole
@@ -112,16 +125,42 @@ class HeadReader:
         for digest, _ in manifests:
             times_listed[digest] += 1
         new_to = {r.id: times_listed.keys() - r.base.manifests for r in self._records}
-        unread = set().union(*new_to.values()) - self._findings.keys()
+        # A plan passes over other partitions' deletes, yet one filed there may name an input.
+        of_deletes = {digest for digest, manifest in manifests if manifest.holds_deletes}
+        passed_over = {
+            r.id: (of_deletes & r.base.manifests) - {entry.manifest for entry in r.known_entries}
+            for r in self._records
+        }
+        unread = set().union(*new_to.values(), *passed_over.values()) - self._findings.keys()
         self._read({d: manifest for d, manifest in manifests if d in unread}, specs)
 
         views = {}
         for record in self._records:
             new = [self._findings[digest] for digest in sorted(new_to[record.id])]
-            entries = chain(record.known_entries, *new)
+            inputs = {entry.location for group in record.groups for entry in group.notes.inputs}
+            misfiled = (
+                entry
+                for digest in sorted(passed_over[record.id])
+                for entry in self._findings[digest]
+                if entry.content != EQUALITY_DELETES and entry.referenced_location in inputs
+            )
+            entries = chain(record.known_entries, *new, misfiled)
             live = (entry for entry in entries for _ in range(times_listed.get(entry.manifest, 0)))
-            views[record.id] = HeadView(record, live, specs, self)
+            views[record.id] = HeadView(record, live, specs, self, manifests)
         return views
+
+    def live_among(self, locations: Set[str], listed: Sequence[tuple[str, Manifest]]) -> set[str]:
+        """Those of these data files that the manifests hold. A retry reads only new manifests."""
+        if not locations <= self._sought:
+            self._sought.update(locations)
+            self._sought_in.clear()
+        holding = {digest: row for digest, row in listed if not row.holds_deletes}
+        unread = {digest: row for digest, row in holding.items() if digest not in self._sought_in}
+        files = fetch_manifests(self._io, list(unread.values()))
+        for digest, file in zip(unread, files, strict=True):
+            self._sought_in[digest] = self._sought.intersection(dict(file.live_files()))
+            self.manifests_read += 1
+        return {path for digest in holding for path in self._sought_in[digest] if path in locations}
 
     def positions(self, group: StagedGroup, deletes: Sequence[Entry]) -> BitMap64:
         """The group's rows that these position deletes remove. Read again only if they change."""

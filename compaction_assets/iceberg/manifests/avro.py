@@ -9,6 +9,7 @@ import bz2
 import io
 import json
 import os
+import struct
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from operator import itemgetter
@@ -16,15 +17,18 @@ from typing import Any, ClassVar
 
 import fastavro
 import pyarrow as pa
-from pyiceberg.avro.decoder import new_decoder
+
+from compaction_assets.iceberg.manifests.decoder import OVERRUN, Decoder
+from compaction_assets.iceberg.manifests.field_ids import check_field_ids
 
 _MAGIC = b"Obj\x01"
 _SYNC_BYTES = 16
 _BLOCK_BYTES = 64 * 2**10
 _SMALL_BLOCK_BYTES = 512
+_MOST_SNAPPY_GAIN = 22
 
 Reader = Callable[[Any], Any]
-"""Takes one value from a pyiceberg decoder."""
+"""Takes one value from a `Decoder`."""
 
 
 def long_bytes(value: int) -> bytes:
@@ -66,7 +70,11 @@ class Container:
         if not (start and data.startswith(start)):
             self._read_header()
         self._sync = self._take(_SYNC_BYTES)
-        self.schema_json = self.header[b"avro.schema"]
+        try:
+            self.schema_json = self.header[b"avro.schema"]
+            check_field_ids(self.schema_json)
+        except (LookupError, TypeError, json.JSONDecodeError, UnicodeDecodeError) as error:
+            raise ValueError("its Avro schema is damaged") from error
         self._blocks = self._decompressed()
 
     def decompress_now(self) -> None:
@@ -75,9 +83,9 @@ class Container:
     def records(self, read: Reader) -> Iterator[tuple[bytes, Any]]:
         """Each record, with the block that its spans point into."""
         for count, block in self._blocks:
-            decoder = new_decoder(block)
+            decoder = Decoder(block)
             for _ in range(count):
-                yield block, read(decoder)
+                yield block, _next_record(read, decoder)
             if decoder.tell() != len(block):
                 raise ValueError("a block does not match its schema")
 
@@ -99,14 +107,14 @@ class Container:
 
     def _reusing(self, read: Reader, seen: dict[bytes, tuple[bytes, Any]]) -> Iterator[Any]:
         for count, block in self._decompressed():
-            decoder, scout = new_decoder(block), new_decoder(block)
+            decoder, scout = Decoder(block), Decoder(block)
             for _ in range(count):
-                start, first = scout.tell(), scout.read_bytes()
+                start, first = scout.tell(), _next_record(Decoder.read_bytes, scout)
                 known = seen.get(first)
                 if known and block.startswith(known[0], start):
                     decoder.skip(len(known[0]))
                 else:
-                    record = read(decoder)
+                    record = _next_record(read, decoder)
                     known = seen[first] = block[start : decoder.tell()], record
                 yield known[1]
                 scout.skip(decoder.tell() - scout.tell())
@@ -124,12 +132,20 @@ class Container:
         Container._last_header = self._data[: self._at], self.header
 
     def _decompressed(self) -> Iterator[tuple[int, bytes]]:
-        decompress = _DECOMPRESSORS[self.header.get(b"avro.codec", b"null")]
+        codec = self.header.get(b"avro.codec", b"null")
+        if not (decompress := _DECOMPRESSORS.get(codec)):
+            raise ValueError(f"its Avro codec {codec.decode(errors='replace')!r} is unknown")
         while self._at < len(self._data):
             count = self._long()
-            block = decompress(self._take(self._long()))
+            packed = self._take(self._long())
             if self._take(_SYNC_BYTES) != self._sync:
                 raise ValueError("a block does not end where it should")
+            try:
+                block = decompress(packed)
+            except (pa.ArrowException, OSError, zlib.error) as error:
+                raise ValueError("a block is damaged, and cannot be decompressed") from error
+            if not 0 <= count <= len(block):
+                raise ValueError("a block has an impossible number of records")
             yield count, block
 
     def _take(self, size: int) -> bytes:
@@ -251,22 +267,25 @@ class Compiler:
             return _union([self.skipper(branch) for branch in schema])
         # Most of an entry is maps of counts and of bounds; each takes one call into C.
         if _pair_shape(schema) == ("int", "long"):
-            return _skip_counts
+            return Decoder.skip_counts
         if schema.get("items") in ("int", "long"):
-            return _skip_numbers
+            return Decoder.skip_numbers
         return self.bytes_by_id(schema)
 
     def bytes_by_id(self, schema: Any) -> Reader:
-        """Reads a map of bounds as something that `dict` takes, faster than `value` would."""
+        """Reads a map of bounds as something that `as_dict` takes, faster than `value` would."""
         schema = self._resolve(schema)
         if isinstance(schema, list):
             return _union([self.bytes_by_id(branch) for branch in schema])
-        return _bytes_by_id if _pair_shape(schema) == ("int", "bytes") else self.value(schema)
+        is_bounds = _pair_shape(schema) == ("int", "bytes")
+        return Decoder.take_bounds if is_bounds else self.value(schema)
 
     def _resolve(self, schema: Any) -> Any:
         if isinstance(schema, str):
             return self._named.get(schema.rpartition(".")[2]) or {"type": schema}
-        if isinstance(schema, dict) and "name" in schema:
+        if not isinstance(schema, dict | list):
+            raise ValueError("its Avro schema is damaged")
+        if isinstance(schema, dict) and isinstance(schema.get("name"), str):
             self._named[schema["name"].rpartition(".")[2]] = schema
         return schema
 
@@ -274,6 +293,16 @@ class Compiler:
 def spanning(read: Reader) -> Reader:
     """Gives (start, value, end), where start and end are offsets into the block."""
     return lambda decoder: (decoder.tell(), read(decoder), decoder.tell())
+
+
+def _next_record(read: Reader, decoder: Decoder) -> Any:
+    try:
+        record = read(decoder)
+    except (EOFError, IndexError, UnicodeDecodeError) as error:
+        raise ValueError("a record is damaged") from error
+    if decoder.tell() > decoder.size:
+        raise ValueError(OVERRUN)
+    return record
 
 
 def _pair_shape(schema: Any) -> tuple[Any, ...]:
@@ -292,33 +321,15 @@ def _union(branches: list[Reader]) -> Reader:
 def _array(read_items: Callable[[Any, int], Any]) -> Reader:
     def read(decoder: Any) -> tuple[Any, ...]:
         items: tuple[Any, ...] = ()
-        while count := decoder.read_int():
-            if count < 0:
-                decoder.skip_int()
-            items += tuple(read_items(decoder, abs(count)))
+        while count := decoder.next_count():
+            items += tuple(read_items(decoder, count))
         return items
 
     return read
 
 
-def _skip_counts(decoder: Any) -> None:
-    while count := decoder.read_int():
-        # A negative count is followed by the block's size.
-        decoder.read_ints(2 * abs(count) + (count < 0))
-
-
-def _skip_numbers(decoder: Any) -> None:
-    while count := decoder.read_int():
-        decoder.read_ints(abs(count) + (count < 0))
-
-
-def _bytes_by_id(decoder: Any) -> dict[int, bytes]:
-    found: dict[int, bytes] = {}
-    while count := decoder.read_int():
-        if count < 0:
-            decoder.skip_int()
-        decoder.read_int_bytes_dict(abs(count), found)
-    return found
+def _read_int(decoder: Decoder) -> Any:
+    return decoder.read_int()
 
 
 def _nothing(_: Any) -> None:
@@ -331,20 +342,25 @@ def _unsnappy(block: bytes) -> bytes:
         size |= (byte & 0x7F) << 7 * position
         if byte < 0x80:
             break
-    return bytes(pa.decompress(block[:-4], size, "snappy", asbytes=True))
+    if size > _MOST_SNAPPY_GAIN * len(block):
+        raise ValueError("a block claims an impossible size")
+    data = bytes(pa.decompress(block[:-4], size, "snappy", asbytes=True))
+    if zlib.crc32(data) != int.from_bytes(block[-4:]):
+        raise ValueError("a block fails its checksum")
+    return data
 
 
-_DECODER: Any = type(new_decoder(b""))
+_FLOAT, _DOUBLE = struct.Struct("<f").unpack, struct.Struct("<d").unpack
 _PRIMITIVES: dict[str, Reader] = {
     "null": _nothing,
-    "boolean": _DECODER.read_boolean,
-    "int": _DECODER.read_int,
-    "long": _DECODER.read_int,
-    "enum": _DECODER.read_int,
-    "float": _DECODER.read_float,
-    "double": _DECODER.read_double,
-    "bytes": _DECODER.read_bytes,
-    "string": _DECODER.read_utf8,
+    "boolean": lambda decoder: decoder.read(1) != b"\0",
+    "int": _read_int,
+    "long": _read_int,
+    "enum": _read_int,
+    "float": lambda decoder: _FLOAT(decoder.read(4))[0],
+    "double": lambda decoder: _DOUBLE(decoder.read(8))[0],
+    "bytes": Decoder.read_bytes,
+    "string": Decoder.read_utf8,
 }
 _DECOMPRESSORS: dict[bytes, Callable[[bytes], bytes]] = {
     b"null": bytes,

@@ -11,6 +11,7 @@ from pyiceberg.io import FileIO
 from compaction_assets import storage
 from compaction_assets.errors import UnsupportedTableError
 from compaction_assets.iceberg.manifests import avro
+from compaction_assets.iceberg.manifests.decoder import as_dict
 from compaction_assets.iceberg.manifests.manifest_list import Manifest, decoding
 from compaction_assets.iceberg.partitions import Partitioning, Values
 from compaction_assets.iceberg.values import is_float
@@ -83,7 +84,7 @@ class StoredEntry(msgspec.Struct, frozen=True, gc=False):
     def metrics(self) -> list[dict[int, Any]]:
         """Lower and upper bounds and, if read `with_counts`, null and NaN counts."""
         fields = self.file_span[1]
-        return [dict(pairs or ()) for pairs in (*fields[7:9], *fields[15:])]
+        return [as_dict(pairs) for pairs in (*fields[7:9], *fields[15:])]
 
 
 class ManifestFile:
@@ -108,6 +109,7 @@ class ManifestFile:
         manifest = self.manifest
         digest, next_row_id = manifest.digest, manifest.first_row_id
         live = 0
+        kinds = (POSITION_DELETES, EQUALITY_DELETES) if manifest.holds_deletes else (DATA, None)
         known: dict[Any, Values] = {}
         # As keys, 0.0 and -0.0 would be one partition.
         can_remember = not any(is_float(field.kind) for field in partitioning.fields)
@@ -131,6 +133,8 @@ class ManifestFile:
                     lower, upper, key_metadata, equality_ids, row_id_span, referenced, offset,
                     length,
                 ) = file_span[1][:15]  # fmt: skip
+                if status not in (EXISTING, ADDED) or content not in kinds or "\0" in location:
+                    raise ValueError(f"its entry for {location!r} is damaged")
 
                 first_row_id = None
                 if next_row_id is not None and not content:
@@ -202,8 +206,8 @@ _FORMATS = {"PARQUET": "PARQUET", "parquet": "PARQUET"}
 
 
 def _only_path(lower: Any, upper: Any) -> str | None:
-    path = dict(lower or ()).get(DELETED_PATH_FIELD_ID)
-    return path.decode() if path and path == dict(upper or ()).get(DELETED_PATH_FIELD_ID) else None
+    path = as_dict(lower).get(DELETED_PATH_FIELD_ID)
+    return path.decode() if path and path == as_dict(upper).get(DELETED_PATH_FIELD_ID) else None
 
 
 @lru_cache(maxsize=64)

@@ -3,11 +3,13 @@
 from collections.abc import Iterable
 
 import dagster as dg
+import pyarrow as pa
 import pyarrow.parquet as pq
 from pyiceberg.io import FileIO
 
 from compaction_assets import storage
 from compaction_assets.directory.notes import notes_of
+from compaction_assets.iceberg.inventory import TableInventory
 from compaction_assets.orchestration.lake import LakeTable
 from compaction_assets.planning.plan import Plan
 from compaction_assets.report import Report, Work
@@ -38,12 +40,17 @@ def rows_kept(
         landed = [group for group in groups if group.group.partition not in report.conflicts]
         batches = {notes_of(group.group).id for group in landed}
         rows = sum(file.rows for file in files if file.batch in batches)
+        work = sum((group.work for group in landed), Work())
     else:
         live = {file.location for file in files}
-        landed = [group for group in groups if all(file.location in live for file in group.outputs)]
-        locations = [file.location for group in landed for file in group.outputs]
+        outputs = {file.location for group in groups for file in group.outputs}
+        if not outputs <= live and isinstance(after, TableInventory):
+            # Another writer may have replaced them since, which is no loss.
+            live |= after.added_by(report.snapshot_ids)
+        locations = sorted(outputs & live)
         rows = sum(storage.concurrently(lambda location: _rows_in(io, location), locations))
-    work = sum((group.work for group in landed), Work())
+        # What the commit says it replaced, whether or not any output of that is to be found.
+        work = report.work
     return dg.AssetCheckResult(
         asset_key=table.compacted,
         check_name=_ROWS_KEPT,
@@ -58,11 +65,19 @@ def rows_kept(
 
 
 def _rows_in(io: FileIO, location: str) -> int:
+    """A file that is gone or cut off has none."""
+
     def count() -> int:
         with io.new_input(location).open() as stream:
-            return int(pq.read_metadata(stream).num_rows)
+            try:
+                return int(pq.read_metadata(stream).num_rows)
+            except pa.ArrowInvalid:
+                return 0
 
-    return storage.request(io, location, "read", count)
+    try:
+        return storage.request(io, location, "read", count)
+    except storage.MissingFileError:
+        return 0
 
 
 def file_sizes(table: LakeTable, after: Plan) -> dg.AssetCheckResult:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from compaction_assets.parquet.chunks import Bytes, Chunk
 from compaction_assets.parquet.compiled import records
 from compaction_assets.parquet.compiled.library import Loops
 from compaction_assets.parquet.encoder import Encoder
-from compaction_assets.parquet.leaves import LeafColumn
+from compaction_assets.parquet.leaves import LeafColumn, Zeros
 from compaction_assets.parquet.page_index import PageEntry
 from compaction_assets.parquet.structs import PageHeader, Statistics
 from compaction_assets.parquet.transcoding import codecs
@@ -72,6 +71,7 @@ class PageWriter:
             pages=pages,
             statistics=self._statistics(extremes, values.slots - present, is_exact),
             nans=nans if self._leaf.is_float else None,
+            zeros=_zeros_among(extremes) if self._leaf.is_float else Zeros.BOTH,
             text_bytes=None if self._leaf.width else plain_bytes - records.LENGTH_BYTES * present,
         )
 
@@ -141,3 +141,12 @@ class PageWriter:
             is_min_value_exact=is_exact,
             is_max_value_exact=is_exact,
         )
+
+
+def _zeros_among(floats: list[bytes]) -> Zeros:
+    found = Zeros.NEITHER
+    for stored in floats:
+        # The sign is the top bit of the last byte.
+        if not any(stored[:-1]) and not stored[-1] & 0x7F:
+            found |= Zeros.NEGATIVE if stored[-1] else Zeros.POSITIVE
+    return found

@@ -1,0 +1,21 @@
+"""Refuse a manifest list whose rows decode, but cannot be what its writer meant."""
+
+from collections.abc import Iterable, Mapping
+
+from compaction_assets.iceberg.manifests.manifest_list import Manifest, decoding
+from compaction_assets.iceberg.partitions import Partitioning
+
+
+def check_rows(location: str, rows: Iterable[Manifest], specs: Mapping[int, Partitioning]) -> None:
+    with decoding(location):
+        for row in rows:
+            path, counts = row.manifest_path, row[7:13]
+            if not path or "\0" in path:
+                raise ValueError(f"it names a manifest {path!r}")
+            if row.may_have_live_entries and row.partition_spec_id not in specs:
+                raise ValueError(
+                    f"it gives {path} the partition spec {row.partition_spec_id}, "
+                    "which the table does not have"
+                )
+            if row.content not in (0, 1) or any(count and count < 0 for count in counts):
+                raise ValueError(f"its row for {path} is damaged")

@@ -1,0 +1,56 @@
+"""A delete that names a file applies to it, whichever partition its writer filed it under."""
+
+from dataclasses import replace
+
+import pytest
+
+from compaction_assets import Policy, compact, plan
+from compaction_assets.iceberg.partitions import Partitioning
+
+
+def misfile(table, *, of: str, under: str) -> None:
+    """Delete the first row of a city's file, and file that under another city."""
+    [file] = [file for file in table.data_files() if file.partition == (of,)]
+    moved = replace(file, data_file=file.data_file | {"partition": {"city": under}})
+    table.rival.commit("delete", table.rival.position_deletes([(moved, {0})], file_scoped=True))
+
+
+@pytest.mark.parametrize("under", ["Lima", "Nowhere"])
+def test_it_is_kept_while_other_partitions_are_compacted(either, under):
+    either.append(rows=100, city="Bern")
+    either.append(files=5, city="Lima")
+    misfile(either, of="Bern", under=under)
+
+    assert either.compact(rewrite_all=False).work.files_removed == 5
+
+    assert len(either.delete_files()) == 1
+
+
+@pytest.mark.parametrize("is_passed_over", [False, True])
+def test_its_row_stays_deleted_when_its_file_is_compacted(either, monkeypatch, is_passed_over):
+    either.append(city="Bern")
+    misfile(either, of="Bern", under="Lima")
+    if is_passed_over:
+        # As its manifest's partition summaries would have it, which the rival does not write.
+        monkeypatch.setattr(Partitioning, "may_hold", lambda *_: lambda _: False)
+
+    compact(either.load(), Policy(rewrite_all=True, where="city = 'Bern'"))
+
+    assert either.ids() == [1, 2, 3]
+    assert [file.partition for file in either.delete_files()] == [("Bern",)] * is_passed_over
+
+
+def test_two_vectors_on_one_file_refuse_its_partition_alone(v3):
+    v3.append(city="Bern")
+    v3.append(files=2, city="Lima")
+    [file] = [file for file in v3.data_files() if file.partition == ("Bern",)]
+    for position in (0, 1):
+        v3.rival.commit("delete", v3.rival.position_deletes([(file, {position})]))
+    policy = Policy(rewrite_all=True)
+
+    assert [part.refused for part in plan(v3.load(), policy).partitions] == [True, False]
+    bern, lima = compact(v3.load(), policy).partitions
+
+    assert bern.refused
+    assert f"{file.location} has two deletion vectors" in bern.skipped
+    assert (bern.work.files_removed, lima.work.files_removed) == (0, 2)
