@@ -16,6 +16,7 @@ from compaction_assets.iceberg.catalog.handle import last_sequence_number
 from compaction_assets.iceberg.commits.summary import REWRITES
 from compaction_assets.iceberg.deletes.delete_burden import Burden, burdens
 from compaction_assets.iceberg.deletes.delete_index import DeleteIndex, with_two_vectors
+from compaction_assets.iceberg.deletes.passed_over import PlanNotes
 from compaction_assets.iceberg.deletes.position_deletes import is_readable
 from compaction_assets.iceberg.key_ranges import key_range
 from compaction_assets.iceberg.manifests.entries import DATA, Entry, PartitionId, fetch_manifests
@@ -86,13 +87,14 @@ class TableInventory:
         for key in whole:
             entries += self._deletes[key] + self._data.get(key, [])
         return notes.encode(
-            notes.SharedNotes(
+            PlanNotes(
                 format_version=self._metadata.format_version,
                 base_snapshot_id=self._base.snapshot_id if self._base else None,
                 last_sequence_number=last_sequence_number(self._metadata),
                 manifests=frozenset(manifest.digest for manifest in self._manifests),
                 entries=tuple(dict.fromkeys(entries)),
                 whole_partitions=tuple(whole),
+                passed_over=self._passed_over,
             )
         )
 
@@ -135,6 +137,8 @@ class TableInventory:
             or (manifest.holds_deletes and self._specs[manifest.partition_spec_id].is_unpartitioned)
         ]
         self._read(needed, lambda entry: entry.content != DATA or entry.partition_id in self._data)
+        of_deletes = frozenset(manifest.digest for manifest in others if manifest.holds_deletes)
+        self._passed_over = of_deletes.difference(manifest.digest for manifest in needed)
 
     def _read(self, manifests: Sequence[Manifest], keep: Callable[[Entry], bool]) -> None:
         sorts = self._sorting.arrangement.strategy == "sort"

@@ -1,5 +1,6 @@
 """The partitions that a plan is about: those matching `where`, and the given keys if any."""
 
+import struct
 from collections.abc import Callable, Collection, Mapping
 from decimal import Decimal
 from functools import cache
@@ -45,7 +46,11 @@ class Scope:
         if not self._key_test(spec_id)(manifest.partitions):
             return False
         tests = self._filter(spec_id)
-        return tests is None or not manifest.partitions or tests[0](manifest)
+        try:
+            return tests is None or not manifest.partitions or tests[0](manifest)
+        except (ValueError, LookupError, struct.error):
+            # A damaged summary rules nothing out, and the entries will tell.
+            return True
 
     def _includes(self, partition: PartitionId) -> bool:
         spec_id, values = partition

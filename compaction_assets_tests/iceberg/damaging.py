@@ -53,7 +53,8 @@ def main(folder: str, rounds: int) -> None:
             except CompactionError as error:
                 refused += 1
                 # A list that names another manifest shows only in that one's absence.
-                assert location in str(error) or location == snapshot.manifest_list, error
+                if location not in str(error) and location != snapshot.manifest_list:
+                    raise
         local(location).write_bytes(sound)
     print(refused)
 

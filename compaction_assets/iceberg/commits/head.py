@@ -15,6 +15,7 @@ from pyroaring import BitMap64
 
 from compaction_assets.iceberg import notes
 from compaction_assets.iceberg.deletes.delete_index import DeleteIndex, is_global
+from compaction_assets.iceberg.deletes.passed_over import plan_notes
 from compaction_assets.iceberg.deletes.position_deletes import NamedFiles, rows_deleted_by_position
 from compaction_assets.iceberg.manifests.entries import (
     DATA,
@@ -51,7 +52,7 @@ class Staged:
     def __init__(self, record: StagedRecord) -> None:
         self.record = record
         self.id = record.rewrite.id
-        self.base = notes.shared_notes(record.rewrite.notes)
+        self.base = plan_notes(record.rewrite.notes)
         self.groups = [
             StagedGroup(g, notes.group_notes(g.group.notes), record.rewrite.changes_rows)
             for g in record.groups
@@ -126,11 +127,7 @@ class HeadReader:
             times_listed[digest] += 1
         new_to = {r.id: times_listed.keys() - r.base.manifests for r in self._records}
         # A plan passes over other partitions' deletes, yet one filed there may name an input.
-        of_deletes = {digest for digest, manifest in manifests if manifest.holds_deletes}
-        passed_over = {
-            r.id: (of_deletes & r.base.manifests) - {entry.manifest for entry in r.known_entries}
-            for r in self._records
-        }
+        passed_over = {r.id: times_listed.keys() & r.base.passed_over for r in self._records}
         unread = set().union(*new_to.values(), *passed_over.values()) - self._findings.keys()
         self._read({d: manifest for d, manifest in manifests if d in unread}, specs)
 

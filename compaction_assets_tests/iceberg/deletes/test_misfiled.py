@@ -21,7 +21,7 @@ def test_it_is_kept_while_other_partitions_are_compacted(either, under):
     either.append(files=5, city="Lima")
     misfile(either, of="Bern", under=under)
 
-    assert either.compact(rewrite_all=False).work.files_removed == 5
+    assert compact(either.load()).work.files_removed == 5
 
     assert len(either.delete_files()) == 1
 
