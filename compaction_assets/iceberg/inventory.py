@@ -16,11 +16,11 @@ from compaction_assets.iceberg.catalog.handle import last_sequence_number
 from compaction_assets.iceberg.commits.summary import REWRITES
 from compaction_assets.iceberg.deletes.delete_burden import Burden, burdens
 from compaction_assets.iceberg.deletes.delete_index import DeleteIndex, with_two_vectors
-from compaction_assets.iceberg.deletes.passed_over import PlanNotes
+from compaction_assets.iceberg.deletes.passed_over import PassedOver
 from compaction_assets.iceberg.deletes.position_deletes import is_readable
 from compaction_assets.iceberg.key_ranges import key_range
 from compaction_assets.iceberg.manifests.entries import DATA, Entry, PartitionId, fetch_manifests
-from compaction_assets.iceberg.manifests.list_checks import check_rows
+from compaction_assets.iceberg.manifests.list_checks import allows, check_rows
 from compaction_assets.iceberg.manifests.manifest_list import Manifest, read_manifest_list
 from compaction_assets.iceberg.partitions import Partitioning
 from compaction_assets.iceberg.scope import Scope
@@ -64,7 +64,7 @@ class TableInventory:
         self._data: dict[PartitionId, list[Entry]] = defaultdict(list)
         self._deletes: dict[PartitionId, list[Entry]] = defaultdict(list)
         self._sees_everything = scope.is_everything
-        self._read_in_scope(scope)
+        self.passed_over = self._read_in_scope(scope)
         self._index = DeleteIndex(chain.from_iterable(self._deletes.values()), specs)
         self.partitions = self._describe()
 
@@ -87,14 +87,13 @@ class TableInventory:
         for key in whole:
             entries += self._deletes[key] + self._data.get(key, [])
         return notes.encode(
-            PlanNotes(
+            notes.SharedNotes(
                 format_version=self._metadata.format_version,
                 base_snapshot_id=self._base.snapshot_id if self._base else None,
                 last_sequence_number=last_sequence_number(self._metadata),
                 manifests=frozenset(manifest.digest for manifest in self._manifests),
                 entries=tuple(dict.fromkeys(entries)),
                 whole_partitions=tuple(whole),
-                passed_over=self._passed_over,
             )
         )
 
@@ -114,7 +113,7 @@ class TableInventory:
             return self._sees_everything
         return not set(self._deletes[key]) <= set(self._index.applying_to(self._data[key]))
 
-    def _read_in_scope(self, scope: Scope) -> None:
+    def _read_in_scope(self, scope: Scope) -> PassedOver:
         # Lists put their newest manifests first.
         likely: list[Manifest] = []
         others: list[Manifest] = []
@@ -133,12 +132,15 @@ class TableInventory:
             manifest
             for manifest in others
             if scope.is_everything
-            or may_hold[manifest.partition_spec_id](manifest.partitions)
+            or allows(may_hold[manifest.partition_spec_id], manifest.partitions)
             or (manifest.holds_deletes and self._specs[manifest.partition_spec_id].is_unpartitioned)
         ]
         self._read(needed, lambda entry: entry.content != DATA or entry.partition_id in self._data)
-        of_deletes = frozenset(manifest.digest for manifest in others if manifest.holds_deletes)
-        self._passed_over = of_deletes.difference(manifest.digest for manifest in needed)
+
+        read = {manifest.manifest_path for manifest in needed}
+        unread = [row for row in others if row.holds_deletes and row.manifest_path not in read]
+        files = chain.from_iterable(self._data.values()) if unread else ()
+        return PassedOver(self._io, self._specs, unread, {entry.location for entry in files})
 
     def _read(self, manifests: Sequence[Manifest], keep: Callable[[Entry], bool]) -> None:
         sorts = self._sorting.arrangement.strategy == "sort"

@@ -1,6 +1,5 @@
 """The partitions that a plan is about: those matching `where`, and the given keys if any."""
 
-import struct
 from collections.abc import Callable, Collection, Mapping
 from decimal import Decimal
 from functools import cache
@@ -20,6 +19,7 @@ from pyiceberg.types import NestedField
 
 from compaction_assets.errors import InvalidPolicyError, describe
 from compaction_assets.iceberg.manifests.entries import PartitionId
+from compaction_assets.iceberg.manifests.list_checks import allows
 from compaction_assets.iceberg.manifests.manifest_list import Manifest
 from compaction_assets.iceberg.partitions import Field, Partitioning, Value
 
@@ -43,14 +43,10 @@ class Scope:
     def may_reach(self, manifest: Manifest) -> bool:
         """Whether a manifest's summaries allow for a partition in scope."""
         spec_id = manifest.partition_spec_id
-        if not self._key_test(spec_id)(manifest.partitions):
+        if not allows(self._key_test(spec_id), manifest.partitions):
             return False
         tests = self._filter(spec_id)
-        try:
-            return tests is None or not manifest.partitions or tests[0](manifest)
-        except (ValueError, LookupError, struct.error):
-            # A damaged summary rules nothing out, and the entries will tell.
-            return True
+        return tests is None or not manifest.partitions or allows(tests[0], manifest)
 
     def _includes(self, partition: PartitionId) -> bool:
         spec_id, values = partition

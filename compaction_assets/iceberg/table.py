@@ -18,6 +18,7 @@ from compaction_assets.iceberg.catalog.hive_locks import refuse_hive_without_loc
 from compaction_assets.iceberg.commits import history
 from compaction_assets.iceberg.commits.commit import Commit
 from compaction_assets.iceberg.commits.summary import committed_rewrites
+from compaction_assets.iceberg.deletes.passed_over import PassedOver
 from compaction_assets.iceberg.group import TableGroup, TableLayout
 from compaction_assets.iceberg.inventory import TableInventory
 from compaction_assets.iceberg.partitions import Partitioning, partitionings
@@ -60,6 +61,7 @@ class IcebergTarget:
         self._policy = policy
         # Commits move the handle on while later groups are still being rewritten.
         self._planned = _Version(self.handle)
+        self._passed_over: PassedOver | None = None
         self.name, self.id = self.handle.name, str(self.handle.uuid)
         self.io, self.branch = self.handle.io, policy.branch
         self.staging_folder = (
@@ -96,7 +98,7 @@ class IcebergTarget:
         refuse_encryption(planned.table)
         columns = len(planned.layout.leaves)
         scope = Scope(metadata.schema(), planned.specs, self._policy.where, keys)
-        return TableInventory(
+        inventory = TableInventory(
             self.io,
             metadata,
             planned.specs,
@@ -105,6 +107,8 @@ class IcebergTarget:
             columns,
             TableSorting(metadata, self._policy),
         )
+        self._passed_over = inventory.passed_over
+        return inventory
 
     def refuse_unknown_branch(self) -> None:
         if self._planned.head is None and self.branch != MAIN_BRANCH:
@@ -160,6 +164,8 @@ class IcebergTarget:
 
     def check_writable(self, groups: Sequence[FileGroup]) -> None:
         refuse_hive_without_locks(self._planned.table)
+        if self._passed_over:
+            self._passed_over.refuse_if_named(path for group in groups for path in group.locations)
 
     def repair(self) -> list[str]:
         # A commit is never half done.

@@ -15,15 +15,8 @@ from pyroaring import BitMap64
 
 from compaction_assets.iceberg import notes
 from compaction_assets.iceberg.deletes.delete_index import DeleteIndex, is_global
-from compaction_assets.iceberg.deletes.passed_over import plan_notes
 from compaction_assets.iceberg.deletes.position_deletes import NamedFiles, rows_deleted_by_position
-from compaction_assets.iceberg.manifests.entries import (
-    DATA,
-    EQUALITY_DELETES,
-    Entry,
-    PartitionId,
-    fetch_manifests,
-)
+from compaction_assets.iceberg.manifests.entries import DATA, Entry, PartitionId, fetch_manifests
 from compaction_assets.iceberg.manifests.manifest_list import Manifest
 from compaction_assets.iceberg.notes import RowNotes
 from compaction_assets.iceberg.partitions import Partitioning
@@ -52,7 +45,7 @@ class Staged:
     def __init__(self, record: StagedRecord) -> None:
         self.record = record
         self.id = record.rewrite.id
-        self.base = plan_notes(record.rewrite.notes)
+        self.base = notes.shared_notes(record.rewrite.notes)
         self.groups = [
             StagedGroup(g, notes.group_notes(g.group.notes), record.rewrite.changes_rows)
             for g in record.groups
@@ -126,22 +119,13 @@ class HeadReader:
         for digest, _ in manifests:
             times_listed[digest] += 1
         new_to = {r.id: times_listed.keys() - r.base.manifests for r in self._records}
-        # A plan passes over other partitions' deletes, yet one filed there may name an input.
-        passed_over = {r.id: times_listed.keys() & r.base.passed_over for r in self._records}
-        unread = set().union(*new_to.values(), *passed_over.values()) - self._findings.keys()
+        unread = set().union(*new_to.values()) - self._findings.keys()
         self._read({d: manifest for d, manifest in manifests if d in unread}, specs)
 
         views = {}
         for record in self._records:
             new = [self._findings[digest] for digest in sorted(new_to[record.id])]
-            inputs = {entry.location for group in record.groups for entry in group.notes.inputs}
-            misfiled = (
-                entry
-                for digest in sorted(passed_over[record.id])
-                for entry in self._findings[digest]
-                if entry.content != EQUALITY_DELETES and entry.referenced_location in inputs
-            )
-            entries = chain(record.known_entries, *new, misfiled)
+            entries = chain(record.known_entries, *new)
             live = (entry for entry in entries for _ in range(times_listed.get(entry.manifest, 0)))
             views[record.id] = HeadView(record, live, specs, self, manifests)
         return views

@@ -1,19 +1,45 @@
-"""Tell the commit which delete manifests a plan of some partitions did not read.
+"""Look into the delete manifests that a plan of some partitions did not read.
 
-A delete that names a file applies to it, even if it was filed under another partition. Plans are
-made often and must stay cheap, so it is the commit that looks for one in those manifests.
+A delete that names a file applies to it, even if it was filed under another partition, so rewriting
+that file without it would bring rows back. Plans are made often and must stay cheap, so these
+manifests are read only once something is about to be rewritten.
 """
 
-import msgspec
+from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass
+from functools import cached_property
 
-from compaction_assets.iceberg.notes import SharedNotes
+from pyiceberg.io import FileIO
+
+from compaction_assets.errors import UnsupportedTableError
+from compaction_assets.iceberg.manifests.entries import POSITION_DELETES, fetch_manifests
+from compaction_assets.iceberg.manifests.manifest_list import Manifest
+from compaction_assets.iceberg.partitions import Partitioning
 
 
-class PlanNotes(SharedNotes, frozen=True):
-    """Part of a staged record's format. It can also be read as plain `SharedNotes`."""
+@dataclass(frozen=True)
+class PassedOver:
+    io: FileIO
+    specs: Mapping[int, Partitioning]
+    manifests: Sequence[Manifest]
+    in_scope: Set[str]
+    """The data files of the plan's partitions."""
 
-    passed_over: frozenset[str] = frozenset()
-    """The digests of those manifests."""
+    def refuse_if_named(self, inputs: Iterable[str]) -> None:
+        for location in inputs:
+            if delete := self._misfiled.get(location):
+                raise UnsupportedTableError(
+                    f"{delete} deletes rows of {location}, but its writer filed it under another "
+                    "partition, which this run does not read. Nothing was changed. Compact the "
+                    "whole table once, with no filter or choice of partitions, to apply it."
+                )
 
-
-plan_notes = msgspec.json.Decoder(PlanNotes).decode
+    @cached_property
+    def _misfiled(self) -> dict[str | None, str]:
+        return {
+            stored.entry.referenced_location: stored.entry.location
+            for file in fetch_manifests(self.io, self.manifests)
+            for stored in file.live_entries(self.specs[file.manifest.partition_spec_id])
+            if stored.entry.content == POSITION_DELETES
+            and stored.entry.referenced_location in self.in_scope
+        }

@@ -1,6 +1,8 @@
-"""Refuse a manifest list whose rows decode, but cannot be what its writer meant."""
+"""Deal with rows of a manifest list that decode, but cannot be what their writer meant."""
 
-from collections.abc import Iterable, Mapping
+import struct
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 from compaction_assets.iceberg.manifests.manifest_list import Manifest, decoding
 from compaction_assets.iceberg.partitions import Partitioning
@@ -19,3 +21,11 @@ def check_rows(location: str, rows: Iterable[Manifest], specs: Mapping[int, Part
                 )
             if row.content not in (0, 1) or any(count and count < 0 for count in counts):
                 raise ValueError(f"its row for {path} is damaged")
+
+
+def allows(test: Callable[[Any], bool], summaries: Any) -> bool:
+    """Apply a test of partition summaries. Damaged ones rule nothing out: the entries will tell."""
+    try:
+        return test(summaries)
+    except (ValueError, LookupError, struct.error):
+        return True

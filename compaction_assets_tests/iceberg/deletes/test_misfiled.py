@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from compaction_assets import Policy, compact, plan
+from compaction_assets import Policy, UnsupportedTableError, compact, plan
 from compaction_assets.iceberg.partitions import Partitioning
 
 
@@ -26,18 +26,18 @@ def test_it_is_kept_while_other_partitions_are_compacted(either, under):
     assert len(either.delete_files()) == 1
 
 
-@pytest.mark.parametrize("is_passed_over", [False, True])
-def test_its_row_stays_deleted_when_its_file_is_compacted(either, monkeypatch, is_passed_over):
+def test_a_run_that_would_miss_it_is_refused_and_a_whole_one_applies_it(either, monkeypatch):
     either.append(city="Bern")
     misfile(either, of="Bern", under="Lima")
-    if is_passed_over:
-        # As its manifest's partition summaries would have it, which the rival does not write.
-        monkeypatch.setattr(Partitioning, "may_hold", lambda *_: lambda _: False)
+    # As its manifest's partition summaries would have it, which the rival does not write.
+    monkeypatch.setattr(Partitioning, "may_hold", lambda *_: lambda _: False)
 
-    compact(either.load(), Policy(rewrite_all=True, where="city = 'Bern'"))
+    with pytest.raises(UnsupportedTableError, match="filed it under another partition"):
+        compact(either.load(), Policy(rewrite_all=True, where="city = 'Bern'"))
+    compact(either.load(), Policy(rewrite_all=True))
 
     assert either.ids() == [1, 2, 3]
-    assert [file.partition for file in either.delete_files()] == [("Bern",)] * is_passed_over
+    assert not either.delete_files()
 
 
 def test_two_vectors_on_one_file_refuse_its_partition_alone(v3):
