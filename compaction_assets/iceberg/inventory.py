@@ -19,7 +19,13 @@ from compaction_assets.iceberg.deletes.delete_index import DeleteIndex, with_two
 from compaction_assets.iceberg.deletes.passed_over import PassedOver
 from compaction_assets.iceberg.deletes.position_deletes import is_readable
 from compaction_assets.iceberg.key_ranges import key_range
-from compaction_assets.iceberg.manifests.entries import DATA, Entry, PartitionId, fetch_manifests
+from compaction_assets.iceberg.manifests.entries import (
+    DATA,
+    Entry,
+    PartitionId,
+    StoredEntry,
+    fetch_manifests,
+)
 from compaction_assets.iceberg.manifests.list_checks import allows, check_rows
 from compaction_assets.iceberg.manifests.manifest_list import Manifest, read_manifest_list
 from compaction_assets.iceberg.partitions import Partitioning
@@ -151,8 +157,13 @@ class TableInventory:
                     kind = self._data if entry.content == DATA else self._deletes
                     kind[entry.partition_id].append(entry)
                     if sorts and entry.content == DATA:
-                        found = key_range(self._sorting.terms, entry.rows, *stored.metrics)
-                        self._key_ranges[entry.location] = found
+                        self._key_ranges[entry.location] = self._key_range(stored)
+
+    def _key_range(self, stored: StoredEntry) -> KeyRange | None:
+        lower, upper, nulls, nans = stored.metrics
+        # Our outputs have no upper bound beside NaN. The range ends at NaN, so any will do.
+        upper = {id: bound for id, bound in lower.items() if nans.get(id)} | upper
+        return key_range(self._sorting.terms, stored.entry.rows, lower, upper, nulls, nans)
 
     def _describe(self) -> list[Partition]:
         snapshots = self._metadata.snapshots

@@ -78,7 +78,8 @@ def measure(file: WrittenFile, leaves: Sequence[Leaf], modes: Sequence[Mode]) ->
             if mode.length and leaf.kind in ("string", "binary"):
                 lower, upper = lower[: mode.length], _cut_upper(upper, mode.length)
             metrics.lower_bounds[leaf.field_id] = values.to_bytes(leaf.kind, lower)
-            if upper is not None:
+            # To DuckDB NaN is the greatest value, and it would skip the file by an upper bound.
+            if upper is not None and not column.nans:
                 metrics.upper_bounds[leaf.field_id] = values.to_bytes(leaf.kind, upper)
     return metrics
 

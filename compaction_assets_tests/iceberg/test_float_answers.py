@@ -83,4 +83,5 @@ def test_duckdb_finds_the_same_nans_afterwards(rewrite):
                 paths = [str(local(file)) for file in files]
                 assert database.execute(query, [paths]).fetchall() == [(500,)]
     assert output.nan_value_counts[1] == 500
-    assert 1 <= from_bytes(t.DoubleType(), output.upper_bounds[1]) <= 2
+    # Its Iceberg extension would skip the file by this one, whatever the NaN count says.
+    assert not output.upper_bounds

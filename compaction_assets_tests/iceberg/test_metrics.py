@@ -69,14 +69,14 @@ def test_nans_are_counted_and_kept_out_of_bounds(lake, kind):
     file = rewrite_column(lake, kind, [NAN, 1, 3, -NAN, None, 2])
 
     assert (file.nan_value_counts[1], file.null_value_counts[1]) == (2, 1)
-    assert bounds(file, kind) == (1, 3)
+    assert bounds(file, kind) == (1, None)
 
 
 @pytest.mark.parametrize("values", [[NAN, NAN], [NAN, NAN, 1, 3], [1, 3, NAN, None]], ids=str)
 def test_a_row_group_of_nans_never_becomes_a_bound(lake, values):
     file = rewrite_column(lake, t.DoubleType(), values)
 
-    assert bounds(file, t.DoubleType()) in [(None, None), (1, 3)]
+    assert bounds(file, t.DoubleType()) in [(None, None), (1, None)]
     assert file.nan_value_counts[1] == values.count(NAN)
 
 
@@ -103,7 +103,8 @@ def test_struct_leaves_are_measured_and_list_elements_are_not(lake):
     assert dict(file.value_counts) == {5: 4}
     assert dict(file.null_value_counts) == {5: 2}
     assert dict(file.nan_value_counts) == {5: 1}
-    assert dict(file.lower_bounds) == dict(file.upper_bounds) == {5: struct.pack("<d", 2)}
+    assert dict(file.lower_bounds) == {5: struct.pack("<d", 2)}
+    assert not file.upper_bounds
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ import os
 import struct
 import zlib
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from operator import itemgetter
 from typing import Any, ClassVar
 
@@ -230,10 +231,16 @@ class Compiler:
         # With fewer than two slots, `itemgetter` gives no tuple.
         pick = itemgetter(*slots) if len(slots) > 1 else lambda row: tuple([row[s] for s in slots])
 
+        steps = [_step(read) for read in readers]
+
         def read_record(decoder: Any) -> tuple[Any, ...]:
-            row = []
-            for read in readers:
-                row.append(read(decoder))
+            row: list[Any] = []
+            read_int = decoder.read_int
+            for is_optional, read in steps:
+                if is_optional and not read_int():
+                    row.append(None)
+                else:
+                    row.append(read(decoder) if read else read_int())
             row.append(None)
             return pick(row)
 
@@ -267,9 +274,9 @@ class Compiler:
             return _union([self.skipper(branch) for branch in schema])
         # Most of an entry is maps of counts and of bounds; each takes one call into C.
         if _pair_shape(schema) == ("int", "long"):
-            return Decoder.skip_counts
-        if schema.get("items") in ("int", "long"):
             return Decoder.skip_numbers
+        if schema.get("items") in ("int", "long"):
+            return partial(Decoder.skip_numbers, per_item=1)
         return self.bytes_by_id(schema)
 
     def bytes_by_id(self, schema: Any) -> Reader:
@@ -313,9 +320,20 @@ def _pair_shape(schema: Any) -> tuple[Any, ...]:
 def _union(branches: list[Reader]) -> Reader:
     if len(branches) == 2 and branches[0] is _nothing:
         # Most fields are optional and many are null, which then costs no second call.
-        read = branches[1]
-        return lambda decoder: read(decoder) if decoder.read_int() else None
+        return partial(_optional, branches[1])
     return lambda decoder: branches[decoder.read_int()](decoder)
+
+
+def _optional(read: Reader, decoder: Decoder) -> Any:
+    return read(decoder) if decoder.read_int() else None
+
+
+def _step(read: Reader) -> tuple[bool, Reader | None]:
+    """Whether a field is optional, and its reader unless it is a number. Each saves a call."""
+    is_optional = False
+    if isinstance(read, partial) and read.func is _optional:
+        is_optional, read = True, read.args[0]
+    return is_optional, None if read is _read_int else read
 
 
 def _array(read_items: Callable[[Any, int], Any]) -> Reader:

@@ -14,6 +14,11 @@ _NUMBERS_AT_A_TIME, _PAIRS_AT_A_TIME = 256, 32
 # A zero ends a number, so a run of numbers that begins inside the block ends inside these.
 _PADDING = bytes(_NUMBERS_AT_A_TIME + 8)
 
+# A key and a value of up to 36 bytes, the likeliest sizes first. Faster than a loop would be.
+_SHORT_PAIR = rb"(?:[\x80-\xff]*+.(?:%b))" % b"|".join(
+    rb"\x%02x%b" % (2 * size, b".{%d}" % size) for size in dict.fromkeys((8, 4, 16, *range(37)))
+)
+
 OVERRUN = "a value runs past the end of its block"
 
 
@@ -38,7 +43,12 @@ class Decoder:
         return self.read(self.read_int())
 
     def read_utf8(self) -> str:
-        return self.read(self.read_int()).decode()
+        # `read`, written out: every entry has two strings.
+        size, start = self.read_int(), self.tell()
+        if not 0 <= size <= self.size - start:
+            raise ValueError(OVERRUN)
+        self.skip(size)
+        return self._block[start : start + size].decode()
 
     def next_count(self) -> int:
         """The items in the next part of an array or a map, or 0 at its end."""
@@ -51,28 +61,31 @@ class Decoder:
             raise ValueError(OVERRUN)
         return count
 
-    def skip_numbers(self, per_item: int = 1) -> None:
-        """Skip an array whose items are made of this many numbers."""
-        while count := self.read_int():
+    def skip_numbers(self, per_item: int = 2) -> None:
+        """Skip an array whose items are made of this many numbers, by default a map of counts."""
+        unchecked = self._unchecked
+        while count := unchecked.read_int():
             # A negative count is followed by the part's size.
             left = count * per_item if count > 0 else 1 - count * per_item
-            while left > 0:
-                if self.tell() >= self.size:
-                    raise ValueError(OVERRUN)
-                self._unchecked.read_ints(left if left < _NUMBERS_AT_A_TIME else _NUMBERS_AT_A_TIME)
-                left -= _NUMBERS_AT_A_TIME
-
-    def skip_counts(self) -> None:
-        """Skip a map from numbers to numbers."""
-        self.skip_numbers(2)
+            while left > _NUMBERS_AT_A_TIME and unchecked.tell() < self.size:
+                left -= len(unchecked.read_ints(_NUMBERS_AT_A_TIME))
+            if unchecked.tell() >= self.size:
+                raise ValueError(OVERRUN)
+            unchecked.read_ints(left)
 
     def take_bounds(self) -> bytes:
         """A map from numbers to bytes, checked but not decoded: few are ever looked at."""
-        start = self.tell()
+        unchecked, block = self._unchecked, self._block
+        start = unchecked.tell()
+        # Nearly every map is short and in one part, and then a single match takes all of it.
+        if start < self.size and (found := _whole_map(block[start])(block, start)):
+            taken: bytes = found[0]
+            unchecked.skip(len(taken))
+            return taken
         while left := self.next_count():
             while left:
-                count, at = left if left < _PAIRS_AT_A_TIME else _PAIRS_AT_A_TIME, self.tell()
-                if found := _short_pairs(count)(self._block, at):
+                count, at = min(left, _PAIRS_AT_A_TIME), self.tell()
+                if found := _pairs(count)(block, at):
                     self.skip(found.end() - at)
                 else:
                     for _ in range(count):
@@ -81,7 +94,7 @@ class Decoder:
                 left -= count
         if (end := self.tell()) > self.size:
             raise ValueError(OVERRUN)
-        return self._block[start:end]
+        return block[start:end]
 
 
 def as_dict(pairs: Any) -> dict[int, Any]:
@@ -98,8 +111,13 @@ def as_dict(pairs: Any) -> dict[int, Any]:
 
 
 @cache
-def _short_pairs(count: int) -> Any:
-    """Matches keys with values of up to 36 bytes, several times as fast as a loop would."""
-    likeliest_first = dict.fromkeys((8, 4, 16, *range(37)))
-    values = b"|".join(rb"\x%02x.{%d}" % (2 * size, size) for size in likeliest_first)
-    return re.compile(rb"(?:[\x80-\xff]*+.(?:%b)){%d}+" % (values, count), re.DOTALL).match
+def _whole_map(first_byte: int) -> Any:
+    count, is_negative = divmod(first_byte, 2)
+    if is_negative or not 0 < first_byte < 0x80:
+        return lambda *_: None
+    return re.compile(rb".%b{%d}+\x00" % (_SHORT_PAIR, count), re.DOTALL).match
+
+
+@cache
+def _pairs(count: int) -> Any:
+    return re.compile(rb"%b{%d}+" % (_SHORT_PAIR, count), re.DOTALL).match
