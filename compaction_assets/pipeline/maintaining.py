@@ -11,6 +11,7 @@ from pyiceberg.table import Table
 from compaction_assets import storage
 from compaction_assets.errors import CompactionError, InvalidPolicyError, UnsupportedTableError
 from compaction_assets.iceberg import properties
+from compaction_assets.iceberg.catalog.hive_locks import refuse_hive_without_locks
 from compaction_assets.iceberg.catalog.handle import TableHandle
 from compaction_assets.iceberg.maintenance.expiry import Expiry
 from compaction_assets.iceberg.maintenance.manifests import ManifestRewrite
@@ -55,6 +56,8 @@ def maintain_target(
     started, table, store = time.monotonic(), target.handle, RecordStore(target)
     warnings: list[str] = []
     refuse_encryption(table.table)
+    if options.expires or options.rewrite_manifests:
+        refuse_hive_without_locks(table.table)
     erases = options.expires or options.orphan_age is not None
     if erases and table.hides_snapshots:
         raise UnsupportedTableError(

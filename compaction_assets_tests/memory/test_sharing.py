@@ -99,3 +99,10 @@ def test_budget_named_for_a_large_value_is_not_shared_away_among_more_groups(ste
 def test_more_groups_than_cores_wait_on_an_object_store():
     assert share(2048, cores=2, group_mib=10).groups_at_once == 2
     assert share(2048, cores=2, group_mib=10, location="s3://b/a.parquet").groups_at_once == 8
+
+
+@pytest.mark.parametrize(("columns", "is_transcoded"), [(8_500, True), (34_000, False)])
+def test_a_wide_table_is_transcoded_only_with_room_for_each_column(columns, is_transcoded):
+    limits = share(1024, groups=1, columns=columns).limits
+
+    assert bool(limits.transcoding_threads) == is_transcoded

@@ -18,6 +18,7 @@ from compaction_assets.iceberg.commits.attempts import Attempts
 from compaction_assets.iceberg.commits.head import HeadReader, HeadView, Staged
 from compaction_assets.iceberg.commits.proposal import Accepted, Proposal, propose
 from compaction_assets.iceberg.commits.summary import committed_rewrites
+from compaction_assets.iceberg.manifests.list_checks import check_rows
 from compaction_assets.iceberg.manifests.manifest_list import read_manifest_list
 from compaction_assets.iceberg.partitions import partitionings
 from compaction_assets.report import CommitCost
@@ -69,10 +70,11 @@ class Commit(Attempts):
                 self._verdicts[record.id] = _refused(record, f"{gone} was dropped or replaced")
             return None
 
+        specs = partitionings(table.metadata)
         rows = read_manifest_list(table.io, head.manifest_list)
+        check_rows(head.manifest_list, rows, specs)
         listed = [(row.digest, row) for row in rows if row.may_have_live_entries]
         self._note_changes(listed, head.snapshot_id)
-        specs = partitionings(table.metadata)
         views = self._reader.views(listed, specs)
         accepted: list[Accepted] = []
         taken: set[str] = set()
