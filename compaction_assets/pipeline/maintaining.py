@@ -11,8 +11,8 @@ from pyiceberg.table import Table
 from compaction_assets import storage
 from compaction_assets.errors import CompactionError, InvalidPolicyError, UnsupportedTableError
 from compaction_assets.iceberg import properties
-from compaction_assets.iceberg.catalog.hive_locks import refuse_hive_without_locks
 from compaction_assets.iceberg.catalog.handle import TableHandle
+from compaction_assets.iceberg.catalog.hive_locks import refuse_hive_without_locks
 from compaction_assets.iceberg.maintenance.expiry import Expiry
 from compaction_assets.iceberg.maintenance.manifests import ManifestRewrite
 from compaction_assets.iceberg.maintenance.orphans import Staging, remove_orphans

@@ -20,6 +20,7 @@ from compaction_assets.iceberg.commits.proposal import Proposal, listing, next_s
 from compaction_assets.iceberg.commits.summary import summarize
 from compaction_assets.iceberg.maintenance.cut_lists import CutListCheck
 from compaction_assets.iceberg.manifests.entries import Entry, ManifestFile, fetch_manifests
+from compaction_assets.iceberg.manifests.list_checks import check_rows
 from compaction_assets.iceberg.manifests.manifest_list import Manifest, read_manifest_list
 from compaction_assets.iceberg.manifests.manifest_schemas import copied_file_schema
 from compaction_assets.iceberg.manifests.manifest_writer import ManifestWriter, WrittenManifest
@@ -53,10 +54,11 @@ class ManifestRewrite(Attempts):
         if not self._still_exists or not head or metadata.snapshot_by_id(self._snapshot_id):
             return None
         rows = read_manifest_list(table.io, head.manifest_list)
+        specs = partitionings(metadata)
+        check_rows(head.manifest_list, rows, specs)
         CutListCheck(table.io, metadata).refuse_if_cut(head, rows)
         listed = {row.digest: row for row in rows if row.may_have_live_entries}
         self._note_changes(list(listed.items()), head.snapshot_id)
-        specs = partitionings(metadata)
         drafts.start_attempt(metadata, specs)
         target_bytes = properties.manifest_target_bytes(metadata.properties)
         if self._chosen is None:
