@@ -61,6 +61,10 @@ class LeafType:
         return self.name == "unknown"
 
     @property
+    def is_text(self) -> bool:
+        return self.name in ("string", "enum", "json")
+
+    @property
     def has_bounds(self) -> bool:
         return self.name not in _UNORDERED
 

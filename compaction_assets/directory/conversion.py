@@ -13,6 +13,7 @@ from compaction_assets.parquet import structs
 from compaction_assets.parquet.nulls import null_array, without_nulls
 from compaction_assets.parquet.source import ColumnMapping, MappingError
 from compaction_assets.parquet.structs import FileMetaData
+from compaction_assets.parquet.text import check_utf8
 
 _Convert = Callable[[Any, int], Any]
 
@@ -88,7 +89,11 @@ def _leaf(stored: Column, wanted: Column, carrier: Any, path: str) -> _Convert:
         units = stored.leaf.details[0], wanted.leaf.details[0]
         factor = TICKS_PER_SECOND[units[1]] // TICKS_PER_SECOND[units[0]]
 
+    is_text = wanted.leaf.is_text
+
     def convert(array: Any, _: int) -> Any:
+        if is_text:
+            check_utf8(array.cast(pa.large_binary()))
         try:
             if array.type != carrier:
                 array = array.cast(carrier)

@@ -61,6 +61,7 @@ class DirectoryBatch:
             },
             unordered_leaves=frozenset(n for n, leaf in enumerate(leaves) if not leaf.has_bounds),
             proves_copies=True,
+            text_leaves=frozenset(n for n, leaf in enumerate(leaves) if leaf.is_text),
             relabel=self._annotated,
         )
 

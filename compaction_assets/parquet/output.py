@@ -43,6 +43,8 @@ class OutputFormat:
     """The order that the rows come in. Each file declares as much of it as holds in Parquet's."""
     proves_copies: bool = False
     """Whether copied pages without a checksum are decoded once, as their originals will go."""
+    text_leaves: frozenset[int] = frozenset()
+    """Those whose stored values must be UTF-8. Readers refuse a whole file for one that is not."""
     relabel: Callable[[FileMetaData], FileMetaData] | None = None
     """Gives the footer to write, in place of the one that `schema` makes."""
 

@@ -3,10 +3,11 @@
 from collections import deque
 from collections.abc import Collection
 
+from compaction_assets.errors import describe
 from compaction_assets.parquet import pages
+from compaction_assets.parquet.compiled.library import BadBytesError
 from compaction_assets.parquet.reader import SourceReader
 from compaction_assets.parquet.structs import ColumnMetaData
-from compaction_assets.parquet.transcoding import values
 from compaction_assets.parquet.transcoding.arrays import NO_BYTES
 from compaction_assets.parquet.transcoding.scanner import Scanner
 from compaction_assets.parquet.transcoding.stored_pages import StoredPages
@@ -42,11 +43,9 @@ def _has_checksums(reader: SourceReader, meta: ColumnMetaData) -> bool:
 
 
 def _decode(scanner: Scanner, stored: StoredPages, position: int, name: str) -> None:
-    leaf, chunk = (
-        scanner.leaves[position : position + 1],
-        stored.chunks[stored.chunks["leaf"] == position],
-    )
+    chunk = stored.chunks[stored.chunks["leaf"] == position]
     try:
-        values.decode(scanner.loops, leaf, chunk, stored.pages, NO_BYTES)
+        scanner.decode(position, chunk, stored.pages, NO_BYTES)
     except (ValueError, OSError) as error:
-        raise ValueError(f"a page of its column {name!r} is damaged") from error
+        cause = "" if isinstance(error, BadBytesError) else f" ({describe(error).rstrip('.')})"
+        raise ValueError(f"a page of its column {name!r} is damaged{cause}") from error

@@ -108,6 +108,8 @@ class Reencoder:
             decoded[column] = arrays[0] if len(arrays) == 1 else pa.concat_arrays(arrays)
         for column, array in (reader.read_dictionaries(row_group, coded) if coded else {}).items():
             entries = array.dictionary.cast(self.encoder.fields[column].type)
+            # For its checks: a verbatim mapping changes nothing.
+            reader.mappings[column].convert(entries, range(len(entries)))
             decoded[column] = pa.DictionaryArray.from_arrays(array.indices, entries)
         return decoded
 

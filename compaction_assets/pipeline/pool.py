@@ -107,7 +107,7 @@ def rewrite_and_stage(
     pool = ThreadPoolExecutor(plan.memory.groups_at_once, thread_name_prefix="compaction-group")
     try:
         # What could never be published is refused before any batch is rewritten.
-        for groups in batches[1:]:
+        for groups in batches:
             store.target.check_writable(groups)
         if batches:
             begun(0)

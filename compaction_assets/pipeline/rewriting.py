@@ -47,9 +47,8 @@ class CancelledError(CompactionError):
 def begin(
     store: RecordStore, plan: Plan, groups: Sequence[FileGroup], policy: Policy, owner: Owner
 ) -> Rewrite:
-    """Announce a rewrite of some of a plan's groups."""
+    """Announce a rewrite of some of a plan's groups, which the target has found writable."""
     target = store.target
-    target.check_writable(groups)
     keys = {group.partition for group in groups}
     rewrite = Rewrite(
         id=uuid.uuid4().hex,

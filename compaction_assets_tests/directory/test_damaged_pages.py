@@ -52,3 +52,20 @@ def test_sound_pages_are_still_copied(tmp_path):
 
     assert report.work.bytes_not_copied == {}
     assert [pq.read_table(path) for path in tmp_path.glob("*.parquet")] == [rows]
+
+
+@pytest.mark.usefixtures("either_decoder")
+@pytest.mark.parametrize(("rows", "distinct"), [(20, 20), (500, 500), (20_000, 10)], ids=str)
+def test_text_that_is_not_utf8_does_not_join_sound_text(tmp_path, rows, distinct):
+    for n in range(3):
+        text = [f"é {n} {row % distinct:04} " + "x" * 500 for row in range(rows)]
+        options = {"use_dictionary": distinct < rows, "compression": "none"}
+        pq.write_table(pa.table({"text": text}), tmp_path / f"{n}.parquet", **options)
+    sound = (path := tmp_path / "1.parquet").read_bytes()
+    path.write_bytes(sound.replace(b" 0007 xx", b" 0007 \xff\xff", 1))
+
+    with pytest.raises(CompactionError, match=r"Cannot use .*1\.parquet.*not UTF-8"):
+        compact(tmp_path)
+
+    path.write_bytes(sound)
+    assert compact(tmp_path).work.rows_written == 3 * rows

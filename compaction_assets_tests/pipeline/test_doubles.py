@@ -1,5 +1,6 @@
 """Two processes that hold one record."""
 
+import pyarrow as pa
 import pytest
 from pyiceberg.table.update import RemoveSnapshotsUpdate
 
@@ -152,8 +153,9 @@ def test_outputs_erased_by_expiry_of_a_twins_commit_are_not_committed(lake, vers
     assert lake.ids(table) == IDS
 
 
+@pytest.mark.parametrize("appends", [0, 3])
 @pytest.mark.parametrize("version", ["1", "2"])
-def test_outputs_that_expiry_is_about_to_erase_are_not_committed(lake, version):
+def test_outputs_that_expiry_is_about_to_erase_are_not_committed(lake, version, appends):
     table = fragmented(lake, **{"format-version": version})
     writer = rival(lake, table)
     base = writer.head.snapshot_id
@@ -162,13 +164,17 @@ def test_outputs_that_expiry_is_about_to_erase_are_not_committed(lake, version):
         compact(table)
     ours, doomed = writer.head.snapshot_id, outputs(lake)
     writer.point_at(base)
+    with (current := lake.load(table)).transaction() as together:
+        for id in range(5, 5 + appends):
+            rows = [{"id": id, "city": "Rome"}]
+            together.append(pa.Table.from_pylist(rows, current.schema().as_arrow()))
     writer.change(RemoveSnapshotsUpdate(snapshot_ids=[ours]))
 
     report = Twin(lake, table).commit()
 
     assert "has expired since" in report.conflicts["city=Oslo"]
     assert doomed.isdisjoint(lake.locations(table))
-    assert lake.ids(table) == IDS
+    assert lake.ids(table) == list(range(5 + appends))
 
 
 @pytest.mark.parametrize("version", ["1", "2"])

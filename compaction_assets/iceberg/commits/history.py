@@ -1,5 +1,6 @@
 """Questions about what happened to a table between two looks at it."""
 
+from bisect import bisect_left
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from pyiceberg.table import Table
@@ -51,8 +52,11 @@ def may_have_lost_snapshots(before: notes.SharedNotes, metadata: TableMetadata) 
     times = [*(entry.timestamp_ms for entry in metadata.metadata_log), metadata.last_updated_ms]
     if base is None or times[0] > base.timestamp_ms:
         return True
-    versions = sum(time > base.timestamp_ms for time in times)
-    return versions - sum(s.timestamp_ms > base.timestamp_ms for s in metadata.snapshots) >= 2
+    later = sorted(time for time in times if time > base.timestamp_ms)
+    newer = (s.timestamp_ms for s in metadata.snapshots if s.timestamp_ms > base.timestamp_ms)
+    # One version can bring several snapshots, so it is the versions that are counted.
+    with_snapshots = {bisect_left(later, time) for time in newer} - {len(later)}
+    return len(later) - len(with_snapshots) >= 2
 
 
 def only_gained_snapshots(before: Table, now: TableMetadata) -> bool:

@@ -110,6 +110,7 @@ def _plan(context: dg.OpExecutionContext, lake: Lake) -> tuple[Planned, list[Tas
     rewrite_id, tasks = None, []
     if packed:
         owner = Owner(run_id=context.run.run_id)
+        store.target.check_writable(plan.groups)
         rewrite_id = rewriting.begin(store, plan, plan.groups, policy, owner).id
         tasks = [
             Task(

@@ -22,6 +22,7 @@ from compaction_assets.parquet.input_file import InputFile
 from compaction_assets.parquet.leaves import LeafColumn
 from compaction_assets.parquet.reader import SourceReader
 from compaction_assets.parquet.source import ColumnMapping, Source
+from compaction_assets.parquet.transcoding import values
 from compaction_assets.parquet.transcoding.arrays import Array, leaf_table
 from compaction_assets.parquet.transcoding.stored_pages import StoredPages
 
@@ -80,6 +81,14 @@ class Scanner:
     def positions(self, column: int) -> range:
         """Of its leaves, among all of the output's."""
         return range(self._firsts[column], self._firsts[column + 1])
+
+    def decode(self, position: int, chunks: Array, pages: Array, kept: Array) -> values.Values:
+        """Some chunks of the output's leaf at this position."""
+        leaf, is_text = (
+            self.leaves[position : position + 1],
+            position in self._encoder.format.text_leaves,
+        )
+        return values.decode(self.loops, leaf, chunks, pages, kept, is_text=is_text)
 
     def takes(self, column: int) -> bool:
         """Bloom filters, ordered categories and forced dictionaries are pyarrow's to write."""

@@ -181,9 +181,8 @@ class Transcoder:
         return [opened.writer.write(self._decode(batch, position, chunks)) for chunks in slices]
 
     def _decode(self, batch: Batch, position: int, chunks: Array) -> values.Values:
-        leaf = self._scanner.leaves[position : position + 1]
         try:
-            return values.decode(self._scanner.loops, leaf, chunks, batch.pages, batch.kept)
+            return self._scanner.decode(position, chunks, batch.pages, batch.kept)
         except _BAD_BYTES as error:
             # One at a time, the error names its file.
             for at in range(len(chunks) if len(chunks) > 1 else 0):

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from compaction_assets.parquet import structs
 from compaction_assets.parquet.compiled import records
 from compaction_assets.parquet.compiled.library import Loops
+from compaction_assets.parquet.text import check_utf8
 from compaction_assets.parquet.transcoding import codecs
 from compaction_assets.parquet.transcoding.arrays import Array, empty, several
 
@@ -28,7 +30,9 @@ class Values:
     """Whether each entry is used. A dictionary writes over these."""
 
 
-def decode(loops: Loops, leaf: Array, chunks: Array, pages: Array, kept: Array) -> Values:
+def decode(
+    loops: Loops, leaf: Array, chunks: Array, pages: Array, kept: Array, *, is_text: bool
+) -> Values:
     """The chunks share a codec. Bad bytes raise `ValueError` or `OSError`."""
     packed_bytes, loose_bytes, slots, entries = (
         sum(chunks[name].tolist()) for name in ("packed_bytes", "loose_bytes", "slots", "entries")
@@ -64,6 +68,8 @@ def decode(loops: Loops, leaf: Array, chunks: Array, pages: Array, kept: Array) 
     )
     slots, values, entries, rows, _ = counts.item()
     data, spans = _BOOLEANS if physical_type == structs.BOOLEAN else (data, spans[:entries])
+    if is_text and not loops.call("is_ascii", data, spans):
+        check_utf8(_as_array(data, spans))
     return Values(
         rows=rows,
         slots=slots,
@@ -74,3 +80,13 @@ def decode(loops: Loops, leaf: Array, chunks: Array, pages: Array, kept: Array) 
         marks=marks,
         data=data,
     )
+
+
+def _as_array(data: Array, spans: Array) -> Array:
+    """The entries, with a null for whatever lies between two."""
+    spans = spans[np.argsort(spans["start"], kind="stable")]
+    starts = spans["start"].astype(np.int64)
+    offsets = np.column_stack([starts + records.LENGTH_BYTES, starts + spans["size"]]).ravel()
+    every_other = b"\x55" * (len(spans) // 4 + 1)
+    buffers = [pa.py_buffer(part) for part in (every_other, offsets, data)]
+    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)

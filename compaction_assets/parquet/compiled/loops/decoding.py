@@ -19,6 +19,7 @@ from compaction_assets.parquet.compiled.loops.memory import (
     exported,
     inlined,
     load,
+    load_first,
     loop,
     part,
     require,
@@ -29,6 +30,7 @@ from compaction_assets.parquet.compiled.records import LENGTH_BYTES
 
 # fastparquet ends its pages with these. Any more means that values have been shifted or lost.
 _MAX_PADDING_BYTES = 8
+_TOP_BITS = 0x8080808080808080 - 2**64
 
 
 @exported
@@ -124,6 +126,17 @@ def decode_chunks(
         total.slots, total.values = total.slots + slots, total.values + values
         total.rows += rows
     return 0
+
+
+@exported
+def is_ascii(data: Bytes, spans: Spans) -> int:
+    """For entries that come after their lengths."""
+    bits = 0
+    for entry in range(len(spans)):
+        at, end = signed(spans[entry].start), signed(spans[entry].start) + signed(spans[entry].size)
+        for word_at in range(at + LENGTH_BYTES, end, 8):
+            bits |= load_first(data, word_at, end - word_at)
+    return signed(bits & _TOP_BITS == 0)
 
 
 @loop
