@@ -48,6 +48,10 @@ def assert_merged_and_settled(archive, policy=None):
     [
         (f"part-00000-{UUID}_0000{{}}.c000.snappy.parquet", "bucket"),
         ("00000{}_0.parquet", "bucket"),
+        ("00000{}_0_copy_1.parquet", "bucket"),
+        ("txn_1{}.parquet", "transaction"),
+        ("part-0-tid-176722560000000{}-1.parquet", "transaction"),
+        ("latest/test-0000{}-of-00002.parquet", "split 'test'"),
         ("20260501_abcde_bucket-0000{}.parquet", "bucket"),
         ("bucket-0/{}.parquet", "bucket"),
         ("delta_0000001_0000001_0000/{}.parquet", "transaction"),
@@ -77,6 +81,13 @@ def test_names_that_a_table_depends_on_are_kept_unless_assumed_plain(archive, na
         "events_0000{}.parquet",
         "bucket=3/{}.parquet",
         "test_{}.parquet",
+        "events_2026-01-01_2026010112000{}.parquet",
+        "txn_2026011{}.parquet",
+        "txn_176722560{}.parquet",
+        "card_txn_2026-01-1{}.parquet",
+        "my-bucket-2026-01-1{}.parquet",
+        "output-2026-01-01T0{}-00000-of-00001.parquet",
+        "output-2026-01-01T0{0}:00:00.000Z-00000-of-0001{0}.parquet",
         "output-0000{}-of-00002.parquet",
         "train-0000{}-of-00002.parquet",
         "test/test-0000{}-of-00002.parquet",
@@ -94,6 +105,12 @@ def test_ordinary_names_need_no_option(archive, name):
         ("train-00000-of-00004.parquet", "test-00000-of-00002.parquet"),
         ("en-00000-of-00001-9a1f.parquet", "fr-00000-of-00001-77c2.parquet"),
         ("train.parquet", "validation.parquet"),
+        ("Train.parquet", "Test.parquet"),
+        ("data.parquet", "test.parquet"),
+        ("train-00000-of-00001.parquet", "holdout.parquet"),
+        ("train-00000-of-00002.parquet", "train-00000-of-00004.parquet"),
+        ("a-2026-01-01T00-00000-of-00001.parquet", "b-2026-01-01T01-00000-of-00001.parquet"),
+        ("a-2026-01-01T00-00000-of-00001.parquet", "a-2026-01-01T00-00000-of-00002.parquet"),
     ],
 )
 def test_named_sets_are_not_mixed(archive, names):
@@ -117,6 +134,12 @@ def test_pattern_keeps_splits_apart(archive):
     [
         ("data/day=1/_started_11", "", "_started_11"),
         ("data/day=1/_committed_11", "{}", "_committed_11"),
+        ("_started_11", "", "_started_11"),
+        ("_commits/0.json", "{}", "_commits"),
+        ("_versions/0.json", "{}", "_versions"),
+        ("_snapshots/0.json", "{}", "_snapshots"),
+        ("_foo_log/0.json", "{}", "_foo_log"),
+        ("manifests/current.json", "{}", "manifests"),
         ("manifests/0001.json", "{}", "manifests"),
         ("metadata/snap-1.avro", "x", "manifests"),
         ("_symlink_format_manifest/day=1/manifest", "x", "manifests"),
@@ -129,6 +152,33 @@ def test_markers_and_manifests_are_seen_from_any_level(archive, sign, text, seen
     put(archive, sign, text)
 
     assert_refused(archive, seen, inside)
+
+
+@pytest.mark.parametrize("inside", [".", "t"])
+@pytest.mark.parametrize(
+    ("sign", "text"),
+    [
+        ("t_manifest.json", "t/in-000.parquet"),
+        ("manifests/current.json", "t/in-000.parquet"),
+        ("manifests/0001.json", "{}"),
+        ("manifests/current.avro", "Obj\0"),
+        ("_commits/head", "x"),
+    ],
+)
+def test_lists_beside_a_table_are_evidence(archive, sign, text, inside):
+    archive.add_many(2, "t")
+    put(archive, sign, text)
+
+    assert_refused(archive, sign.partition("/")[0], inside)
+
+
+@pytest.mark.parametrize("inside", [".", "events"])
+@pytest.mark.parametrize("name", ["manifests/deploy.json", "_audit_log/x.txt"])
+def test_unrelated_texts_beside_a_table_are_no_evidence(archive, name, inside):
+    archive.add_many(2, "events")
+    put(archive, name)
+
+    assert compact(archive.path / inside).files_after == 1
 
 
 def test_ordinary_neighbours_are_no_evidence(archive):
@@ -151,7 +201,14 @@ def test_field_ids_are_evidence_except_in_our_own_outputs(archive):
 def test_group_with_nothing_to_merge_is_not_refused(archive):
     with_field_ids(archive, "a.parquet", "b.parquet")
 
-    assert not compact(archive.path, Policy(max_group_size=500)).warnings
+    before = archive.state()
+
+    report = compact(archive.path, Policy(max_group_size=500))
+
+    (warning,) = report.warnings
+    assert warning.startswith("The target file size is only 500 bytes")
+    assert not any(part.refused for part in report.partitions)
+    assert archive.state() == before
 
 
 def test_tables_with_no_column_in_common_are_not_merged(archive):
