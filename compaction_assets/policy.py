@@ -90,7 +90,12 @@ def _check_text(text: str) -> str:
 def _parse_keys(value: Any) -> list[str]:
     items = [value] if isinstance(value, str) else value
     if isinstance(items, list | tuple) and all(isinstance(item, str) for item in items):
-        return [part.strip() for item in items for part in item.split(",")]
+        keys = [part.strip() for item in items for part in item.split(",")]
+        if not all(keys):
+            raise ValueError("a key is blank. Give each a name, or leave the option out")
+        if any(len(key.split()) > 1 for key in keys):
+            raise ValueError("a key has whitespace in it. Put commas between keys")
+        return keys
     raise ValueError("give keys of snapshot summaries, as a list or with commas between them")
 
 

@@ -119,3 +119,19 @@ def test_run_config_turns_expiry_off_and_a_dry_run_states_the_cutoff(site):
     shown = event.event_specific_data.asset_observation.metadata
     assert shown["snapshots_to_expire"].value > 0
     assert shown["expiry_cutoff"].value in shown["summary"].value
+
+
+def test_options_under_a_pattern_in_the_wrong_case_are_not_passed_over():
+    with pytest.raises(InvalidPolicyError, match=r"the catalog spells 'db\.audit'"):
+        lake_of(tables={"db.*": None, "db.AU*": {"maintenance": False}}, maintenance=AGES)
+
+
+def test_pattern_with_options_that_plainly_misses_only_warns(caplog):
+    lake_of(tables={"db.*": None, "db.x*": {"maintenance": False}}, maintenance=AGES)
+
+    assert [record.args for record in caplog.records] == [("db.x*",)]
+
+
+def test_over_indented_exclusion_is_named(tmp_path):
+    with pytest.raises(InvalidPolicyError, match=r"Indent each .* \[db\.m, db\.x\]"):
+        from_yaml(tmp_path, "tables: [db.*]\nexclude:\n  - db.m\n    - db.x")

@@ -25,6 +25,7 @@ from compaction_assets.errors import (
     CommitConflictError,
     CommitOutcomeUnknownError,
     CompactionError,
+    InvalidPolicyError,
     describe,
 )
 from compaction_assets.iceberg import properties
@@ -37,6 +38,7 @@ from compaction_assets.iceberg.catalog.sending import (
     send_updates,
 )
 from compaction_assets.iceberg.maintenance import retention
+from compaction_assets.iceberg.maintenance.cut_lists import Tallies
 from compaction_assets.iceberg.maintenance.reach import Reach, Sized, statistics
 from compaction_assets.iceberg.maintenance.retention import Doomed
 from compaction_assets.iceberg.maintenance.spelling import file_key, misread_among
@@ -58,11 +60,19 @@ class Expiry:
 
     def run(self, *, dry_run: bool) -> Expired:
         table, planned = self._table, self._table.metadata
+        keys = self._options.checkpoint_keys
+        if slip := next(retention.misspelled_keys(planned, keys), None):
+            raise InvalidPolicyError(
+                f"checkpoint_keys has {slip[0]!r}, which no snapshot of {table.name} holds. Did "
+                f"you mean {slip[1]!r}? Spell it that way, or name both. No snapshot was expired."
+            )
         doomed = self._choose()
         if doomed.kept_for_checkpoints:
+            advice = "leave out checkpoint_keys and " if keys else ""
             self._warnings.append(
                 f"Snapshots kept so that a streaming writer finds its checkpoint: "
-                f"{doomed.kept_for_checkpoints:,}. If none will resume, turn keep_checkpoints off."
+                f"{doomed.kept_for_checkpoints:,}. If none will resume, {advice}turn "
+                "keep_checkpoints off."
             )
         for key in sorted(doomed.keys_not_found):
             self._warnings.append(
@@ -71,8 +81,9 @@ class Expiry:
             )
         if not doomed.snapshot_ids and not doomed.refs:
             return Expired(cutoff=doomed.cutoff)
-        kinds = self._candidates(doomed.snapshot_ids)
-        needed = Reach(table.io)
+        tallies: Tallies = {}
+        kinds = self._candidates(doomed.snapshot_ids, tallies)
+        needed = Reach(table.io, tallies)
         kinds = _without(kinds, needed.of(planned, doomed.snapshot_ids))
         every = (location for files in kinds for location, _ in files)
         misread = misread_among(table.io, every, self._warnings)
@@ -127,10 +138,12 @@ class Expiry:
         metadata = self._table.metadata
         return retention.choose(metadata, self._options, self._staged_ids(), self._now_ms)
 
-    def _candidates(self, gone: Collection[int]) -> list[list[Sized]]:
+    def _candidates(self, gone: Collection[int], tallies: Tallies) -> list[list[Sized]]:
         """What the snapshots reach, less the manifests that others share, in the order to erase."""
-        metadata, reach = self._table.metadata, Reach(self._table.io)
-        reach.listed(metadata, (s for s in metadata.snapshots if s.snapshot_id not in gone))
+        metadata, reach = self._table.metadata, Reach(self._table.io, tallies)
+        # The lists that stay are checked next, when what they need is taken from the candidates.
+        staying = (s for s in metadata.snapshots if s.snapshot_id not in gone)
+        reach.listed(metadata, staying, missing_ok=True)
         # A snapshot that has lost files must not keep all others from expiring for ever.
         lists, manifests = reach.listed(
             metadata, (s for s in metadata.snapshots if s.snapshot_id in gone), missing_ok=True

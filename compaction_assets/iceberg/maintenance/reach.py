@@ -7,9 +7,10 @@ from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.snapshots import Snapshot
 
 from compaction_assets import storage
-from compaction_assets.iceberg.maintenance.cut_lists import CutListCheck
+from compaction_assets.iceberg.maintenance.cut_lists import BadListError, CutListCheck, Tallies
 from compaction_assets.iceberg.manifests.entries import fetch_manifests
 from compaction_assets.iceberg.manifests.manifest_list import ListReader, Manifest
+from compaction_assets.parquet.source import BadFileError
 
 Sized = tuple[str, int]
 """A location, and its size in bytes."""
@@ -20,7 +21,8 @@ _LISTS_AT_ONCE = 16
 class Reach:
     """Each call gives only what earlier calls have not."""
 
-    def __init__(self, io: FileIO) -> None:
+    def __init__(self, io: FileIO, tallies: Tallies | None = None) -> None:
+        self._tallies: Tallies = {} if tallies is None else tallies
         self._io, self._reader = io, ListReader()
         self._lists: set[str] = set()
         self._manifests: set[str] = set()
@@ -51,15 +53,20 @@ class Reach:
         self._lists.update(snapshot.manifest_list for snapshot in wanted)
         is_slow = bool(wanted) and not storage.is_plain_disk(self._io, wanted[0].manifest_list)
         lists, manifests = [], []
-        check = CutListCheck(self._io, metadata)
+        check = CutListCheck(self._io, metadata, self._tallies)
         for snapshot, data in storage.read_ahead(
             fetch, wanted, lambda _: 1, _LISTS_AT_ONCE, is_slow=is_slow
         ):
             if data is None:
                 continue
             lists.append((snapshot.manifest_list, len(data)))
-            rows = self._reader.rows_in(snapshot.manifest_list, data)
-            if not missing_ok:
+            try:
+                rows = self._reader.rows_in(snapshot.manifest_list, data)
+            except BadFileError as error:
+                raise BadListError(error.location, error.problem) from error
+            if missing_ok:
+                check.note(snapshot, rows)
+            else:
                 check.refuse_if_cut(snapshot, rows)
             for row in rows:
                 if row.manifest_path not in self._manifests:

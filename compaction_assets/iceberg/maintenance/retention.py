@@ -1,5 +1,6 @@
 """Choose the snapshots and refs to expire: Java's rules, and two of our own that keep more."""
 
+import difflib
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -15,6 +16,8 @@ from compaction_assets.policy import Maintenance
 _DAY_MS = 86_400_000
 # Flink takes a new job id at each deployment, so old ones must not hold history for ever.
 _WRITER_RETIRED_MS = 7 * _DAY_MS
+# High enough to tell two writers apart whose keys only end alike.
+_ALIKE = 0.8
 _FLINK_CHECKPOINT = "flink.max-committed-checkpoint-id"
 _SPARK_QUERY = "spark.sql.streaming.queryId"
 _KAFKA_OFFSETS = "kafka.connect.offsets."
@@ -90,6 +93,16 @@ def choose(
         cutoff=_as_date(now_ms - max_age),
         keys_not_found=frozenset(keys_not_found),
     )
+
+
+def misspelled_keys(metadata: TableMetadata, keys: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Each key that no snapshot holds, with a similar one that is held but was not named."""
+    held = {key for snapshot in metadata.snapshots for key in _summary(snapshot)} if keys else set()
+    others = {key.casefold(): key for key in sorted(held.difference(keys))}
+    for key in keys:
+        if key not in held:
+            for close in difflib.get_close_matches(key.casefold(), others, n=1, cutoff=_ALIKE):
+                yield key, others[close]
 
 
 def _as_date(time_ms: float) -> str:

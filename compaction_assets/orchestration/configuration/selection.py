@@ -46,6 +46,7 @@ class Selection:
             # Catalogs differ over case, and an exclusion that missed would do the greater harm.
             taken -= _expected(excluded, found, re.IGNORECASE)
         self._check_named(found, taken)
+        self._check_wild(found, taken)
         for table in [*self._named, *sorted(taken - self._named.keys())]:
             entries = [entry for entry in self.wild if entry.pattern.matches(table)]
             if named := self._named.get(table):
@@ -66,6 +67,18 @@ class Selection:
             if any(entry.pattern.matches(parts) for entry in self.wild):
                 _expected(pattern, found)
 
+    def _check_wild(self, found: set[Identifier], taken: set[Identifier]) -> None:
+        """Likewise if a pattern misses its tables only by the case of its letters."""
+        for pattern, options in self.wild:
+            if not options or _matches(pattern, found):
+                continue
+            if alike := _matches(pattern, taken | self._named.keys(), re.IGNORECASE):
+                raise InvalidPolicyError(
+                    f"tables has {pattern.text!r}, which matches no table as typed: the catalog "
+                    f"spells {spelled(min(alike))!r}, so its options would be missed. Spell it "
+                    "that way."
+                )
+
 
 def as_list(given: object) -> Sequence[Any]:
     """In YAML it is natural to give a single item without its brackets."""
@@ -85,6 +98,11 @@ def _expected(pattern: Pattern, found: set[Identifier], flags: int = 0) -> set[I
 def _pattern(name: object, key: str) -> Pattern:
     if isinstance(name, str):
         meant = names_in(name, is_exclusion=key == "exclude")
+        if len(meant) > 1 and len(items := re.split(r"\s+-\s+", name)) > 1:
+            raise InvalidPolicyError(
+                f"{key} cannot hold {name!r} as one name. Indent each item of the list as far as "
+                f"the first, or write [{', '.join(items)}]."
+            )
         if meant and meant != [name]:
             raise InvalidPolicyError(
                 f"{key} cannot hold {name!r} as one name. List the names in brackets, with no "

@@ -110,3 +110,69 @@ def test_loss_that_a_later_commit_inherited_stops_expiry(table):
 
     with table.removing(), pytest.raises(CompactionError, match="nothing deleted them"):
         table.maintain(expire_older_than="0s")
+
+
+def recount(table, total):
+    """Every total is this, or with None, each summary holds only its operation."""
+
+    def change(metadata):
+        for snapshot in metadata["snapshots"]:
+            summary = snapshot["summary"]
+            if total is None:
+                snapshot["summary"] = {"operation": summary["operation"]}
+            else:
+                summary.update({"total-data-files": total, "total-records": total})
+
+    table.edit(change)
+
+
+@pytest.mark.parametrize("total", [None, "0", "1"])
+@pytest.mark.parametrize("left", [0, 1, 2])
+@pytest.mark.parametrize("step", [{"expire_older_than": "0s"}, {"remove_orphans": True}])
+def test_cut_is_noticed_where_totals_cannot_vouch(table, total, left, step):
+    for _ in range(3):
+        table.append()
+    cut(table, table.rival.head, keep=lambda row: row["sequence_number"] > 3 - left, total={})
+    recount(table, total)
+    table.wait(days=4)
+
+    with table.removing(), pytest.raises(CompactionError, match="Restore the file, or roll"):
+        table.maintain(**step)
+
+
+def test_emptied_list_without_totals_or_parent_is_noticed(table):
+    table.append()
+    table.append()
+    table.maintain(expire_older_than="0s")
+    cut(table, table.rival.head, keep=lambda _: False, total={})
+    recount(table, None)
+    table.wait(days=4)
+
+    with table.removing(), pytest.raises(CompactionError, match="may hold the rest"):
+        table.maintain(remove_orphans=True)
+
+
+@pytest.mark.parametrize("total", [None, "0"])
+def test_manifest_dropped_whole_is_no_cut(table, total):
+    table.append()
+    table.append()
+    table.overwrite()
+    table.append()
+    said = {"operation": "overwrite", "deleted-data-files": "1"}
+    head = table.rival.head
+    cut(table, head, keep=lambda row: row["added_snapshot_id"] == head.snapshot_id, total=said)
+    recount(table, total)
+    ids = table.ids()
+
+    table.maintain(expire_older_than="0s")
+
+    assert (table.ids(), len(table.snapshot_ids())) == (ids, 1)
+
+
+def test_list_cut_inside_a_block_is_to_be_restored(table):
+    table.append()
+    path = local(table.rival.head.manifest_list)
+    path.write_bytes(path.read_bytes()[:-30])
+
+    with table.removing(), pytest.raises(CompactionError, match="Restore the file, or roll"):
+        table.maintain(remove_orphans=True)

@@ -42,3 +42,31 @@ def test_databases_under_the_table_are_no_orphans(table):
 def test_dry_run_must_be_true_or_false(table, dry_run):
     with pytest.raises(InvalidPolicyError, match="dry_run cannot be"):
         table.maintain(expire=True, dry_run=dry_run)
+
+
+@pytest.mark.parametrize("typed", ["ingest.ofset", "INGEST.OFFSET", "ingest_offset"])
+def test_misspelled_key_is_refused_before_anything_expires(table, typed):
+    table.append(summary={"ingest.offset": "1"})
+    table.overwrite()
+
+    with table.removing(), pytest.raises(InvalidPolicyError, match=r"mean 'ingest\.offset'"):
+        table.maintain(expire_older_than="0s", checkpoint_keys=typed)
+
+
+def test_similar_keys_can_both_be_named_and_the_warning_says_how_to_let_go(table):
+    table.append(summary={"writer1.offset": "1"})
+    table.overwrite()
+
+    report = table.maintain(expire_older_than="0s", checkpoint_keys="writer1.offset,writer2.offset")
+    assert "leave out checkpoint_keys and turn keep_checkpoints off" in report.warnings[0]
+    table.maintain(expire_older_than="0s", keep_checkpoints=False)
+
+    assert len(table.snapshot_ids()) == 1
+
+
+@pytest.mark.parametrize(("keys", "problem"), [(",", "is blank"), ("a.b c.d", "has whitespace")])
+def test_malformed_keys_are_refused_once(table, keys, problem):
+    with pytest.raises(InvalidPolicyError) as raised:
+        table.maintain(expire=True, checkpoint_keys=keys)
+
+    assert str(raised.value).count(problem) == 1

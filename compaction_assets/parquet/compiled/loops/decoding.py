@@ -136,7 +136,7 @@ def is_ascii(data: Bytes, spans: Spans) -> int:
         at, end = signed(spans[entry].start), signed(spans[entry].start) + signed(spans[entry].size)
         for word_at in range(at + LENGTH_BYTES, end, 8):
             bits |= load_first(data, word_at, end - word_at)
-    return signed(bits & _TOP_BITS == 0)
+    return 0 if bits & _TOP_BITS else 1
 
 
 @loop
