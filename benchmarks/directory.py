@@ -27,7 +27,9 @@ from benchmarks.results import Result, Run
 from benchmarks.rows import events
 from benchmarks.workloads import LARGE
 
-COMMAND = [Path(sys.executable).with_name("compaction-assets"), "compact-directory", "--json"]
+# The files are copies of a table's, and so have field ids.
+OPTIONS = ["--json", "--assume-plain"]
+COMMAND = [Path(sys.executable).with_name("compaction-assets"), "compact-directory", *OPTIONS]
 TIMES_AS_FAST = 3
 BUDGET_MIB = 512
 ROWS_IN_5_MB = 78_800
