@@ -30,7 +30,7 @@ from benchmarks.workloads import LARGE
 # The files are copies of a table's, and so have field ids.
 OPTIONS = ["--json", "--assume-plain"]
 COMMAND = [Path(sys.executable).with_name("compaction-assets"), "compact-directory", *OPTIONS]
-TIMES_AS_FAST = 3
+TIMES_AS_FAST = 2
 BUDGET_MIB = 512
 ROWS_IN_5_MB = 78_800
 

@@ -19,7 +19,6 @@ from compaction_assets.parquet.compiled.loops.memory import (
     exported,
     inlined,
     load,
-    load_first,
     loop,
     part,
     require,
@@ -30,7 +29,7 @@ from compaction_assets.parquet.compiled.records import LENGTH_BYTES
 
 # fastparquet ends its pages with these. Any more means that values have been shifted or lost.
 _MAX_PADDING_BYTES = 8
-_TOP_BITS = 0x8080808080808080 - 2**64
+_ENTRIES_AT_ONCE = 128
 
 
 @exported
@@ -131,12 +130,21 @@ def decode_chunks(
 @exported
 def is_ascii(data: Bytes, spans: Spans) -> int:
     """For entries that come after their lengths."""
-    bits = 0
-    for entry in range(len(spans)):
-        at, end = signed(spans[entry].start), signed(spans[entry].start) + signed(spans[entry].size)
-        for word_at in range(at + LENGTH_BYTES, end, 8):
-            bits |= load_first(data, word_at, end - word_at)
-    return 0 if bits & _TOP_BITS else 1
+    for first in range(0, len(spans), _ENTRIES_AT_ONCE):
+        some = part(spans, first, min(_ENTRIES_AT_ONCE, len(spans) - first))
+        start, end, size = len(data), 0, 0
+        for entry in range(len(some)):
+            at, length = signed(some[entry].start), signed(some[entry].size)
+            start, end, size = min(start, at), max(end, at + length), size + length
+        # Short entries have lengths that pass for ASCII too, so a run of them is one quick sweep.
+        if end - start <= size and _greatest(part(data, start, end - start)) < 0x80:
+            continue
+        for entry in range(len(some)):
+            at, length = signed(some[entry].start), signed(some[entry].size)
+            text = part(data, at + LENGTH_BYTES, length - LENGTH_BYTES)
+            if len(text) and _greatest(text) >= 0x80:
+                return 0
+    return 1
 
 
 @loop
