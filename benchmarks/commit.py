@@ -20,10 +20,10 @@ from pyiceberg.table import Table
 from benchmarks import ROOT
 from benchmarks.commit_tables import WHERE, build, load, one_row
 from compaction_assets import Policy, prepare
-from compaction_assets.iceberg.table import IcebergTarget
-from compaction_assets.pipeline import committing, recovery
-from compaction_assets.pipeline.records import RecordStore
+from compaction_assets.iceberg.target import IcebergTarget
 from compaction_assets.report import Report
+from compaction_assets.staging import committing, recovery
+from compaction_assets.staging.records import RecordStore
 
 LATENCY_SECONDS = 0.02
 

@@ -20,7 +20,7 @@ from benchmarks.maintenance_table import APPENDS, FILES_EACH, AgedTable
 from benchmarks.runners.job import TABLE, open_catalog
 from benchmarks.warm_spark import Sql, warm_spark
 from compaction_assets import maintain
-from compaction_assets.pipeline.machine import this_machine
+from compaction_assets.engine.machine import this_machine
 
 
 @dataclass(frozen=True, slots=True)

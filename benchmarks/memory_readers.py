@@ -8,8 +8,8 @@ from unittest.mock import patch
 
 import pyarrow as pa
 
-from compaction_assets.parquet.sorter import Run, merge_bytes
-from compaction_assets.pipeline import arranging
+from compaction_assets.engine import arranging
+from compaction_assets.engine.sorter import Run, merge_bytes
 
 _Rows = arranging._OrderedRows
 

@@ -45,8 +45,8 @@ def in_fresh_process(
 def main(action: str, catalog_file: str, warehouse: str, options: str) -> None:
     from benchmarks import memory_readers
     from compaction_assets import Policy, plan
-    from compaction_assets.iceberg.table import IcebergTarget
-    from compaction_assets.pipeline.api import compact_target
+    from compaction_assets.api import compact_target
+    from compaction_assets.iceberg.target import IcebergTarget
 
     table = open_catalog(catalog_file, warehouse).load_table(TABLE)
     settings = json.loads(options)

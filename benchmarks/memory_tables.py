@@ -23,7 +23,7 @@ from benchmarks.direct_commits import commit_files, new_location
 from benchmarks.runners.job import TABLE
 from compaction_assets.iceberg.manifests import entries
 from compaction_assets.iceberg.manifests.manifest_writer import NewFile
-from compaction_assets.parquet.footer import footer_bytes, footer_length, parse_footer
+from compaction_assets.parquet.format.footer import footer_bytes, footer_length, parse_footer
 
 _ID = NestedField(1, "id", LongType())
 _DISTINCT_FILES = 3

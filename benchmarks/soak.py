@@ -20,7 +20,7 @@ from benchmarks import ROOT
 from benchmarks import soak_checks as checks
 from benchmarks.soak_writer import TABLE, Writer
 from compaction_assets import plan
-from compaction_assets.cli.demo.server import stop_with_its_runs
+from compaction_assets.demo.server import stop_with_its_runs
 
 _COMMIT_GAP_SECONDS = 1.5
 _START_SECONDS = 300

@@ -16,9 +16,9 @@ from compaction_assets.errors import (
 )
 
 if TYPE_CHECKING:
+    from compaction_assets.api import compact, plan, prepare
     from compaction_assets.orchestration import CompactionComponent, compaction_definitions
-    from compaction_assets.pipeline.api import compact, plan, prepare
-    from compaction_assets.pipeline.maintaining import maintain
+    from compaction_assets.pipeline.maintenance import maintain
     from compaction_assets.policy import Policy
 
 __all__ = [
@@ -40,11 +40,11 @@ __all__ = [
 _MODULES = {
     "CompactionComponent": "orchestration",
     "Policy": "policy",
-    "compact": "pipeline.api",
+    "compact": "api",
     "compaction_definitions": "orchestration",
-    "maintain": "pipeline.maintaining",
-    "plan": "pipeline.api",
-    "prepare": "pipeline.api",
+    "maintain": "pipeline.maintenance",
+    "plan": "api",
+    "prepare": "api",
 }
 
 

@@ -12,7 +12,7 @@ from compaction_assets.orchestration.jobs import with_our_executor
 
 
 def _demo_definitions() -> dg.Definitions:
-    from compaction_assets.cli import demo_lake
+    from compaction_assets.demo import demo_lake
 
     folder = demo_lake.lake_folder()
     if not folder.exists():

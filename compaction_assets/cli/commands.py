@@ -79,9 +79,10 @@ def plan(table: str, catalog: str, as_json: bool, **options: Any) -> Exit:
     by the files removed for the bytes rewritten.
     """
     policy = policy_from(options)
+    from compaction_assets import api
     from compaction_assets.iceberg.catalog.catalogs import open_catalog
     from compaction_assets.iceberg.catalog.patterns import look_up
-    from compaction_assets.pipeline import api, ranking
+    from compaction_assets.lake import ranking
 
     opened = open_catalog(catalog)
     found = look_up(opened, table)
@@ -107,7 +108,7 @@ def compact(table: str, catalog: str, as_json: bool, **options: Any) -> Exit:
     policy = policy_from(options)
     # Opening a catalog is mostly imports too.
     with importing():
-        from compaction_assets.iceberg.table import IcebergTarget
+        from compaction_assets.iceberg.target import IcebergTarget
 
         target = IcebergTarget(_load(catalog, table), policy)
     return _compact(target, policy, as_json)
@@ -129,9 +130,9 @@ def compact_directory(path: str, dry_run: bool, as_json: bool, **options: Any) -
     """
     policy = policy_from(options)
     with importing():
+        from compaction_assets import api
         from compaction_assets.directory import Directory
         from compaction_assets.directory.target import DirectoryTarget
-        from compaction_assets.pipeline import api
 
     if dry_run:
         return _show_plan(api.plan(path, policy), as_json)
@@ -161,8 +162,8 @@ def maintain(table: str, catalog: str, dry_run: bool, as_json: bool, **options: 
             f"branch cannot be {policy.branch!r} without --rewrite-manifests: expiry and orphan "
             "removal always cover the whole table. Leave it out."
         )
-    from compaction_assets.iceberg.table import IcebergTarget
-    from compaction_assets.pipeline.maintaining import maintain_target
+    from compaction_assets.iceberg.target import IcebergTarget
+    from compaction_assets.pipeline.maintenance import maintain_target
 
     target = IcebergTarget(_load(catalog, table), policy)
     report = maintain_target(target, policy, wanted, dry_run=dry_run)
@@ -190,7 +191,7 @@ def _show_plan(planned: "Plan", as_json: bool) -> Exit:
 
 
 def _compact(target: "Target", policy: Policy, as_json: bool) -> Exit:
-    from compaction_assets.pipeline.api import compact_target
+    from compaction_assets.api import compact_target
 
     with ExitStack() as stack:
         follow = None
@@ -227,8 +228,8 @@ def _compact(target: "Target", policy: Policy, as_json: bool) -> Exit:
 @click.option("--no-browser", is_flag=True, help="Only print the address.")
 def demo(folder: Path | None, port: int | None, no_browser: bool) -> Exit:
     """Build a fragmented lake, and watch Dagster compact it beside a live writer."""
-    from compaction_assets.cli.demo import run_demo
-    from compaction_assets.cli.demo_lake import lake_folder
+    from compaction_assets.demo.demo_lake import lake_folder
+    from compaction_assets.demo.runner import run_demo
 
     run_demo((folder or lake_folder()).absolute(), port, open_browser=not no_browser)
     return Exit.DONE

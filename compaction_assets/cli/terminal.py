@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from compaction_assets.cli.messages import printable
+from compaction_assets.model import Kind
 from compaction_assets.planning.plan import PartitionPlan, Plan
 from compaction_assets.report import (
     TRANSCODED,
@@ -18,10 +19,9 @@ from compaction_assets.report import (
     Report,
     Work,
 )
-from compaction_assets.target import Kind
 
 if TYPE_CHECKING:
-    from compaction_assets.pipeline.ranking import Ranking
+    from compaction_assets.lake.ranking import Ranking
 
 _MAX_ROWS = 20
 _MAX_REASONS = 10

@@ -6,9 +6,9 @@ from contextlib import suppress
 import msgspec
 import pyarrow as pa
 
-from compaction_assets.directory.store import Store
-from compaction_assets.parquet.footer import footer_length, parse_footer
-from compaction_assets.parquet.structs import FileMetaData
+from compaction_assets.directory.stores.store import Store
+from compaction_assets.parquet.format.footer import footer_length, parse_footer
+from compaction_assets.parquet.format.structs import FileMetaData
 
 ARROW_SCHEMA = b"ARROW:schema"
 STAMP_KEY = b"compaction-assets"

@@ -11,22 +11,23 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from compaction_assets import storage
-from compaction_assets.directory import arrow_schema, conversion, nesting, sorting
-from compaction_assets.directory.categories import categories_of
-from compaction_assets.directory.column_types import LeafType
+from compaction_assets.directory import sorting
 from compaction_assets.directory.footers import ARROW_SCHEMA, STAMP_KEY, Stamp
-from compaction_assets.directory.notes import notes_of
-from compaction_assets.directory.store import Store, name_of
+from compaction_assets.directory.payloads import notes_of
+from compaction_assets.directory.schema import arrow_schema, conversion, nesting
+from compaction_assets.directory.schema.categories import categories_of
+from compaction_assets.directory.schema.column_types import LeafType
+from compaction_assets.directory.stores.store import Store, name_of
 from compaction_assets.directory.survey import Described, Describer, Layout, Union
-from compaction_assets.parquet import structs
-from compaction_assets.parquet.leaves import leaves_by_column
+from compaction_assets.model import FileGroup
+from compaction_assets.parquet.format import structs
+from compaction_assets.parquet.format.leaves import leaves_by_column
+from compaction_assets.parquet.format.structs import FileMetaData
 from compaction_assets.parquet.limits import Limits
-from compaction_assets.parquet.output import BloomFilter, OutputFormat, WrittenFile
-from compaction_assets.parquet.reader import metadata_of
-from compaction_assets.parquet.source import ColumnMapping, Source, reading
-from compaction_assets.parquet.structs import FileMetaData
+from compaction_assets.parquet.read.reader import metadata_of
+from compaction_assets.parquet.read.source import ColumnMapping, Source, reading
+from compaction_assets.parquet.write.output import BloomFilter, OutputFormat, WrittenFile
 from compaction_assets.policy import Policy
-from compaction_assets.target import FileGroup
 
 # An input does not record its rate. This one is the default of parquet-java and of DuckDB.
 _BLOOM_FILTER = BloomFilter(false_positive_rate=0.01, distinct_values=None, max_bytes=128 * 2**20)

@@ -12,15 +12,15 @@ from compaction_assets import storage
 from compaction_assets.directory import naming, sorting
 from compaction_assets.directory.evidence import Evidence
 from compaction_assets.directory.listing import Listing
-from compaction_assets.directory.notes import BatchNotes
-from compaction_assets.directory.shapes import ClashError
-from compaction_assets.directory.store import Identity, Store, inside, name_of
+from compaction_assets.directory.payloads import BatchNotes
+from compaction_assets.directory.schema.shapes import ClashError
+from compaction_assets.directory.stores.store import Identity, Store, inside, name_of
 from compaction_assets.directory.surroundings import Surroundings
 from compaction_assets.directory.survey import Described, Describer, Union
+from compaction_assets.model import InputFile, Kind, Partition, key_text
 from compaction_assets.planning import batching
-from compaction_assets.planning.settling import has_settled
+from compaction_assets.planning.fingerprints import has_settled
 from compaction_assets.policy import Policy
-from compaction_assets.target import InputFile, Kind, Partition, key_text
 
 _Parts = tuple[str, ...]
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from compaction_assets.directory.store import BusyError, Identity, Store, inside
+from compaction_assets.directory.stores.store import BusyError, Identity, Store, inside
 from compaction_assets.errors import CompactionError
 from compaction_assets.storage import envelope
 

@@ -7,7 +7,7 @@ from compaction_assets import storage
 from compaction_assets.directory import naming
 from compaction_assets.directory.journal import JOURNAL
 from compaction_assets.directory.ownership import owner_of, refuse_owned
-from compaction_assets.directory.store import LOCK, Folder, Identity, Store, inside
+from compaction_assets.directory.stores.store import LOCK, Folder, Identity, Store, inside
 from compaction_assets.directory.surroundings import names_of_note
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Container, Iterator, Sequence
 from itertools import count
 
 from compaction_assets.directory.journal import Batch
-from compaction_assets.directory.store import name_of
+from compaction_assets.directory.stores.store import name_of
 
 EXTENSION = ".parquet"
 _PART = re.compile(r"(.+)_pt\d{3,}\.parquet", re.DOTALL)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 
 from compaction_assets import storage
-from compaction_assets.directory.store import Folder, Store, inside
+from compaction_assets.directory.stores.store import Folder, Store, inside
 from compaction_assets.errors import UnsupportedTableError
 
 _LOGS = {

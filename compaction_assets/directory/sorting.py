@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from compaction_assets.directory.shapes import Column, Shape
+from compaction_assets.directory.schema.shapes import Column, Shape
+from compaction_assets.engine import zorder
+from compaction_assets.engine.ordering import Arrangement, SortKey
 from compaction_assets.errors import InvalidPolicyError
-from compaction_assets.parquet import zorder
-from compaction_assets.parquet.ordering import Arrangement, SortKey
 from compaction_assets.policy import Policy, split_sort_term
 
 _INT96 = np.dtype([("nanos", "<i8"), ("day", "<i4")])

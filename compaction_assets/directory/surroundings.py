@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 from compaction_assets import storage
-from compaction_assets.directory.store import Folder, Store, folder_of, inside, name_of
+from compaction_assets.directory.stores.store import Folder, Store, folder_of, inside, name_of
 
 _MARKER = re.compile(
     r"_(started|committed|commit)([_.-].*)?|\.hoodie_partition_metadata.*|_orc_acid_version"

@@ -8,13 +8,14 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from compaction_assets.directory import footers, key_values, shapes
+from compaction_assets.directory import footers
 from compaction_assets.directory.footers import Stamp
-from compaction_assets.directory.shapes import Shape
-from compaction_assets.directory.store import Store, name_of
+from compaction_assets.directory.schema import key_values, shapes
+from compaction_assets.directory.schema.shapes import Shape
+from compaction_assets.directory.stores.store import Store, name_of
 from compaction_assets.errors import describe
-from compaction_assets.parquet.footer import parse_footer
-from compaction_assets.parquet.structs import FileMetaData
+from compaction_assets.parquet.format.footer import parse_footer
+from compaction_assets.parquet.format.structs import FileMetaData
 
 _REMEMBERED_LAYOUTS = 8
 

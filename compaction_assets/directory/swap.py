@@ -24,7 +24,7 @@ from compaction_assets.directory.journal import (
     names_in,
 )
 from compaction_assets.directory.ownership import refuse_owned
-from compaction_assets.directory.store import Identity, Store, inside
+from compaction_assets.directory.stores.store import Identity, Store, inside
 from compaction_assets.errors import CompactionError
 
 

@@ -14,14 +14,12 @@ from compaction_assets.directory.group import DirectoryBatch
 from compaction_assets.directory.inventory import DirectoryInventory
 from compaction_assets.directory.journal import JOURNAL, Batch, Output, StuckSwapError
 from compaction_assets.directory.listing import Listing, walk
-from compaction_assets.directory.local_store import LocalStore
-from compaction_assets.directory.notes import notes_of
 from compaction_assets.directory.ownership import refuse_owned
-from compaction_assets.directory.store import Store, folder_of, inside, name_of
+from compaction_assets.directory.payloads import notes_of
+from compaction_assets.directory.stores.local_store import LocalStore
+from compaction_assets.directory.stores.store import Store, folder_of, inside, name_of
 from compaction_assets.errors import CommitConflictError, CompactionError, UnsupportedTableError
-from compaction_assets.policy import Policy
-from compaction_assets.report import CommitCost
-from compaction_assets.target import (
+from compaction_assets.model import (
     FileGroup,
     Kind,
     Publication,
@@ -30,6 +28,8 @@ from compaction_assets.target import (
     StagedRecord,
     Verdict,
 )
+from compaction_assets.policy import Policy
+from compaction_assets.report import CommitCost
 
 logger = logging.getLogger(__name__)
 
@@ -194,7 +194,7 @@ def _open_store(directory: Directory) -> Store:
             "here, so two compactors could double rows. Use local disk or S3."
         )
     try:
-        from compaction_assets.directory.s3_store import S3Store
+        from compaction_assets.directory.stores.s3_store import S3Store
     except ModuleNotFoundError as error:
         raise CompactionError(
             "A directory on S3 needs boto3. Install compaction-assets[s3]."

@@ -9,7 +9,7 @@ from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.types import DecimalType, NestedField
 from pyroaring import BitMap64
 
-from compaction_assets.iceberg import columns, lineage, metrics, notes, properties
+from compaction_assets.iceberg import columns, lineage, metrics, payloads, properties
 from compaction_assets.iceberg.deletes.equality_deletes import EqualityMatcher
 from compaction_assets.iceberg.deletes.position_deletes import first_rows, rows_deleted_by_position
 from compaction_assets.iceberg.manifests.entries import EQUALITY_DELETES
@@ -17,9 +17,9 @@ from compaction_assets.iceberg.partitions import Partitioning
 from compaction_assets.iceberg.projection import Projection
 from compaction_assets.iceberg.sorting import TableSorting
 from compaction_assets.parquet.limits import Limits
-from compaction_assets.parquet.mask import RowMask
-from compaction_assets.parquet.output import WrittenFile
-from compaction_assets.parquet.source import Source
+from compaction_assets.parquet.read.mask import RowMask
+from compaction_assets.parquet.read.source import Source
+from compaction_assets.parquet.write.output import WrittenFile
 
 
 class TableLayout:
@@ -70,7 +70,7 @@ class TableGroup:
         io: FileIO,
         layout: TableLayout,
         spec: Partitioning,
-        group: notes.GroupNotes,
+        group: payloads.GroupNotes,
         sorting: TableSorting,
     ) -> None:
         self._io, self._layout, self._group = io, layout, group
@@ -103,10 +103,12 @@ class TableGroup:
     def describe(self, written: WrittenFile) -> Raw:
         layout = self._layout
         measured = metrics.measure(written, layout.leaves, layout.modes)
-        return notes.encode(notes.OutputNotes(layout.schema_id, measured, self._sort_order_id))
+        return payloads.encode(
+            payloads.OutputNotes(layout.schema_id, measured, self._sort_order_id)
+        )
 
     def describe_rows(self, *, in_order: bool) -> Raw:
-        return notes.encode(notes.RowNotes.of(self._dropped, self._by_position, in_order))
+        return payloads.encode(payloads.RowNotes.of(self._dropped, self._by_position, in_order))
 
     def _read_deletes(self, limits: Limits, heartbeat: Callable[[int], None]) -> None:
         inputs, deletes = self._group.inputs, self._group.deletes

@@ -11,7 +11,8 @@ from pyiceberg.io import FileIO
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.snapshots import Operation, Snapshot
 
-from compaction_assets.iceberg import notes, properties
+from compaction_assets.engine.runs import KeyRange
+from compaction_assets.iceberg import payloads, properties
 from compaction_assets.iceberg.catalog.handle import last_sequence_number
 from compaction_assets.iceberg.commits.summary import REWRITES
 from compaction_assets.iceberg.deletes.delete_burden import Burden, burdens
@@ -31,8 +32,7 @@ from compaction_assets.iceberg.manifests.manifest_list import Manifest, read_man
 from compaction_assets.iceberg.partitions import Partitioning
 from compaction_assets.iceberg.scope import Scope
 from compaction_assets.iceberg.sorting import TableSorting
-from compaction_assets.planning.runs import KeyRange
-from compaction_assets.target import InputFile, Kind, Partition
+from compaction_assets.model import InputFile, Kind, Partition
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -77,8 +77,8 @@ class TableInventory:
     def group_notes(self, partition: Partition, files: Sequence[InputFile]) -> Raw:
         assert self._base is not None
         inputs = _entries(files)
-        return notes.encode(
-            notes.GroupNotes(
+        return payloads.encode(
+            payloads.GroupNotes(
                 format_version=self._metadata.format_version,
                 base_sequence_number=self._base.sequence_number or 0,
                 inputs=tuple(inputs),
@@ -92,8 +92,8 @@ class TableInventory:
         entries = list(self._index.global_deletes)
         for key in whole:
             entries += self._deletes[key] + self._data.get(key, [])
-        return notes.encode(
-            notes.SharedNotes(
+        return payloads.encode(
+            payloads.SharedNotes(
                 format_version=self._metadata.format_version,
                 base_snapshot_id=self._base.snapshot_id if self._base else None,
                 last_sequence_number=last_sequence_number(self._metadata),

@@ -7,10 +7,10 @@ from typing import Any
 
 from pyiceberg.transforms import IdentityTransform
 
+from compaction_assets.engine.ordering import AFTER_ALL, BEFORE_ALL
+from compaction_assets.engine.runs import KeyRange
 from compaction_assets.iceberg import values
 from compaction_assets.iceberg.sorting import SortTerm
-from compaction_assets.parquet.ordering import AFTER_ALL, BEFORE_ALL
-from compaction_assets.planning.runs import KeyRange
 
 _WIDTHS = {
     "boolean": (1,),

@@ -9,7 +9,7 @@ from pyiceberg.types import LongType, NestedField
 
 from compaction_assets.iceberg.manifests.entries import Entry
 from compaction_assets.iceberg.projection import Projection
-from compaction_assets.parquet.source import ColumnMapping
+from compaction_assets.parquet.read.source import ColumnMapping
 
 FIELDS = (
     NestedField(2147483540, "_row_id", LongType()),

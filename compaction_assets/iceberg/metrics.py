@@ -14,7 +14,7 @@ from compaction_assets.iceberg import properties as table_properties
 from compaction_assets.iceberg import values
 from compaction_assets.iceberg.columns import Leaf
 from compaction_assets.iceberg.values import Native
-from compaction_assets.parquet.output import ColumnSummary, WrittenFile
+from compaction_assets.parquet.write.output import ColumnSummary, WrittenFile
 
 _PREFIX = "write.metadata.metrics."
 _MODE = re.compile(r"none|counts|full|truncate\(0*([1-9]\d*)\)")

@@ -18,7 +18,7 @@ from pyiceberg.types import IcebergType, StringType
 
 from compaction_assets.iceberg import values
 from compaction_assets.iceberg.values import Native
-from compaction_assets.target import key_text
+from compaction_assets.model import key_text
 
 UNPARTITIONED = "unpartitioned"
 

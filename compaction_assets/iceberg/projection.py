@@ -16,8 +16,8 @@ from pyiceberg.table.name_mapping import MappedField
 from pyiceberg.types import DecimalType, ListType, NestedField, StructType
 
 from compaction_assets.iceberg.columns import FIELD_ID, arrow_schema, children
-from compaction_assets.parquet.nulls import null_array, without_nulls
-from compaction_assets.parquet.source import ColumnMapping, MappingError
+from compaction_assets.parquet.read.nulls import null_array, without_nulls
+from compaction_assets.parquet.read.source import ColumnMapping, MappingError
 
 Convert = Callable[[Any, int, Any], Any]
 """Takes the file's values (or None), their number, and a mask of those under a null struct."""

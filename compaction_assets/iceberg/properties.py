@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from compaction_assets.errors import InvalidPolicyError
 from compaction_assets.iceberg.columns import Leaf
-from compaction_assets.parquet.output import BloomFilter, OutputFormat
+from compaction_assets.parquet.write.output import BloomFilter, OutputFormat
 
 Number = TypeVar("Number", int, float)
 

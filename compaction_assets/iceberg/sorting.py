@@ -12,10 +12,10 @@ from pyiceberg.table.sorting import NullOrder, SortDirection, SortField
 from pyiceberg.transforms import IdentityTransform, Transform, parse_transform
 from pyiceberg.types import NestedField, StructType
 
+from compaction_assets.engine import zorder
+from compaction_assets.engine.ordering import Arrangement, SortKey
 from compaction_assets.errors import InvalidPolicyError, describe
 from compaction_assets.iceberg import columns
-from compaction_assets.parquet import zorder
-from compaction_assets.parquet.ordering import Arrangement, SortKey
 from compaction_assets.policy import Policy, split_sort_term
 
 _CALL = re.compile(r"(year|month|day|hour|bucket|truncate)s?\(\s*(?:(\d+)\s*,)?\s*(.+?)\s*\)", re.I)

@@ -10,7 +10,7 @@ import dagster as dg
 
 from compaction_assets.orchestration.lake import LakeTable
 from compaction_assets.orchestration.run_config import TABLE_TAG
-from compaction_assets.pipeline.marks import LIFETIME_SECONDS
+from compaction_assets.staging.intents import LIFETIME_SECONDS
 
 CONFLICT = "conflict"
 FAILED = "failed"

@@ -15,11 +15,11 @@ from compaction_assets.directory import Directory
 from compaction_assets.directory.target import DirectoryTarget
 from compaction_assets.errors import CompactionError, describe
 from compaction_assets.iceberg.catalog.catalogs import load_table, open_catalog
-from compaction_assets.iceberg.table import IcebergTarget
+from compaction_assets.iceberg.target import IcebergTarget
+from compaction_assets.model import Kind
 from compaction_assets.orchestration.names import node_name
-from compaction_assets.pipeline.records import RecordStore
 from compaction_assets.policy import Maintenance, Policy
-from compaction_assets.target import Kind
+from compaction_assets.staging.records import RecordStore
 
 _SECRET_PROPERTY = re.compile(r"secret|token|password|credential|key$|authorization", re.IGNORECASE)
 

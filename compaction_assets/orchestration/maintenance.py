@@ -13,7 +13,7 @@ from compaction_assets.orchestration.display.progress import logging_progress
 from compaction_assets.orchestration.lake import Lake, LakeTable
 from compaction_assets.orchestration.names import node_name
 from compaction_assets.orchestration.triggers.schedule import scheduled
-from compaction_assets.pipeline.maintaining import maintain_target
+from compaction_assets.pipeline.maintenance import maintain_target
 from compaction_assets.policy import Maintenance
 from compaction_assets.report import MaintenanceReport
 

@@ -10,13 +10,14 @@ import threading
 from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 
-from compaction_assets.pipeline import marks, rewriting
-from compaction_assets.pipeline.owner import this_process
-from compaction_assets.pipeline.records import RecordStore
+from compaction_assets.model import FileGroup, Rewrite, RewrittenGroup, StagedRecord
+from compaction_assets.pipeline import rewriting
 from compaction_assets.pipeline.rewriting import CancelledError, Heartbeat, cleaning_up
 from compaction_assets.planning.plan import Plan
 from compaction_assets.policy import Policy
-from compaction_assets.target import FileGroup, Rewrite, RewrittenGroup, StagedRecord
+from compaction_assets.staging import intents
+from compaction_assets.staging.owner import this_process
+from compaction_assets.staging.records import RecordStore
 
 
 def batches_of(plan: Plan, policy: Policy) -> list[Sequence[FileGroup]]:
@@ -139,5 +140,7 @@ def _stage(store: RecordStore, rewrite: Rewrite, groups: list[RewrittenGroup]) -
     except BaseException:
         # The record may have been written all the same, and another process may hold it by now.
         with cleaning_up():
-            marks.discard(store, rewrite, [out.location for done in groups for out in done.outputs])
+            intents.discard(
+                store, rewrite, [out.location for done in groups for out in done.outputs]
+            )
         raise

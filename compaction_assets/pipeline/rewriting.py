@@ -10,18 +10,12 @@ from dataclasses import replace
 from itertools import count
 
 from compaction_assets import histogram, storage
+from compaction_assets.engine.arranging import write_arranged
+from compaction_assets.engine.concatenation import Job
+from compaction_assets.engine.deduplication import without_duplicates
+from compaction_assets.engine.machine import peak_memory_bytes
 from compaction_assets.errors import CompactionError
-from compaction_assets.parquet.duplicates import without_duplicates
-from compaction_assets.parquet.limits import Limits
-from compaction_assets.parquet.merge import Job
-from compaction_assets.pipeline import marks
-from compaction_assets.pipeline.arranging import write_arranged
-from compaction_assets.pipeline.machine import peak_memory_bytes
-from compaction_assets.pipeline.records import STAGED, STARTED, TOMBSTONE, RecordStore
-from compaction_assets.planning.plan import Plan
-from compaction_assets.policy import Policy
-from compaction_assets.report import Work
-from compaction_assets.target import (
+from compaction_assets.model import (
     FileGroup,
     OutputFile,
     Owner,
@@ -29,8 +23,14 @@ from compaction_assets.target import (
     Rewrite,
     RewrittenGroup,
     StagedRecord,
-    Target,
 )
+from compaction_assets.parquet.limits import Limits
+from compaction_assets.planning.plan import Plan
+from compaction_assets.policy import Policy
+from compaction_assets.report import Work
+from compaction_assets.staging import intents
+from compaction_assets.staging.records import STAGED, STARTED, TOMBSTONE, RecordStore
+from compaction_assets.target import Target
 
 _POLL_SECONDS = 1.0
 
@@ -230,7 +230,7 @@ def abandon(store: RecordStore, rewrite_id: str, groups: Sequence[RewrittenGroup
     """Remove a rewrite whose work has all ended, and for which `stage` was never called."""
     outputs = (output.location for rewritten in groups for output in rewritten.outputs)
     storage.delete_all(store.target.io, outputs)
-    marks.forget(store, rewrite_id, {TOMBSTONE})
+    intents.forget(store, rewrite_id, {TOMBSTONE})
 
 
 @contextmanager
@@ -243,7 +243,7 @@ def cleaning_up() -> Iterator[None]:
 
 
 def _ensure_wanted(store: RecordStore, rewrite_id: str) -> None:
-    if not marks.is_wanted(store, rewrite_id):
+    if not intents.is_wanted(store, rewrite_id):
         raise CancelledError(f"The rewrite of {store.target.name} was cancelled. Nothing changed.")
 
 

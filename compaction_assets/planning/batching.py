@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from compaction_assets.model import InputFile
+from compaction_assets.planning.fingerprints import is_arranged
 from compaction_assets.planning.selection import Rules, pack_smallest_first
-from compaction_assets.planning.settling import is_arranged
 from compaction_assets.policy import Policy
-from compaction_assets.target import InputFile
 
 UNSPLIT_BYTES = 2**62
 

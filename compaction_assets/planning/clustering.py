@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from compaction_assets.planning.runs import runs_of, sections
+from compaction_assets.engine.runs import runs_of, sections
+from compaction_assets.model import InputFile
+from compaction_assets.planning.fingerprints import layer_of
 from compaction_assets.planning.selection import Rules
-from compaction_assets.planning.settling import layer_of
 from compaction_assets.policy import Policy
-from compaction_assets.target import InputFile
 
 
 def badly_clustered(

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from compaction_assets.errors import InvalidPolicyError
+from compaction_assets.model import FileGroup
 from compaction_assets.parquet.limits import MIB, THREAD_WORK_BYTES, Limits
 from compaction_assets.policy import Policy
 from compaction_assets.storage import is_local
-from compaction_assets.target import FileGroup
 
 _PROCESS_BYTES = 200 * MIB
 _STEP_PROCESS_BYTES = 280 * MIB

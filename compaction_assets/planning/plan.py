@@ -7,16 +7,17 @@ from dataclasses import dataclass, field, replace
 from msgspec import Raw
 
 from compaction_assets import histogram
-from compaction_assets.parquet.sorter import fan_in_limit
+from compaction_assets.engine.runs import runs_of
+from compaction_assets.engine.sorter import fan_in_limit
+from compaction_assets.model import FileGroup, InputFile, Kind, Partition
 from compaction_assets.planning import batching, tiny_targets
 from compaction_assets.planning.clustering import badly_clustered
+from compaction_assets.planning.fingerprints import has_settled, mark_for
 from compaction_assets.planning.memory import Machine, MemoryPlan, share_budget
-from compaction_assets.planning.runs import runs_of
 from compaction_assets.planning.selection import Rules, choose_groups, why_no_group
-from compaction_assets.planning.settling import has_settled, mark_for
 from compaction_assets.policy import Policy
 from compaction_assets.report import PartitionReport
-from compaction_assets.target import FileGroup, InputFile, Inventory, Kind, Partition
+from compaction_assets.target import Inventory
 
 _DEFAULT_MAX_GROUP_BYTES = 100 * 2**30
 _SETTLED = "unchanged since it was compacted"

@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from compaction_assets.target import InputFile
+from compaction_assets.model import InputFile
 
 # Over 1,000 equal appends, compacted after every 10, this writes each byte 4.4 times where a
 # plain size band writes it 18 times. At 1.0, two files of nearly equal size would never merge.

@@ -1,6 +1,6 @@
 import pytest
 
-from compaction_assets.pipeline import api
+from compaction_assets import api
 
 
 def assert_refused(cli, shop, arguments, *, code, naming):

@@ -12,10 +12,9 @@ import pytest
 from pyiceberg.catalog import load_catalog
 
 from compaction_assets import CompactionError, Directory, Policy, compact, maintain
-from compaction_assets.cli import demo_lake
-from compaction_assets.cli.demo import folder, writer
-from compaction_assets.cli.demo.narration import Narrator
-from compaction_assets.cli.demo_lake import CUSTOMERS, DIRECTORY, EVENTS, ORDERS
+from compaction_assets.demo import demo_lake, folder, writer
+from compaction_assets.demo.demo_lake import CUSTOMERS, DIRECTORY, EVENTS, ORDERS
+from compaction_assets.demo.narration import Narrator
 from compaction_assets.orchestration import compaction_definitions
 from compaction_assets_tests.manual.pages import example
 

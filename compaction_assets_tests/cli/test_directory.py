@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from compaction_assets import api
 from compaction_assets.directory.target import DirectoryTarget
-from compaction_assets.pipeline import api
 from compaction_assets.policy import ONLY_FOR, Policy
 from compaction_assets_tests.directory.archive import MONTH_AND_TABLE, Archive
 

@@ -6,8 +6,7 @@ import pytest
 from pyiceberg.catalog import load_catalog
 
 from compaction_assets import compact, maintain
-from compaction_assets.cli import demo_lake
-from compaction_assets.cli.demo import tables
+from compaction_assets.demo import demo_lake, tables
 from compaction_assets_tests import reference_reader as reader
 
 

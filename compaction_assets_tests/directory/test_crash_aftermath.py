@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from compaction_assets import plan, prepare
-from compaction_assets.pipeline import marks
+from compaction_assets.staging import intents
 from compaction_assets_tests.directory.swap_archives import (
     Archive,
     deduplicated,
@@ -108,7 +108,7 @@ def test_input_rewritten_after_the_commit_mark_is_kept_and_named(archive, name):
 
 def test_swap_with_its_commit_mark_is_finished_however_old(archive, monkeypatch):
     outputs = crash(archive, several_batches, BETWEEN_DELETIONS)
-    monkeypatch.setattr(marks, "LIFETIME_SECONDS", 0)
+    monkeypatch.setattr(intents, "LIFETIME_SECONDS", 0)
 
     assert archive.compact().work.groups == 0
 

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from compaction_assets import prepare
-from compaction_assets.pipeline.marks import LIFETIME_SECONDS
+from compaction_assets.staging.intents import LIFETIME_SECONDS
 from compaction_assets_tests.directory.swap_archives import SHAPES, Archive, one_batch
 from compaction_assets_tests.directory.swap_steps import JOURNAL, in_swap, killed_at, on
 

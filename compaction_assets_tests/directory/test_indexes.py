@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from compaction_assets import Policy, compact
-from compaction_assets.parquet import page_copy
-from compaction_assets.parquet.footer import parse_footer
+from compaction_assets.parquet.format.footer import parse_footer
+from compaction_assets.parquet.write import page_copy
 from compaction_assets_tests.directory import typed_files
 from compaction_assets_tests.parquet.page_indexes import check_page_index
 

@@ -10,8 +10,8 @@ import pytest
 
 from compaction_assets import InvalidPolicyError, Policy, compact, prepare
 from compaction_assets.directory import paths
-from compaction_assets.directory.local_store import LocalStore
-from compaction_assets.parquet.footer import footer_bytes, footer_length, parse_footer
+from compaction_assets.directory.stores.local_store import LocalStore
+from compaction_assets.parquet.format.footer import footer_bytes, footer_length, parse_footer
 from compaction_assets.storage import StorageError
 
 

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from compaction_assets import CommitConflictError, compact, prepare
-from compaction_assets.directory import local_store
+from compaction_assets.directory.stores import local_store
 from compaction_assets_tests.directory.swap_archives import (
     Archive,
     one_batch,

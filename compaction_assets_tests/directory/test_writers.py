@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from compaction_assets import CompactionError, Policy, compact
-from compaction_assets.parquet import structs
-from compaction_assets.parquet.footer import footer_bytes, footer_length, parse_footer
-from compaction_assets.parquet.leaves import leaves_by_column
+from compaction_assets.parquet.format import structs
+from compaction_assets.parquet.format.footer import footer_bytes, footer_length, parse_footer
+from compaction_assets.parquet.format.leaves import leaves_by_column
 from compaction_assets_tests.directory import readings, typed_files
 from compaction_assets_tests.directory.readings import (
     assert_compaction_is_invisible,

@@ -9,7 +9,7 @@ import pytest
 from pyiceberg.catalog import Catalog
 
 from compaction_assets import Policy, compact
-from compaction_assets.parquet import page_copy
+from compaction_assets.parquet.write import page_copy
 from compaction_assets_tests.java.judge import Judge
 from compaction_assets_tests.java.scenarios import SparkTable
 from compaction_assets_tests.parquet.files import write_with_duckdb, write_with_pyarrow

@@ -4,7 +4,7 @@ import pytest
 from pyiceberg.catalog import Catalog
 
 from compaction_assets import Policy, compact
-from compaction_assets.parquet import structs
+from compaction_assets.parquet.format import structs
 from compaction_assets.parquet.transcoding import transcoder
 from compaction_assets_tests.java.judge import Judge
 from compaction_assets_tests.java.scenarios import EVERY_TYPE, MERGE_ON_READ, SparkTable

@@ -5,9 +5,9 @@ from pyiceberg.io.pyarrow import PyArrowFileIO
 
 from compaction_assets import InvalidPolicyError
 from compaction_assets.parquet.limits import MIB, Limits
-from compaction_assets.parquet.reader import scan
-from compaction_assets.parquet.row_group import _one_dictionary
-from compaction_assets.parquet.source import ColumnMapping, Source
+from compaction_assets.parquet.read.reader import scan
+from compaction_assets.parquet.read.source import ColumnMapping, Source
+from compaction_assets.parquet.write.row_group import _one_dictionary
 
 LIMITS = Limits(batch_bytes=MIB // 4, work_bytes=8 * MIB)
 SKEWED = ["a"] * 200_000 + ["b" * 20_000] * 500

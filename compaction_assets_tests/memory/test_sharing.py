@@ -5,8 +5,8 @@ import pytest
 from msgspec import Raw
 
 from compaction_assets import InvalidPolicyError, Policy
+from compaction_assets.model import FileGroup
 from compaction_assets.planning.memory import Machine, share_budget
-from compaction_assets.target import FileGroup
 
 MIB = 2**20
 

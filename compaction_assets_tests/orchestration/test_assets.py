@@ -5,7 +5,7 @@ import pytest
 
 from compaction_assets import compaction_definitions
 from compaction_assets.iceberg.commits import proposal
-from compaction_assets.iceberg.table import IcebergTarget
+from compaction_assets.iceberg.target import IcebergTarget
 from compaction_assets_tests.orchestration import file_ios
 from compaction_assets_tests.orchestration.site import COMPACTED, REWRITTEN, TABLE
 

@@ -5,7 +5,7 @@ import dagster as dg
 import pytest
 
 from compaction_assets import InvalidPolicyError, Policy, compact, compaction_definitions, prepare
-from compaction_assets.directory.local_store import LocalStore
+from compaction_assets.directory.stores.local_store import LocalStore
 from compaction_assets.orchestration.config_file import definitions_from_file
 from compaction_assets_tests.directory.archive import MONTH_AND_TABLE, Archive
 from compaction_assets_tests.manual.pages import example

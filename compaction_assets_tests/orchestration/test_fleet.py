@@ -6,7 +6,7 @@ import dagster as dg
 import pytest
 
 from compaction_assets import prepare
-from compaction_assets.orchestration.triggers import looks, partitions, sensors, ticks
+from compaction_assets.orchestration.triggers import partitions, poller, sensors, ticks
 from compaction_assets_tests.orchestration import fleets, test_sensors
 from compaction_assets_tests.orchestration.fleets import (
     BAD,
@@ -179,7 +179,7 @@ def test_commit_sensor_looks_first_where_runs_were_and_elsewhere_in_turn(site, m
 
 def test_runs_beyond_what_one_tick_may_request_are_left_to_the_next(site, monkeypatch):
     monkeypatch.setattr(ticks, "MAX_REQUESTS", 2)
-    monkeypatch.setattr(looks, "_AT_ONCE", 1)
+    monkeypatch.setattr(poller, "_AT_ONCE", 1)
     names = fragment(site, a=MILD, b=BAD, c=WORST)
     defs = site.definitions(tables=names)
 

@@ -3,11 +3,12 @@
 import pytest
 
 from compaction_assets import Policy
-from compaction_assets.iceberg.table import IcebergTarget
-from compaction_assets.orchestration.triggers import looks
-from compaction_assets.pipeline import committing, marks, recovery, rewriting
-from compaction_assets.pipeline.records import RecordStore
-from compaction_assets.target import Owner
+from compaction_assets.iceberg.target import IcebergTarget
+from compaction_assets.model import Owner
+from compaction_assets.orchestration.triggers import poller
+from compaction_assets.pipeline import rewriting
+from compaction_assets.staging import committing, intents, recovery
+from compaction_assets.staging.records import RecordStore
 from compaction_assets_tests.orchestration import fleets
 from compaction_assets_tests.orchestration.fleets import (
     STALLING,
@@ -25,7 +26,7 @@ from compaction_assets_tests.orchestration.test_sensors import rewrite_of
 
 @pytest.fixture(autouse=True)
 def _short_ticks(site, monkeypatch):
-    monkeypatch.setattr(looks, "BUDGET_SECONDS", 0.1)
+    monkeypatch.setattr(poller, "BUDGET_SECONDS", 0.1)
     yield
     while fleets.stalls:
         fleets.stalls.pop().release()
@@ -36,7 +37,7 @@ def _next_requests(site, defs):
 
 
 def test_more_hung_tables_than_threads_take_no_slot_and_block_nothing(site, monkeypatch):
-    monkeypatch.setattr(looks, "_AT_ONCE", 2)
+    monkeypatch.setattr(poller, "_AT_ONCE", 2)
     names = fragment(site, a=1, b=1, c=1, sound=2000)
     hung = [Stall(f"/{name}/metadata/") for name in "abc"]
     defs = site.definitions(STALLING, tables=names, max_runs_in_flight=1)
@@ -73,7 +74,7 @@ def test_look_that_never_ends_is_tried_again_after_a_while(site, monkeypatch):
     tick_until(site, defs, "rewrite", lambda _: stall.is_holding)
 
     with monkeypatch.context() as later:
-        later.setattr(looks, "_FRESH_SECONDS", 0)
+        later.setattr(poller, "_FRESH_SECONDS", 0)
         requests = site.tick(defs, "rewrite").run_requests
 
     assert tables_of(requests or _next_requests(site, defs)) == [TABLE]
@@ -179,9 +180,9 @@ def test_sweep_with_an_old_view_of_the_table_spares_a_commit_that_left_its_recor
     rewrite = _Rewrite(site, defs)
     record = rewrite.stage()
     # The committer dies between its commit and its clean-up, and many hours pass.
-    assert marks.declare_intent(rewrite.store, record, 7) is None
-    rewrite.store.target.publish([record], 7, marks.deadline(record.rewrite))
-    monkeypatch.setattr(marks, "LIFETIME_SECONDS", -2 * 3600)
+    assert intents.declare_intent(rewrite.store, record, 7) is None
+    rewrite.store.target.publish([record], 7, intents.deadline(record.rewrite))
+    monkeypatch.setattr(intents, "LIFETIME_SECONDS", -2 * 3600)
 
     stall.release()
 

@@ -6,8 +6,8 @@ from functools import partial
 import dagster as dg
 from pyiceberg.io.pyarrow import PyArrowFileIO
 
+from compaction_assets.model import FileGroup
 from compaction_assets.orchestration.display import progress
-from compaction_assets.target import FileGroup
 from compaction_assets_tests.orchestration.site import TABLE, wait_until
 
 before_each_file: list[Callable[[str], None]] = []

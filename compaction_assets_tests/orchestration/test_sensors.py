@@ -4,11 +4,12 @@ import dagster as dg
 import pytest
 
 from compaction_assets import Policy
-from compaction_assets.iceberg.table import IcebergTarget
-from compaction_assets.orchestration.triggers import looks
-from compaction_assets.pipeline import recovery, rewriting
-from compaction_assets.pipeline.records import RecordStore
-from compaction_assets.target import Owner
+from compaction_assets.iceberg.target import IcebergTarget
+from compaction_assets.model import Owner
+from compaction_assets.orchestration.triggers import poller
+from compaction_assets.pipeline import rewriting
+from compaction_assets.staging import recovery
+from compaction_assets.staging.records import RecordStore
 from compaction_assets_tests.orchestration import file_ios
 from compaction_assets_tests.orchestration.fleets import fragment, tick_until
 from compaction_assets_tests.orchestration.site import COMPACTED, REWRITTEN, SCHEMA, TABLE
@@ -218,8 +219,8 @@ def test_tick_fails_when_no_table_can_be_reached(site):
 
 def test_tick_that_runs_out_of_time_is_continued_by_the_next(site, monkeypatch):
     names = fragment(site, a=1, b=1, c=1)
-    monkeypatch.setattr(looks, "BUDGET_SECONDS", 0)
-    monkeypatch.setattr(looks, "_AT_ONCE", 1)
+    monkeypatch.setattr(poller, "BUDGET_SECONDS", 0)
+    monkeypatch.setattr(poller, "_AT_ONCE", 1)
     defs, seen = site.definitions(tables=names), set()
 
     first = site.tick(defs, "rewrite")

@@ -1,7 +1,7 @@
 import pytest
 
-from compaction_assets.parquet import page_copy
-from compaction_assets.parquet.reader import SourceReader
+from compaction_assets.parquet.read.reader import SourceReader
+from compaction_assets.parquet.write import page_copy
 
 
 @pytest.fixture

@@ -13,14 +13,15 @@ from pyiceberg.io.pyarrow import PyArrowFileIO
 from pyiceberg.schema import Schema
 from pyroaring import BitMap64
 
+from compaction_assets.engine import verification
+from compaction_assets.engine.concatenation import Job, concatenate
 from compaction_assets.iceberg import columns
 from compaction_assets.iceberg.projection import Projection
-from compaction_assets.parquet import compact_protocol, footer, pages, verification
+from compaction_assets.parquet.format import compact_protocol, footer, pages
 from compaction_assets.parquet.limits import Limits
-from compaction_assets.parquet.mask import RowMask
-from compaction_assets.parquet.merge import Job, concatenate
-from compaction_assets.parquet.output import OutputFormat
-from compaction_assets.parquet.source import Source
+from compaction_assets.parquet.read.mask import RowMask
+from compaction_assets.parquet.read.source import Source
+from compaction_assets.parquet.write.output import OutputFormat
 from compaction_assets.report import TRANSCODED
 
 DUCKDB = duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False})

@@ -25,9 +25,10 @@ from pyiceberg.schema import Schema
 
 from compaction_assets.errors import CompactionError
 from compaction_assets.iceberg import columns
-from compaction_assets.parquet import compact_protocol, page_copy, structs
+from compaction_assets.parquet.format import compact_protocol, structs
 from compaction_assets.parquet.limits import Limits
 from compaction_assets.parquet.transcoding import codecs
+from compaction_assets.parquet.write import page_copy
 from compaction_assets_tests.parquet.files import (
     TRANSCODING,
     Dissected,

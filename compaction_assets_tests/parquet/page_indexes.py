@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from msgspec.structs import replace
 
-from compaction_assets.directory.conversion import as_carriers
-from compaction_assets.parquet import compact_protocol, footer, pages, structs
-from compaction_assets.parquet.leaves import leaves_by_column
+from compaction_assets.directory.schema.conversion import as_carriers
+from compaction_assets.parquet.format import compact_protocol, footer, pages, structs
+from compaction_assets.parquet.format.leaves import leaves_by_column
 
 _FORMATS = {structs.BOOLEAN: "<?", structs.INT32: "<i", structs.INT64: "<q"}
 _FORMATS |= {structs.FLOAT: "<f", structs.DOUBLE: "<d"}

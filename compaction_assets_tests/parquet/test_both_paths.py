@@ -10,8 +10,8 @@ from random import Random
 import pyarrow as pa
 import pytest
 
-from compaction_assets.parquet import page_copy
 from compaction_assets.parquet.limits import Limits
+from compaction_assets.parquet.write import page_copy
 from compaction_assets_tests.parquet import random_tables
 from compaction_assets_tests.parquet.checks import (
     assert_readers_agree,

@@ -4,8 +4,8 @@ import struct
 
 import pytest
 
-from compaction_assets.parquet import compact_protocol, structs
-from compaction_assets.parquet.source import BadFileError
+from compaction_assets.parquet.format import compact_protocol, structs
+from compaction_assets.parquet.read.source import BadFileError
 from compaction_assets_tests.parquet.files import (
     DOUBLES,
     LISTS,

@@ -2,8 +2,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from compaction_assets.parquet.ordering import SortKey, sorting_indices
-from compaction_assets.parquet.packed_sort import fast_sorting_indices
+from compaction_assets.engine.ordering import SortKey, sorting_indices
+from compaction_assets.engine.packed_sort import fast_sorting_indices
 
 
 def _column(random, rows):

@@ -15,7 +15,7 @@ from pyiceberg import types as t
 from pyiceberg.schema import Schema
 
 from compaction_assets.iceberg import columns
-from compaction_assets.parquet import compact_protocol, footer, page_index, structs
+from compaction_assets.parquet.format import compact_protocol, footer, page_index, structs
 from compaction_assets_tests.parquet.files import (
     DOUBLES,
     DUCKDB,

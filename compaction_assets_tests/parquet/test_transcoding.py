@@ -18,9 +18,10 @@ from pyiceberg import types as t
 from pyiceberg.schema import Schema
 
 from compaction_assets.iceberg import columns
-from compaction_assets.parquet import page_copy, structs
-from compaction_assets.parquet.source import BadFileError
+from compaction_assets.parquet.format import structs
+from compaction_assets.parquet.read.source import BadFileError
 from compaction_assets.parquet.transcoding import scanner, transcoder
+from compaction_assets.parquet.write import page_copy
 from compaction_assets_tests.parquet import checks, random_tables
 from compaction_assets_tests.parquet.files import (
     DOUBLES,

@@ -9,9 +9,9 @@ from pyiceberg import types as t
 from pyiceberg.schema import Schema
 
 from compaction_assets import Policy, compact
-from compaction_assets.parquet.encoder import Encoder
-from compaction_assets.parquet.output_file import OutputFile
-from compaction_assets.parquet.verification import BadOutputError
+from compaction_assets.engine.verification import BadOutputError
+from compaction_assets.parquet.write.encoder import Encoder
+from compaction_assets.parquet.write.output_file import OutputFile
 from compaction_assets_tests.lake import local
 
 CONTENT = Policy(rewrite_all=True, verify="content")

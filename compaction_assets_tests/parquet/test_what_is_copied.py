@@ -12,9 +12,9 @@ from pyiceberg.schema import Schema
 
 from compaction_assets import Policy, compact, storage
 from compaction_assets.iceberg import columns
-from compaction_assets.parquet import structs
+from compaction_assets.parquet.format import structs
 from compaction_assets.parquet.limits import Limits
-from compaction_assets.parquet.output import BloomFilter
+from compaction_assets.parquet.write.output import BloomFilter
 from compaction_assets_tests.lake import local
 from compaction_assets_tests.parquet.files import (
     DOUBLES,

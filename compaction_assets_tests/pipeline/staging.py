@@ -1,9 +1,9 @@
 """Look at what rewrites leave in storage, and act on it as a second process would."""
 
 from compaction_assets import Policy
-from compaction_assets.iceberg.table import IcebergTarget
-from compaction_assets.pipeline import committing, recovery
-from compaction_assets.pipeline.records import RecordStore
+from compaction_assets.iceberg.target import IcebergTarget
+from compaction_assets.staging import committing, recovery
+from compaction_assets.staging.records import RecordStore
 from compaction_assets_tests.lake import local
 from compaction_assets_tests.rivals import Rival
 

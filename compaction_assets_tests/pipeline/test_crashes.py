@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from compaction_assets import CommitConflictError, Policy, compact, plan, prepare
-from compaction_assets.pipeline import owner
+from compaction_assets.staging import owner
 from compaction_assets_tests.faults import FaultyFileIO
 from compaction_assets_tests.lake import Lake, local
 from compaction_assets_tests.pipeline.staging import (

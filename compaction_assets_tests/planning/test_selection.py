@@ -2,8 +2,8 @@ from itertools import count
 
 import pytest
 
+from compaction_assets.model import InputFile
 from compaction_assets.planning.selection import Rules, choose_groups
-from compaction_assets.target import InputFile
 
 _numbers = count()
 

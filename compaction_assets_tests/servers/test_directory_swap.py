@@ -20,8 +20,8 @@ from botocore.credentials import Credentials
 
 from benchmarks.s3_server import BUCKET, s3_properties
 from compaction_assets import CompactionError, Directory, UnsupportedTableError, prepare
-from compaction_assets.directory import lease
-from compaction_assets.directory.s3_store import S3Store
+from compaction_assets.directory.stores import lease
+from compaction_assets.directory.stores.s3_store import S3Store
 from compaction_assets_tests.directory import swap_archives as shapes
 from compaction_assets_tests.directory.swap_steps import (
     JOURNAL,

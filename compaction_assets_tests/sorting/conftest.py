@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
+from compaction_assets.engine.sorter import Sorter
 from compaction_assets.parquet.limits import Limits
-from compaction_assets.parquet.sorter import Sorter
 from compaction_assets_tests.iceberg.deletes.conftest import either, table, v3
 
 __all__ = ["either", "table", "v3"]

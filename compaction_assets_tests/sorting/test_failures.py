@@ -7,7 +7,7 @@ import pytest
 from pyiceberg.transforms import IdentityTransform
 
 from compaction_assets import CompactionError, InvalidPolicyError, Policy, compact, plan
-from compaction_assets.parquet.sorter import Sorter
+from compaction_assets.engine.sorter import Sorter
 from compaction_assets_tests.sorting import model
 
 DESCENDING = Policy(strategy="sort", sort_by="id desc", verify="content")

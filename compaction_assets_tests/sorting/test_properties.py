@@ -6,9 +6,9 @@ import pytest
 from pyiceberg.transforms import BucketTransform
 
 from compaction_assets import Policy, compact, plan
+from compaction_assets.engine.runs import runs_of
 from compaction_assets.iceberg.key_ranges import key_range
 from compaction_assets.iceberg.sorting import TableSorting
-from compaction_assets.planning.runs import runs_of
 from compaction_assets_tests.sorting import model
 from compaction_assets_tests.sorting.model import COLUMNS, TRANSFORMS, Term
 

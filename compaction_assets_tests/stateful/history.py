@@ -20,10 +20,11 @@ from pyiceberg.exceptions import CommitFailedException
 
 from compaction_assets import CompactionError, Policy, compact, prepare
 from compaction_assets.iceberg.catalog import timeouts
-from compaction_assets.iceberg.table import IcebergTarget
-from compaction_assets.pipeline import committing, owner, pool, recovery
-from compaction_assets.pipeline.records import RecordStore
-from compaction_assets.target import Owner
+from compaction_assets.iceberg.target import IcebergTarget
+from compaction_assets.model import Owner
+from compaction_assets.pipeline import pool
+from compaction_assets.staging import committing, owner, recovery
+from compaction_assets.staging.records import RecordStore
 from compaction_assets_tests import reference_reader as reader
 from compaction_assets_tests.stateful.model import Model
 from compaction_assets_tests.stateful.processes import InlineExecutor, Process

@@ -6,8 +6,8 @@ import pytest
 from msgspec.structs import replace
 
 from compaction_assets.iceberg import lineage
-from compaction_assets.iceberg.commits import dead_deletes, validation
-from compaction_assets.pipeline import marks
+from compaction_assets.iceberg.commits import dangling_deletes, validation
+from compaction_assets.staging import intents
 from compaction_assets_tests.stateful.history import run_history
 from compaction_assets_tests.stateful.model import BrokenTableError
 
@@ -39,10 +39,10 @@ def overlook_removed_inputs(group, head):
         (validation, "deletes_undone", lambda *_: None, [159], "The rows changed"),
         (validation, "late_position_deletes", lambda *_: None, [3], "The rows changed"),
         (validation, "late_equality_deletes", lambda *_: None, [12], "The rows changed"),
-        (dead_deletes, "is_older", lambda *_: False, [3], "The rows changed"),
+        (dangling_deletes, "is_older", lambda *_: False, [3], "The rows changed"),
         (lineage, "mapping_for", lambda _, plain: plain.map_columns, [3], "The lineage changed"),
-        (marks, "_has_tombstone", lambda *_: False, [65], "lacks a file"),
-        (marks, "_intents", lambda *_: set(), [3], "lacks a file"),
+        (intents, "_has_tombstone", lambda *_: False, [65], "lacks a file"),
+        (intents, "_intents", lambda *_: set(), [3], "lacks a file"),
     ],
     ids=[
         "rule 1",

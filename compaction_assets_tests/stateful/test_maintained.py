@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from compaction_assets.iceberg.maintenance import expiry, orphans
-from compaction_assets.pipeline import maintaining
+from compaction_assets.pipeline import maintenance
 from compaction_assets_tests.stateful.history import run_history
 from compaction_assets_tests.stateful.maintained import MaintainedHistory
 from compaction_assets_tests.stateful.model import BrokenTableError
@@ -20,7 +20,7 @@ def test_every_retained_snapshot_stays_readable(seed):
     run_history(seed, MaintainedHistory)
 
 
-def overlook_commits_under_way(store, read=maintaining._staging):
+def overlook_commits_under_way(store, read=maintenance._staging):
     return replace(read(store), committing_since=float("inf"))
 
 
@@ -28,7 +28,7 @@ def overlook_commits_under_way(store, read=maintaining._staging):
     ("module", "check", "disabled", "known_seed", "damage"),
     [
         (orphans, "_is_protected", lambda file, _: file.location.endswith("avro"), 1, "lacks a"),
-        (maintaining, "_staging", overlook_commits_under_way, 12, "lacks a file"),
+        (maintenance, "_staging", overlook_commits_under_way, 12, "lacks a file"),
         (orphans, "_COMMITS_WRITE", ".avro", 54, "-deletes"),
         (expiry, "_without", lambda kinds, _: kinds, 0, "lacks a file"),
         (expiry.AssertSameRefs, "validate", lambda *_: None, 160, "lost tag"),

@@ -9,9 +9,9 @@ import pytest
 from pyiceberg.io.fsspec import FsspecFileIO
 
 from compaction_assets import CompactionError, Policy, compact, storage
-from compaction_assets.iceberg.table import IcebergTarget
-from compaction_assets.parquet.input_file import InputFile
-from compaction_assets.pipeline.api import compact_target
+from compaction_assets.api import compact_target
+from compaction_assets.iceberg.target import IcebergTarget
+from compaction_assets.parquet.read.input_file import InputFile
 from compaction_assets_tests.faults import FaultyFileIO
 from compaction_assets_tests.storage.errors import DENIED, EXPIRED, SLOW_DOWN, failing_at_first
 

@@ -26,7 +26,7 @@ from compaction_assets.iceberg.manifests.entries import (
 )
 from compaction_assets.iceberg.manifests.manifest_writer import NewFile
 from compaction_assets.iceberg.metrics import Metrics
-from compaction_assets.parquet.mask import Numbers, bitmap_of, numbers_in
+from compaction_assets.parquet.read.mask import Numbers, bitmap_of, numbers_in
 
 _WINDOW_ROWS = 2**20
 

@@ -14,15 +14,15 @@ from compaction_assets.errors import (
 )
 from compaction_assets.iceberg.catalog.handle import TableHandle
 from compaction_assets.iceberg.commits import history, validation
-from compaction_assets.iceberg.commits.attempts import Attempts
 from compaction_assets.iceberg.commits.head import HeadReader, HeadView, Staged
 from compaction_assets.iceberg.commits.proposal import Accepted, Proposal, propose
+from compaction_assets.iceberg.commits.snapshot_producer import Attempts
 from compaction_assets.iceberg.commits.summary import committed_rewrites
 from compaction_assets.iceberg.manifests.list_checks import check_rows
 from compaction_assets.iceberg.manifests.manifest_list import read_manifest_list
 from compaction_assets.iceberg.partitions import partitionings
+from compaction_assets.model import Publication, StagedRecord, Verdict
 from compaction_assets.report import CommitCost
-from compaction_assets.target import Publication, StagedRecord, Verdict
 
 
 class Commit(Attempts):

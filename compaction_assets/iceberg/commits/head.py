@@ -13,21 +13,21 @@ from itertools import chain
 from pyiceberg.io import FileIO
 from pyroaring import BitMap64
 
-from compaction_assets.iceberg import notes
+from compaction_assets.iceberg import payloads
 from compaction_assets.iceberg.deletes.delete_index import DeleteIndex, is_global
 from compaction_assets.iceberg.deletes.position_deletes import NamedFiles, rows_deleted_by_position
 from compaction_assets.iceberg.manifests.entries import DATA, Entry, PartitionId, fetch_manifests
 from compaction_assets.iceberg.manifests.manifest_list import Manifest
-from compaction_assets.iceberg.notes import RowNotes
 from compaction_assets.iceberg.partitions import Partitioning
+from compaction_assets.iceberg.payloads import RowNotes
+from compaction_assets.model import RewrittenGroup, StagedRecord
 from compaction_assets.parquet.limits import Limits
-from compaction_assets.target import RewrittenGroup, StagedRecord
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class StagedGroup:
     rewritten: RewrittenGroup
-    notes: notes.GroupNotes
+    notes: payloads.GroupNotes
     changes_rows: bool
 
     @property
@@ -36,7 +36,7 @@ class StagedGroup:
 
     @property
     def rows(self) -> RowNotes:
-        return notes.row_notes(self.rewritten.notes)
+        return payloads.row_notes(self.rewritten.notes)
 
 
 class Staged:
@@ -45,9 +45,9 @@ class Staged:
     def __init__(self, record: StagedRecord) -> None:
         self.record = record
         self.id = record.rewrite.id
-        self.base = notes.shared_notes(record.rewrite.notes)
+        self.base = payloads.shared_notes(record.rewrite.notes)
         self.groups = [
-            StagedGroup(g, notes.group_notes(g.group.notes), record.rewrite.changes_rows)
+            StagedGroup(g, payloads.group_notes(g.group.notes), record.rewrite.changes_rows)
             for g in record.groups
         ]
         of_groups = (entry for g in self.groups for entry in (*g.notes.inputs, *g.notes.deletes))

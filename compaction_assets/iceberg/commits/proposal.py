@@ -8,12 +8,12 @@ from pyiceberg.table.metadata import TableMetadata, TableMetadataV3
 from pyiceberg.table.snapshots import Operation, Snapshot, Summary
 from pyroaring import BitMap64
 
-from compaction_assets.iceberg import notes
+from compaction_assets.iceberg import payloads
 from compaction_assets.iceberg.catalog.handle import TableHandle, last_sequence_number
 from compaction_assets.iceberg.commits.carry_over import positions_in_outputs
-from compaction_assets.iceberg.commits.dead_deletes import dead_deletes, oldest_data
-from compaction_assets.iceberg.commits.drafts import Drafts, removals_of
+from compaction_assets.iceberg.commits.dangling_deletes import dead_deletes, oldest_data
 from compaction_assets.iceberg.commits.head import HeadView, StagedGroup
+from compaction_assets.iceberg.commits.new_manifests import Drafts, removals_of
 from compaction_assets.iceberg.commits.summary import summarize
 from compaction_assets.iceberg.manifests.entries import Entry
 from compaction_assets.iceberg.manifests.manifest_list import Manifest, write_manifest_list
@@ -167,7 +167,7 @@ def _outputs(group: StagedGroup) -> list[NewFile]:
                 sequence_number=group.notes.base_sequence_number,
                 snapshot_id=None,
             ),
-            (noted := notes.output_notes(output.notes)).metrics,
+            (noted := payloads.output_notes(output.notes)).metrics,
             noted.sort_order_id,
         )
         for output in group.rewritten.outputs

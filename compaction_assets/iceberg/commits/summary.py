@@ -7,7 +7,7 @@ from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.snapshots import Operation, Snapshot, Summary
 
 from compaction_assets.iceberg.manifests.entries import DATA, EQUALITY_DELETES, Entry
-from compaction_assets.target import Verdict
+from compaction_assets.model import Verdict
 
 REWRITES = "compaction-assets.rewrites"
 """Rewrite ids, separated by commas. Each is followed by `!<index>` for every group left out."""

@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from pyiceberg.table.metadata import TableMetadata
 from pyroaring import BitMap64
 
-from compaction_assets.iceberg import notes
+from compaction_assets.iceberg import payloads
 from compaction_assets.iceberg.commits.head import HeadView, StagedGroup
 from compaction_assets.iceberg.deletes.delete_index import with_two_vectors
 from compaction_assets.iceberg.deletes.position_deletes import is_readable
@@ -112,7 +112,7 @@ def late_equality_deletes(
     if not deletes:
         return None
     written_with = [
-        metadata.schema_by_id(notes.output_notes(output.notes).schema_id)
+        metadata.schema_by_id(payloads.output_notes(output.notes).schema_id)
         for output in group.rewritten.outputs[:1]
     ]
     for delete in deletes:

@@ -16,16 +16,16 @@ from pyiceberg.schema import Schema
 from pyiceberg.types import NestedField, StructType
 from pyroaring import BitMap64
 
+from compaction_assets.engine.ordering import float_bits
 from compaction_assets.errors import UnsupportedTableError
 from compaction_assets.iceberg.deletes.key_sieve import KeySieve, taken
 from compaction_assets.iceberg.deletes.position_deletes import first_rows
 from compaction_assets.iceberg.manifests.entries import Entry
 from compaction_assets.iceberg.projection import Names, Projection, field_ids
 from compaction_assets.parquet.limits import Limits
-from compaction_assets.parquet.mask import Numbers, bitmap_of
-from compaction_assets.parquet.ordering import float_bits
-from compaction_assets.parquet.reader import scan
-from compaction_assets.parquet.source import ColumnMapping, Source
+from compaction_assets.parquet.read.mask import Numbers, bitmap_of
+from compaction_assets.parquet.read.reader import scan
+from compaction_assets.parquet.read.source import ColumnMapping, Source
 
 # Hash tables hold a copy of the keys, and double in size as they grow.
 _COPIES, _BYTES_PER_KEY_COLUMN = 4, 100

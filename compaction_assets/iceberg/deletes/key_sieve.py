@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from compaction_assets.parquet.mask import Numbers
+from compaction_assets.parquet.read.mask import Numbers
 
 # A byte each, rounded up to a power of two, so at most one stranger in eight gets through.
 _SLOTS_PER_KEY = 8

@@ -19,10 +19,10 @@ from pyroaring import BitMap64
 from compaction_assets.iceberg.deletes import puffin
 from compaction_assets.iceberg.deletes.delete_index import is_older
 from compaction_assets.iceberg.manifests.entries import Entry
-from compaction_assets.parquet.input_file import InputFile, fetch
 from compaction_assets.parquet.limits import Limits
-from compaction_assets.parquet.mask import Numbers, bitmap_of, numbers_in
-from compaction_assets.parquet.source import reading
+from compaction_assets.parquet.read.input_file import InputFile, fetch
+from compaction_assets.parquet.read.mask import Numbers, bitmap_of, numbers_in
+from compaction_assets.parquet.read.source import reading
 
 PATH_COLUMN, POSITION_COLUMN = "file_path", "pos"
 

@@ -22,7 +22,7 @@ from pyiceberg.table.snapshots import Operation, Snapshot
 
 from compaction_assets import storage
 from compaction_assets.iceberg.manifests.manifest_list import ListReader, Manifest
-from compaction_assets.parquet.source import BadFileError
+from compaction_assets.parquet.read.source import BadFileError
 
 _ROW_TOTALS = {
     "data": ("total-records",),

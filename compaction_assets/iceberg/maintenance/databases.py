@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from compaction_assets import storage
-from compaction_assets.iceberg.maintenance.spelling import local_path
+from compaction_assets.iceberg.maintenance.path_matching import local_path
 
 # SQLite, DuckDB and H2 by their endings, and the folder of Hive's Derby.
 _NAME = re.compile(r"\.(?:db3?|sqlite3?|duckdb|ducklake)$|/metastore_db/", re.IGNORECASE)

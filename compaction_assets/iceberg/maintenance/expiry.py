@@ -39,9 +39,9 @@ from compaction_assets.iceberg.catalog.sending import (
 )
 from compaction_assets.iceberg.maintenance import retention
 from compaction_assets.iceberg.maintenance.cut_lists import Tallies
-from compaction_assets.iceberg.maintenance.reach import Reach, Sized, statistics
+from compaction_assets.iceberg.maintenance.path_matching import file_key, misread_among
+from compaction_assets.iceberg.maintenance.reachable_files import Reach, Sized, statistics
 from compaction_assets.iceberg.maintenance.retention import Doomed
-from compaction_assets.iceberg.maintenance.spelling import file_key, misread_among
 from compaction_assets.iceberg.manifests.manifest_list import Manifest
 from compaction_assets.policy import Maintenance
 from compaction_assets.report import Expired

@@ -15,8 +15,8 @@ from pyiceberg.table.snapshots import Operation
 
 from compaction_assets.iceberg import properties
 from compaction_assets.iceberg.catalog.handle import TableHandle
-from compaction_assets.iceberg.commits.attempts import Attempts
 from compaction_assets.iceberg.commits.proposal import Proposal, listing, next_sequence_number
+from compaction_assets.iceberg.commits.snapshot_producer import Attempts
 from compaction_assets.iceberg.commits.summary import summarize
 from compaction_assets.iceberg.maintenance.cut_lists import CutListCheck
 from compaction_assets.iceberg.manifests.entries import Entry, ManifestFile, fetch_manifests

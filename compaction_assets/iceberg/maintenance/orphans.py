@@ -19,14 +19,14 @@ from compaction_assets import storage
 from compaction_assets.errors import CompactionError
 from compaction_assets.iceberg import properties
 from compaction_assets.iceberg.catalog.handle import TableHandle
-from compaction_assets.iceberg.maintenance import databases, neighbours
-from compaction_assets.iceberg.maintenance.reach import Reach
-from compaction_assets.iceberg.maintenance.spelling import (
+from compaction_assets.iceberg.maintenance import databases, other_tables
+from compaction_assets.iceberg.maintenance.path_matching import (
     file_key,
     folder_key,
     local_path,
     misread_among,
 )
+from compaction_assets.iceberg.maintenance.reachable_files import Reach
 from compaction_assets.policy import Maintenance
 from compaction_assets.report import Freed
 from compaction_assets.storage import ListedFile
@@ -90,10 +90,12 @@ def remove_orphans(
         warnings.append(f"{min(kept)} was left alone: it is a database's, and may hold a catalog.")
         orphans = [file for file in orphans if file.location not in kept]
     if orphans:
-        foreign = neighbours.seen_in_listing(table, roots, (f.location for f in listed), unreached)
+        foreign = other_tables.seen_in_listing(
+            table, roots, (f.location for f in listed), unreached
+        )
         foreign |= {
             folder_key(staging.folder),
-            *neighbours.known_to_catalog(table, roots, warnings),
+            *other_tables.known_to_catalog(table, roots, warnings),
         }
         orphans = _outside(foreign, orphans, table.name, warnings)
         misread = misread_among(table.io, (file.location for file in orphans), warnings)
@@ -123,7 +125,7 @@ def _may_still_erase(table: TableHandle) -> bool:
 def _roots(table: TableHandle, warnings: list[str]) -> list[str]:
     metadata, name = table.metadata, table.table.name()[-1]
     roots = [metadata.location.rstrip("/")]
-    for folder in neighbours.folders_of(metadata):
+    for folder in other_tables.folders_of(metadata):
         key = folder_key(folder)
         if key.startswith(tuple(map(folder_key, roots))):
             continue
@@ -211,7 +213,7 @@ def _next_versions(table: TableHandle, unreached: Iterable[str]) -> list[str]:
     """
     folder, _, name = table.table.metadata_location.rpartition("/")
     current, found = _VERSION.match(name), []
-    for location in filter(neighbours.is_metadata, unreached):
+    for location in filter(other_tables.is_metadata, unreached):
         other_folder, _, other_name = location.rpartition("/")
         other = _VERSION.match(other_name)
         if not current or not other or folder_key(other_folder) != folder_key(folder):
@@ -234,7 +236,7 @@ def _doubt(
     max_share: float,
 ) -> str | None:
     """Old metadata files can rightly outnumber everything else, so only data counts."""
-    data, metadata = (file_key(f"{at}/")[0] for at in neighbours.folders_of(table.metadata))
+    data, metadata = (file_key(f"{at}/")[0] for at in other_tables.folders_of(table.metadata))
     apart = {"metadata", metadata} - {data}
 
     def data_in(files: Sequence[ListedFile]) -> list[ListedFile]:

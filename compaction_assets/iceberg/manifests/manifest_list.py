@@ -15,7 +15,7 @@ from compaction_assets import storage
 from compaction_assets.errors import describe
 from compaction_assets.iceberg.manifests import avro
 from compaction_assets.iceberg.partitions import FieldSummary
-from compaction_assets.parquet.source import BadFileError
+from compaction_assets.parquet.read.source import BadFileError
 
 
 class Manifest(NamedTuple):

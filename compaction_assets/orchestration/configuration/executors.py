@@ -7,10 +7,10 @@ from typing import Any
 
 import dagster as dg
 
+from compaction_assets.engine.machine import cores
 from compaction_assets.errors import InvalidPolicyError, describe
 from compaction_assets.orchestration.configuration.attributes import refuse_unknown_keys
 from compaction_assets.orchestration.lake import Lake
-from compaction_assets.pipeline.machine import cores
 
 # Loaded once for a run instead of once for each step. A name that no longer exists is ignored.
 _PRELOADED = [

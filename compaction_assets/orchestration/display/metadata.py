@@ -7,11 +7,11 @@ import dagster as dg
 from pydantic import ByteSize
 
 from compaction_assets import histogram
-from compaction_assets.iceberg.notes import shared_notes
+from compaction_assets.iceberg.payloads import shared_notes
+from compaction_assets.model import RewrittenGroup
 from compaction_assets.orchestration.display.histogram import as_markdown_image
 from compaction_assets.planning.plan import Plan
 from compaction_assets.report import MaintenanceReport, PartitionReport, Report
-from compaction_assets.target import RewrittenGroup
 
 _MAX_NAMED_FILES = 200
 

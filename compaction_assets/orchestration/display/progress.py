@@ -8,8 +8,8 @@ from datetime import timedelta
 
 import dagster as dg
 
+from compaction_assets.model import FileGroup
 from compaction_assets.orchestration.display.metadata import as_size
-from compaction_assets.target import FileGroup
 
 EVERY_SECONDS = 30.0
 

@@ -8,12 +8,13 @@ import pyarrow.parquet as pq
 from pyiceberg.io import FileIO
 
 from compaction_assets import storage
-from compaction_assets.directory.notes import notes_of
+from compaction_assets.directory.payloads import notes_of
 from compaction_assets.iceberg.inventory import TableInventory
+from compaction_assets.model import RewrittenGroup
 from compaction_assets.orchestration.lake import LakeTable
 from compaction_assets.planning.plan import Plan
 from compaction_assets.report import Report, Work
-from compaction_assets.target import Inventory, RewrittenGroup
+from compaction_assets.target import Inventory
 
 _ROWS_KEPT = "rows_kept"
 _FILE_SIZES = "file_sizes"

@@ -6,15 +6,15 @@ from typing import Any
 
 import dagster as dg
 
+from compaction_assets.engine.machine import this_machine
 from compaction_assets.orchestration import backoff
 from compaction_assets.orchestration.display import metadata
 from compaction_assets.orchestration.display.progress import logging_progress
 from compaction_assets.orchestration.lake import Lake, LakeTable, overridden
 from compaction_assets.orchestration.steps import checks
-from compaction_assets.pipeline import committing, recovery
-from compaction_assets.pipeline.machine import this_machine
 from compaction_assets.planning.plan import make_plan
 from compaction_assets.report import PartitionReport, Report
+from compaction_assets.staging import committing, recovery
 
 
 def commit_staged(

@@ -4,12 +4,12 @@ There are never more steps than may run at once, so that limit and the memory bu
 any executor.
 """
 
+from compaction_assets.engine.machine import this_machine
+from compaction_assets.model import FileGroup
 from compaction_assets.parquet.limits import Limits
-from compaction_assets.pipeline.machine import this_machine
 from compaction_assets.planning.memory import share_budget
 from compaction_assets.planning.plan import Plan
 from compaction_assets.policy import Policy
-from compaction_assets.target import FileGroup
 
 # Rough figures, which need only tell a moment's work from a minute's.
 _BYTES_PER_SECOND = 100e6

@@ -15,6 +15,7 @@ from uuid import uuid4
 import dagster as dg
 
 from compaction_assets import storage
+from compaction_assets.model import FileGroup, Owner, RewrittenGroup
 from compaction_assets.orchestration import run_config
 from compaction_assets.orchestration.display import metadata
 from compaction_assets.orchestration.display.progress import BytesRead, logging_progress
@@ -28,14 +29,10 @@ from compaction_assets.orchestration.steps.step_values import (
     TaskError,
     TaskResult,
 )
-from compaction_assets.pipeline import recovery, rewriting
-from compaction_assets.pipeline.records import STEP, RecordStore
+from compaction_assets.pipeline import rewriting
 from compaction_assets.pipeline.rewriting import CancelledError, cleaning_up
-from compaction_assets.target import (
-    FileGroup,
-    Owner,
-    RewrittenGroup,
-)
+from compaction_assets.staging import recovery
+from compaction_assets.staging.records import STEP, RecordStore
 
 
 def build_steps(lake: Lake) -> Callable[..., Any]:

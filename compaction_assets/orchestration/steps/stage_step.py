@@ -6,15 +6,16 @@ from typing import Any
 import dagster as dg
 
 from compaction_assets.errors import CompactionError
+from compaction_assets.model import Rewrite, RewrittenGroup, StagedRecord, Verdict
 from compaction_assets.orchestration import backoff, run_config
 from compaction_assets.orchestration.display import metadata
 from compaction_assets.orchestration.lake import Lake, LakeTable, overridden
 from compaction_assets.orchestration.steps.step_values import Planned, TaskResult
-from compaction_assets.pipeline import committing, marks, rewriting
-from compaction_assets.pipeline.records import STARTED, RecordStore
+from compaction_assets.pipeline import rewriting
 from compaction_assets.pipeline.rewriting import cleaning_up
 from compaction_assets.report import PartitionReport
-from compaction_assets.target import Rewrite, RewrittenGroup, StagedRecord, Verdict
+from compaction_assets.staging import committing, intents
+from compaction_assets.staging.records import STARTED, RecordStore
 
 # Dagster reads every key of the table again for each partition that is given metadata.
 MAX_DESCRIBED_PARTITIONS = 1000
@@ -72,7 +73,7 @@ def _stage_or_discard(
 def discard_unless_staged(store: RecordStore, rewrite_id: str) -> None:
     """The outputs are looked for in storage, since a step that was killed reported none."""
     if rewrite := store.get(rewrite_id, STARTED, Rewrite):
-        marks.discard(store, rewrite)
+        intents.discard(store, rewrite)
 
 
 def announce(

@@ -12,8 +12,8 @@ from compaction_assets.orchestration.jobs import Jobs
 from compaction_assets.orchestration.lake import LakeTable, overridden
 from compaction_assets.orchestration.triggers import partitions, ticks
 from compaction_assets.orchestration.triggers.ticks import Memo, Tick, Visit
-from compaction_assets.pipeline import recovery
-from compaction_assets.planning.gain import Gain
+from compaction_assets.planning.priority import Gain
+from compaction_assets.staging import recovery
 
 # Each partition costs two events in Dagster's log. The rest go in the next run.
 _MAX_PARTITIONS_PER_RUN = 1000

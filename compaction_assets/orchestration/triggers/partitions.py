@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import dagster as dg
 
 from compaction_assets.orchestration.lake import LakeTable
-from compaction_assets.pipeline.recovery import Survey
 from compaction_assets.planning.plan import PartitionPlan, Plan
+from compaction_assets.staging.recovery import Survey
 
 # Each key is a parameter of one query, and SQLite as it usually is built takes 32,766.
 _KEYS_AT_ONCE = 10_000

@@ -12,9 +12,9 @@ from pyiceberg.catalog import Catalog
 from compaction_assets.errors import InvalidPolicyError
 from compaction_assets.orchestration import backoff, run_config
 from compaction_assets.orchestration.lake import Lake
-from compaction_assets.orchestration.triggers import looks, partitions
-from compaction_assets.pipeline import recovery
-from compaction_assets.planning.gain import Gain
+from compaction_assets.orchestration.triggers import partitions, poller
+from compaction_assets.planning.priority import Gain
+from compaction_assets.staging import recovery
 
 _REGISTERING_SECONDS = 6
 
@@ -78,7 +78,7 @@ class _Need(NamedTuple):
 def _requests(
     context: dg.ScheduleEvaluationContext, lake: Lake, job: dg.JobDefinition
 ) -> Iterator[dg.RunRequest]:
-    deadline = time.monotonic() + looks.BUDGET_SECONDS
+    deadline = time.monotonic() + poller.BUDGET_SECONDS
     connect = lake.connector()
     if not any(table.path for table in lake.tables.values()):
         with lake.failing_cleanly():
@@ -96,7 +96,7 @@ def _requests(
         except Exception as error:
             context.log.error(f"{name}: {lake.explain(error)}")
 
-    for name, outcome in looks.Looks().take(iter(names), look, deadline):
+    for name, outcome in poller.Looks().take(iter(names), look, deadline):
         with minding(name):
             needs[name] = outcome.result()
             for warning in needs[name].warnings:

@@ -9,15 +9,15 @@ from functools import partial
 
 import dagster as dg
 
+from compaction_assets.model import Rewrite
 from compaction_assets.orchestration import backoff, run_config
 from compaction_assets.orchestration.jobs import Jobs
 from compaction_assets.orchestration.lake import Lake
 from compaction_assets.orchestration.names import digest
 from compaction_assets.orchestration.triggers import fleet, partitions
-from compaction_assets.orchestration.triggers.looks import Looks
+from compaction_assets.orchestration.triggers.poller import Looks
 from compaction_assets.orchestration.triggers.ticks import Memo, Tick, Visit
-from compaction_assets.pipeline import recovery
-from compaction_assets.target import Rewrite
+from compaction_assets.staging import recovery
 
 # How long a run that is still going may keep its rewrite to commit by itself.
 _HEAD_START_SECONDS = 900

@@ -14,9 +14,9 @@ import msgspec
 
 from compaction_assets.orchestration.lake import Lake, LakeTable
 from compaction_assets.orchestration.names import digest
-from compaction_assets.orchestration.triggers import looks
-from compaction_assets.pipeline import recovery
-from compaction_assets.pipeline.records import RecordStore
+from compaction_assets.orchestration.triggers import poller
+from compaction_assets.staging import recovery
+from compaction_assets.staging.records import RecordStore
 
 MAX_REQUESTS = 20
 """The daemon submits them one by one, within the tick, and no other sensor ticks meanwhile."""
@@ -67,10 +67,10 @@ class Visit:
 
 class Tick:
     def __init__(
-        self, context: dg.SensorEvaluationContext, lake: Lake, looking: looks.Looks
+        self, context: dg.SensorEvaluationContext, lake: Lake, looking: poller.Looks
     ) -> None:
         self.context, self.lake, self._looking = context, lake, looking
-        self._deadline = time.monotonic() + looks.BUDGET_SECONDS
+        self._deadline = time.monotonic() + poller.BUDGET_SECONDS
         cursor = _read_cursor(context.cursor or "{}")
         self._next = cursor.first
         self.memos = {name: memo for name, memo in cursor.memos.items() if name in lake.tables}

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from compaction_assets.parquet import structs
 from compaction_assets.parquet.compiled import records
-from compaction_assets.parquet.leaves import LeafColumn
+from compaction_assets.parquet.format import structs
+from compaction_assets.parquet.format.leaves import LeafColumn
 
 Array = Any
 # Arrow reuses large blocks, where numpy's would be fresh each time, and cost page faults.

@@ -1,6 +1,6 @@
 """Build one output chunk: with a dictionary for as long as that pays, and plain from then on."""
 
-from compaction_assets.parquet.chunks import Chunk
+from compaction_assets.parquet.format.chunks import Chunk
 from compaction_assets.parquet.transcoding.dictionary import Dictionary
 from compaction_assets.parquet.transcoding.page_writer import PageWriter
 from compaction_assets.parquet.transcoding.values import Values

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import zstandard
 
-from compaction_assets.parquet import levels, structs
+from compaction_assets.parquet.format import levels, structs
 from compaction_assets.parquet.transcoding.arrays import Array
 
 _ARROW_NAMES = {"lz4": "lz4_raw"}

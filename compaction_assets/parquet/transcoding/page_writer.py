@@ -5,17 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from compaction_assets.parquet import compact_protocol, page_index, structs
-from compaction_assets.parquet.chunks import Bytes, Chunk
 from compaction_assets.parquet.compiled import records
 from compaction_assets.parquet.compiled.library import Loops
-from compaction_assets.parquet.encoder import Encoder
-from compaction_assets.parquet.leaves import LeafColumn, Zeros
-from compaction_assets.parquet.page_index import PageEntry
-from compaction_assets.parquet.structs import PageHeader, Statistics
+from compaction_assets.parquet.format import compact_protocol, page_index, structs
+from compaction_assets.parquet.format.chunks import Bytes, Chunk
+from compaction_assets.parquet.format.leaves import LeafColumn, Zeros
+from compaction_assets.parquet.format.page_index import PageEntry
+from compaction_assets.parquet.format.structs import PageHeader, Statistics
 from compaction_assets.parquet.transcoding import codecs
 from compaction_assets.parquet.transcoding.arrays import Array, empty, several
 from compaction_assets.parquet.transcoding.values import Values
+from compaction_assets.parquet.write.encoder import Encoder
 
 _PAGES_AT_A_TIME, _BYTES_AT_A_TIME = 64, 2**20
 # Where pyarrow and parquet-java draw the line for a chunk's bounds.

@@ -12,19 +12,19 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from compaction_assets.parquet import page_copy
-from compaction_assets.parquet.chunks import Chunk
 from compaction_assets.parquet.compiled import records
 from compaction_assets.parquet.compiled.library import BadBytesError, Loops
-from compaction_assets.parquet.encoder import Encoder
-from compaction_assets.parquet.footer import TRAILER_BYTES, footer_length
-from compaction_assets.parquet.input_file import InputFile
-from compaction_assets.parquet.leaves import LeafColumn
-from compaction_assets.parquet.reader import SourceReader
-from compaction_assets.parquet.source import ColumnMapping, Source
+from compaction_assets.parquet.format.chunks import Chunk
+from compaction_assets.parquet.format.footer import TRAILER_BYTES, footer_length
+from compaction_assets.parquet.format.leaves import LeafColumn
+from compaction_assets.parquet.read.input_file import InputFile
+from compaction_assets.parquet.read.reader import SourceReader
+from compaction_assets.parquet.read.source import ColumnMapping, Source
 from compaction_assets.parquet.transcoding import values
 from compaction_assets.parquet.transcoding.arrays import Array, leaf_table
 from compaction_assets.parquet.transcoding.stored_pages import StoredPages
+from compaction_assets.parquet.write import page_copy
+from compaction_assets.parquet.write.encoder import Encoder
 
 WORTH_COPYING_BYTES = 2**17
 

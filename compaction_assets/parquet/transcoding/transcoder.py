@@ -9,13 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from compaction_assets.errors import describe
-from compaction_assets.parquet import structs
-from compaction_assets.parquet.chunks import Chunk
 from compaction_assets.parquet.compiled import records
 from compaction_assets.parquet.compiled.library import BadBytesError
-from compaction_assets.parquet.encoder import Encoded, Encoder
+from compaction_assets.parquet.format import structs
+from compaction_assets.parquet.format.chunks import Chunk
 from compaction_assets.parquet.limits import MIB, Limits
-from compaction_assets.parquet.source import BadFileError
+from compaction_assets.parquet.read.source import BadFileError
 from compaction_assets.parquet.transcoding import values
 from compaction_assets.parquet.transcoding.arrays import Array
 from compaction_assets.parquet.transcoding.chunk_writer import ChunkWriter
@@ -24,6 +23,7 @@ from compaction_assets.parquet.transcoding.page_writer import PageWriter
 from compaction_assets.parquet.transcoding.scanner import Scanner
 from compaction_assets.parquet.transcoding.stored_pages import Batch, StoredPages
 from compaction_assets.parquet.transcoding.workers import WORKERS
+from compaction_assets.parquet.write.encoder import Encoded, Encoder
 
 # Pages end with their batch, so each leaf needs enough of one to fill some.
 _BATCH_BYTES_PER_LEAF, _LEAST_BATCH_BYTES = MIB // 2, 8 * MIB

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from compaction_assets.parquet import structs
 from compaction_assets.parquet.compiled import records
 from compaction_assets.parquet.compiled.library import Loops
-from compaction_assets.parquet.text import check_utf8
+from compaction_assets.parquet.format import structs
+from compaction_assets.parquet.read.text import check_utf8
 from compaction_assets.parquet.transcoding import codecs
 from compaction_assets.parquet.transcoding.arrays import Array, empty, several
 

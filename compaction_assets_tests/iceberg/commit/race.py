@@ -3,9 +3,9 @@
 from collections import Counter
 
 from compaction_assets import Policy, prepare
-from compaction_assets.iceberg.table import IcebergTarget
-from compaction_assets.pipeline import committing, recovery
-from compaction_assets.pipeline.records import RecordStore
+from compaction_assets.iceberg.target import IcebergTarget
+from compaction_assets.staging import committing, recovery
+from compaction_assets.staging.records import RecordStore
 from compaction_assets_tests.faults import FaultyCatalog, FaultyFileIO
 from compaction_assets_tests.iceberg.commit import judge
 from compaction_assets_tests.iceberg.commit.rival import Rival, path_of

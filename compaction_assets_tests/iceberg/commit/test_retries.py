@@ -20,8 +20,8 @@ from compaction_assets import (
     InvalidPolicyError,
 )
 from compaction_assets.iceberg.catalog.sending import Backoff
-from compaction_assets.iceberg.commits import attempts, commit
-from compaction_assets.pipeline import committing
+from compaction_assets.iceberg.commits import commit, snapshot_producer
+from compaction_assets.staging import committing
 from compaction_assets_tests.faults import failing
 from compaction_assets_tests.iceberg.commit import judge
 from compaction_assets_tests.iceberg.commit.race import Race
@@ -50,7 +50,7 @@ def waits(monkeypatch):
     clock = SimpleNamespace(
         time=lambda: start + sum(slept), sleep=lambda seconds: seconds and slept.append(seconds)
     )
-    monkeypatch.setattr(attempts, "time", clock)
+    monkeypatch.setattr(snapshot_producer, "time", clock)
     monkeypatch.setattr(commit, "time", clock)
     return slept
 

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from compaction_assets.parquet import structs
 from compaction_assets.parquet.compiled.loops import hybrid, nesting
 from compaction_assets.parquet.compiled.loops.memory import (
     Bytes,
@@ -26,6 +25,7 @@ from compaction_assets.parquet.compiled.loops.memory import (
 )
 from compaction_assets.parquet.compiled.loops.scanning import holds_entries
 from compaction_assets.parquet.compiled.records import LENGTH_BYTES
+from compaction_assets.parquet.format import structs
 
 # fastparquet ends its pages with these. Any more means that values have been shifted or lost.
 _MAX_PADDING_BYTES = 8

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from compaction_assets.parquet import structs
 from compaction_assets.parquet.compiled.loops import bounds, hybrid
 from compaction_assets.parquet.compiled.loops.decoding import count_equal
 from compaction_assets.parquet.compiled.loops.memory import (
@@ -21,6 +20,7 @@ from compaction_assets.parquet.compiled.loops.memory import (
     store,
 )
 from compaction_assets.parquet.compiled.records import LENGTH_BYTES
+from compaction_assets.parquet.format import structs
 
 _SHORT_BYTES = 48
 

@@ -5,7 +5,6 @@ Whatever is unusual raises, or leaves a chunk not taken, and pyarrow then reads 
 
 from typing import Any
 
-from compaction_assets.parquet import structs
 from compaction_assets.parquet.compiled.loops.memory import (
     Bytes,
     Chunks,
@@ -30,6 +29,7 @@ from compaction_assets.parquet.compiled.loops.thrift import (
     structs_in,
 )
 from compaction_assets.parquet.compiled.records import NOT_TAKEN, TOO_SMALL
+from compaction_assets.parquet.format import structs
 
 _CODECS = tuple(structs.CODECS)
 _MAX_COUNT = 2**31 - 1

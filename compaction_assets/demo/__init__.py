@@ -1,0 +1,1 @@
+"""A fragmented lake, served by Dagster beside a live writer."""

@@ -1,0 +1,1 @@
+"""Listing, locking, renaming and deleting, on local disk and on S3."""

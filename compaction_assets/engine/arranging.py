@@ -1,0 +1,153 @@
+"""Write a group's rows in the order that its policy asks for."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from itertools import chain
+
+import pyarrow as pa
+from pyroaring import BitMap64
+
+from compaction_assets import storage
+from compaction_assets.engine import verification
+from compaction_assets.engine.concatenation import Job, Merged, concatenate
+from compaction_assets.engine.keyed_rows import KeyedRows, sorted_range, values_of
+from compaction_assets.engine.machine import give_back_memory
+from compaction_assets.engine.ordering import Arrangement, SortKey, starts_of_ties
+from compaction_assets.engine.runs import runs_of
+from compaction_assets.engine.sorter import Run, Sorter, fan_in_limit, merge_bytes
+from compaction_assets.engine.zorder import z_values
+from compaction_assets.errors import CompactionError
+from compaction_assets.parquet.read.input_file import fetch
+from compaction_assets.parquet.read.mask import bitmap_of
+from compaction_assets.parquet.read.reader import Batch, SchemaCache, SourceReader, scan
+from compaction_assets.parquet.read.source import reading
+from compaction_assets.parquet.write.row_group import Segment
+from compaction_assets.policy import Policy
+
+_REORDERED = "rows were reordered"
+# Small, so that little of an unsorted file is read before it is found out.
+_SURVEY_BYTES = 2**16
+# Asking the kernel at every heartbeat would take a tenth of a sort's time.
+_MEMORY_CHECK_SECONDS = 0.01
+
+
+@dataclass(frozen=True, slots=True)
+class Arranged:
+    merged: Merged
+    runs: int = 0
+    peak_fan_in: int = 0
+
+
+def write_arranged(job: Job, arrangement: Arrangement, policy: Policy) -> Arranged:
+    if arrangement.strategy == "binpack":
+        result = Arranged(concatenate(job, copy_pages=policy.copy_pages))
+        expected: Iterator[Batch] = chain.from_iterable(scan(job.io, job.sources, job.limits))
+    else:
+        # Threads would hold a second row group, in memory that sorting needs.
+        job = replace(job, limits=replace(job.limits, threads=1), heartbeat=_thrifty(job))
+        declared = arrangement.sorting_columns(job.format.schema)
+        job = replace(job, format=replace(job.format, sorting_columns=declared))
+        ordered = _OrderedRows(job, arrangement)
+        with closing(fetch(job.io, job.sources[:1], job.limits)) as files:
+            source, file = next(files)
+            with closing(file), reading(source.location):
+                encoder = job.encoder_like(SourceReader(source, file, job.limits, SchemaCache()))
+        del file
+        written = job.write(encoder, ordered.segments())
+        size_bytes = sum(source.size_bytes for source in job.sources)
+        job.heartbeat(size_bytes)
+        merged = Merged(written, 0, {_REORDERED: size_bytes})
+        result = Arranged(merged, ordered.runs, ordered.sorter.peak_fan_in)
+        expected = ordered.each_row_once()
+    for output in result.merged.files:
+        verification.check_footer(job.io, output)
+        storage.start_sync(output.location)
+    if policy.verify == "content":
+        verification.check_content(
+            job.io, result.merged.files, expected, job.limits, job.heartbeat, job.sources[0].relabel
+        )
+    return result
+
+
+def _thrifty(job: Job) -> Callable[[int], None]:
+    """Sorting frees blocks of sizes that merging and encoding then have no use for."""
+    check_at = 0.0
+
+    def heartbeat(bytes_done: int) -> None:
+        nonlocal check_at
+        if (now := time.monotonic()) >= check_at:
+            check_at = now + _MEMORY_CHECK_SECONDS
+            give_back_memory(above_bytes=0.8 * job.limits.process_bytes)
+        job.heartbeat(bytes_done)
+
+    return heartbeat
+
+
+class _OrderedRows:
+    def __init__(self, job: Job, arrangement: Arrangement) -> None:
+        self._job, self.runs = job, 0
+        is_z = arrangement.strategy == "zorder"
+        self._keys = [SortKey(0)] if is_z else arrangement.keys
+        key_values = z_values(job, arrangement.keys) if is_z else values_of(self._keys)
+        width = len(job.format.schema)
+        self._rows = KeyedRows(job, key_values, range(width), keep=True)
+        self.sorter = Sorter(
+            [*self._keys, SortKey(0)], job.limits, fan_in_limit(job.limits, width), job.heartbeat
+        )
+        live = [index for index, source in enumerate(job.sources) if source.live_rows()]
+        self._unsorted, self._chains = live, list[list[int]]()
+        if not is_z:
+            # Metadata is never trusted: the key columns show what is sorted, and its exact range.
+            key_columns = sorted({key.column for key in self._keys})
+            limits = replace(job.limits, batch_bytes=min(job.limits.batch_bytes, _SURVEY_BYTES))
+            surveyed = KeyedRows(job, key_values, key_columns, keep=False).of(live, limits)
+            ranges = {
+                n: sorted_range(self._keys, rows) for n, rows in zip(live, surveyed, strict=True)
+            }
+            self._unsorted = [index for index in live if ranges[index] is None]
+            in_order = [index for index in live if ranges[index] is not None]
+            runs = runs_of([ranges[index] for index in in_order])
+            self._chains = [[in_order[n] for n in run] for run in runs]
+
+    def segments(self) -> Iterator[Segment]:
+        previous = None
+        for batch in self._batches():
+            keys = batch.columns[: len(self._keys)]
+            yield Segment(*self._values(batch), may_start_file=starts_of_ties(keys, previous))
+            previous = [column.take([len(column) - 1]) for column in keys]
+
+    def each_row_once(self) -> Iterator[Batch]:
+        """The same rows again, with proof that sorting neither lost nor doubled one."""
+        seen, rows = BitMap64(), 0
+        for batch in self._batches():
+            seen |= bitmap_of(batch.column(len(self._keys)).to_numpy())
+            rows += len(batch)
+            yield self._values(batch)
+        if not len(seen) == rows == self._job.live_rows:
+            raise CompactionError(
+                f"Sorting gave {len(seen):,} of {self._job.live_rows:,} rows. The rewrite was "
+                "dropped and no data was changed. Please report this."
+            )
+
+    def _values(self, batch: pa.RecordBatch) -> Batch:
+        return len(batch), dict(enumerate(batch.columns[len(self._keys) + 1 :]))
+
+    def _batches(self) -> Run:
+        limits = self._job.limits
+        runs = self.sorter.runs_of(chain.from_iterable(self._rows.of(self._unsorted, limits)))
+        self.runs = len(runs) + len(self._chains)
+        share = merge_bytes(limits) // max(1, min(self.runs, self.sorter.fan_in))
+        return self.sorter.merged(runs + [self._chained(inputs, share) for inputs in self._chains])
+
+    def _chained(self, inputs: Sequence[int], share_bytes: int) -> Run:
+        """Opens a file only when the one before it is drained."""
+        limits = self._job.limits
+        limits = replace(
+            limits,
+            batch_bytes=min(limits.batch_bytes, share_bytes // 4),
+            read_ahead_bytes=min(limits.read_ahead_bytes, share_bytes // 4),
+        )
+        for index in inputs:
+            yield from chain.from_iterable(self._rows.of([index], limits))

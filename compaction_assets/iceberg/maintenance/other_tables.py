@@ -1,0 +1,127 @@
+"""Find the folders under a table's locations that are another table's."""
+
+import gzip
+import json
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import closing, suppress
+
+from pyiceberg.exceptions import ForbiddenError
+from pyiceberg.io import FileIO
+from pyiceberg.table.metadata import TableMetadata
+
+from compaction_assets import storage
+from compaction_assets.errors import CompactionError, UnsupportedTableError
+from compaction_assets.iceberg.catalog.catalogs import UnknownTableError, list_tables, load_table
+from compaction_assets.iceberg.catalog.handle import TableHandle
+from compaction_assets.iceberg.maintenance.path_matching import folder_key
+
+_DATA_PATHS = ("write.data.path", "write.object-storage.path", "write.folder-storage.path")
+_OTHER_FORMATS = re.compile(r"/(?:_delta_log|\.hoodie|_spark_metadata)/")
+_UUID = re.compile(rb'"table-uuid"\s*:\s*"([^"]+)"')
+_HEAD_BYTES = 4096
+
+
+def is_metadata(location: str) -> bool:
+    return location.endswith((".metadata.json", ".metadata.json.gz"))
+
+
+def folders_of(metadata: TableMetadata) -> tuple[str, str]:
+    """Where it writes data, and where metadata."""
+    return _folders(metadata.location, metadata.properties)
+
+
+def seen_in_listing(
+    table: TableHandle, roots: Sequence[str], listed: Iterable[str], unreached: Collection[str]
+) -> set[str]:
+    """By the logs and metadata files that lie among ours, whichever catalog they are in."""
+    own = folder_key(folders_of(table.metadata)[1])
+    found, suspects = set(), []
+    for location in listed:
+        if log := _OTHER_FORMATS.search(location):
+            found.add(folder_key(location[: log.start()]))
+        # Names such as v1.metadata.json recur, so another folder's may only seem to be reached.
+        elif is_metadata(location) and (location in unreached or _folder_of(location) != own):
+            suspects.append(location)
+    suspects.sort()
+    uuids = storage.concurrently(lambda location: _uuid_in(table.io, location), suspects)
+    newest: dict[str, str] = {}
+    for location, uuid in zip(suspects, uuids, strict=True):
+        folder = _folder_of(location)
+        if uuid is not None and uuid != str(table.uuid):
+            if folder == own:
+                raise CompactionError(
+                    f"{location} is another table's, so the two share a location and no orphan of "
+                    f"{table.name} was removed. If that table was dropped, delete its metadata."
+                )
+            newest[uuid] = location
+        is_our_old_folder = folder == folder_key(f"{table.metadata.location}/metadata")
+        if folder != own and not (is_our_old_folder and uuid == str(table.uuid)):
+            found.add(folder.removesuffix("metadata/") if folder.endswith("/metadata/") else folder)
+    for location in newest.values():
+        data = storage.read_bytes(table.io, location)
+        with storage.accessing(location, "read"):
+            other = json.loads(_unzipped(location, data))
+            found |= _claims(other["location"], other.get("properties", {}), roots)
+    return found
+
+
+def known_to_catalog(table: TableHandle, roots: Sequence[str], warnings: list[str]) -> set[str]:
+    """A table whose metadata lies elsewhere leaves no sign beside its data."""
+    catalog = table.table.catalog
+
+    def claims_of(identifier: tuple[str, ...]) -> set[str]:
+        try:
+            other = load_table(catalog, identifier).metadata
+        except UnknownTableError:
+            return set()
+        except CompactionError as error:
+            doubt = f"Whether it shares a location with {table.name} is unknown"
+            # What may pass is worth waiting for. What will not must not block us for ever.
+            is_lasting = isinstance(error.__cause__, ForbiddenError | FileNotFoundError)
+            if not is_lasting and not isinstance(error, UnsupportedTableError):
+                raise CompactionError(f"{error} {doubt}, so no orphan was removed.") from error
+            warnings.append(f"{error} {doubt}.")
+            return set()
+        return _claims(other.location, other.properties, roots)
+
+    others = [name for name in list_tables(catalog) if name != table.table.name()]
+    found = storage.read_ahead(claims_of, others, lambda _: 1, 8, is_slow=False)
+    return set[str]().union(*found)
+
+
+def _folders(location: str, properties: Mapping[str, str]) -> tuple[str, str]:
+    data = next(filter(None, map(properties.get, _DATA_PATHS)), f"{location.rstrip('/')}/data")
+    metadata = properties.get("write.metadata.path") or f"{location.rstrip('/')}/metadata"
+    return data.rstrip("/"), metadata.rstrip("/")
+
+
+def _claims(location: str, properties: Mapping[str, str], roots: Sequence[str]) -> set[str]:
+    """Another table's folders. One that merely encloses ours has only those that it writes to."""
+    claims = set(map(folder_key, _folders(location, properties)))
+    if folder_key(location).startswith(tuple(map(folder_key, roots))):
+        claims.add(folder_key(location))
+    return claims
+
+
+def _folder_of(location: str) -> str:
+    return folder_key(location.rpartition("/")[0])
+
+
+def _unzipped(location: str, data: bytes) -> bytes:
+    return gzip.decompress(data) if location.endswith((".gz", ".gz.metadata.json")) else data
+
+
+def _uuid_in(io: FileIO, location: str) -> str | None:
+    """None if the file is gone, or was cut off before it said."""
+
+    def read() -> str | None:
+        with closing(io.new_input(location).open()) as stream:
+            data = stream.read(_HEAD_BYTES)
+            if not _UUID.search(data):
+                data = _unzipped(location, data + stream.read())
+        return found[1].decode().lower() if (found := _UUID.search(data)) else None
+
+    with suppress(storage.MissingFileError):
+        return storage.request(io, location, "read", read)
+    return None

@@ -1,0 +1,172 @@
+"""An Iceberg table as the pipeline's target."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from pyiceberg.partitioning import PartitionFieldValue, PartitionKey
+from pyiceberg.table import Table
+from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
+
+from compaction_assets import storage
+from compaction_assets.errors import CompactionError, InvalidPolicyError
+from compaction_assets.iceberg import payloads
+from compaction_assets.iceberg.catalog.handle import TableHandle
+from compaction_assets.iceberg.catalog.hive_locks import refuse_hive_without_locks
+from compaction_assets.iceberg.commits import history
+from compaction_assets.iceberg.commits.commit import Commit
+from compaction_assets.iceberg.commits.summary import committed_rewrites
+from compaction_assets.iceberg.deletes.passed_over import PassedOver
+from compaction_assets.iceberg.group import TableGroup, TableLayout
+from compaction_assets.iceberg.inventory import TableInventory
+from compaction_assets.iceberg.partitions import Partitioning, partitionings
+from compaction_assets.iceberg.refusals import refuse_encryption
+from compaction_assets.iceberg.scope import Scope
+from compaction_assets.iceberg.sorting import TableSorting
+from compaction_assets.model import FileGroup, Kind, Publication, Rewrite, StagedRecord, Verdict
+from compaction_assets.policy import Policy
+
+
+@dataclass(frozen=True)
+class _Folder(PartitionKey):
+    """Gives a location provider our path, since pyiceberg's fails on evolved specs."""
+
+    path: str
+
+    def to_path(self) -> str:
+        return self.path
+
+
+class _Version:
+    """One version of the metadata, with what is derived from it."""
+
+    def __init__(self, handle: TableHandle) -> None:
+        self.table, self.head = handle.table, handle.head
+        self.specs: dict[int, Partitioning] = partitionings(self.table.metadata)
+
+    @cached_property
+    def layout(self) -> TableLayout:
+        return TableLayout(self.table.metadata)
+
+
+class IcebergTarget:
+    kind: Kind = "table"
+
+    def __init__(self, table: Table, policy: Policy) -> None:
+        """Take a table that has just been loaded."""
+        policy.refuse_options_of("directory")
+        self.handle = TableHandle(table, policy.branch)
+        self._policy = policy
+        # Commits move the handle on while later groups are still being rewritten.
+        self._planned = _Version(self.handle)
+        self._passed_over: PassedOver | None = None
+        self.name, self.id = self.handle.name, str(self.handle.uuid)
+        self.io, self.branch = self.handle.io, policy.branch
+        self.staging_folder = (
+            f"{policy.staging_location.rstrip('/')}/{self.id}"
+            if policy.staging_location
+            else f"{table.location().rstrip('/')}/_compaction"
+        )
+
+    @classmethod
+    def open(cls, table: Table, policy: Policy) -> "IcebergTarget":
+        """Take a table that may be out of date."""
+        target = cls(table, policy)
+        target.reload()
+        return target
+
+    @property
+    def version(self) -> str:
+        head = self._planned.head
+        # The target size decides what is small, and changing it makes no snapshot.
+        size = self._planned.table.properties.get("write.target-file-size-bytes", "")
+        return f"{self.id}/{head.snapshot_id if head else 'empty'}/{size}"
+
+    def reload(self) -> None:
+        if not self.handle.reload():
+            raise CompactionError(
+                f"{self.name} was dropped, renamed or replaced. Load it again from its catalog."
+            )
+        self._planned = _Version(self.handle)
+
+    def inventory(self, keys: Collection[str] | None = None) -> TableInventory:
+        planned = self._planned
+        metadata = planned.table.metadata
+        self.refuse_unknown_branch()
+        refuse_encryption(planned.table)
+        columns = len(planned.layout.leaves)
+        scope = Scope(metadata.schema(), planned.specs, self._policy.where, keys)
+        inventory = TableInventory(
+            self.io,
+            metadata,
+            planned.specs,
+            planned.head,
+            scope,
+            columns,
+            TableSorting(metadata, self._policy),
+        )
+        self._passed_over = inventory.passed_over
+        return inventory
+
+    def refuse_unknown_branch(self) -> None:
+        if self._planned.head is None and self.branch != MAIN_BRANCH:
+            refs = self._planned.table.metadata.refs.items()
+            branches = [
+                name for name, ref in refs if ref.snapshot_ref_type == SnapshotRefType.BRANCH
+            ]
+            raise InvalidPolicyError(
+                f"{self.name} has no branch {self.branch!r}, and tags cannot be compacted. "
+                f"Its branches are: {', '.join(branches) or MAIN_BRANCH}."
+            )
+
+    def output_locator(self, group: FileGroup) -> Callable[[str], str]:
+        table = self._planned.table
+        spec_id, partition = payloads.group_notes(group.notes).partition_id
+        spec = self._planned.specs[spec_id]
+        values: Any = map(PartitionFieldValue, spec.spec.fields, partition)
+        folder = _Folder(list(values), spec.spec, table.schema(), spec.path(partition))
+        provider = table.location_provider()
+        return lambda name: provider.new_data_location(name, folder if spec.fields else None)
+
+    @contextmanager
+    def open_group(self, group: FileGroup) -> Iterator[TableGroup]:
+        planned = payloads.group_notes(group.notes)
+        sorting = TableSorting(self._planned.table.metadata, self._policy)
+        yield TableGroup(
+            self.io,
+            self._planned.layout,
+            self._planned.specs[planned.partition_id[0]],
+            planned,
+            sorting,
+        )
+
+    def publish(
+        self,
+        records: Sequence[StagedRecord],
+        snapshot_id: int,
+        deadline: float,
+        was_tried: Callable[[str], bool] = lambda _: False,
+    ) -> Publication:
+        return Commit(self.handle, records, snapshot_id, deadline, was_tried).run()
+
+    def landed(self, record: StagedRecord) -> Verdict | None:
+        self.handle.reload()
+        return committed_rewrites(self.handle.metadata).get(record.rewrite.id)
+
+    def delete_unused(self, rewrite: Rewrite, locations: Collection[str]) -> None:
+        # A table that is gone may live on under another name, where we cannot look.
+        if self.handle.reload():
+            base = payloads.shared_notes(rewrite.notes)
+            held = history.held_locations(self.handle, base, locations)
+            storage.delete_all(self.io, sorted(set(locations) - held))
+
+    def check_writable(self, groups: Sequence[FileGroup]) -> None:
+        refuse_hive_without_locks(self._planned.table)
+        if self._passed_over:
+            self._passed_over.refuse_if_named(path for group in groups for path in group.locations)
+
+    def repair(self) -> list[str]:
+        # A commit is never half done.
+        return []

@@ -1,0 +1,1 @@
+"""Many tables: their configuration, discovery and ranking. Nothing here knows of Dagster."""

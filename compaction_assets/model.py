@@ -1,0 +1,171 @@
+"""What the pipeline asks of the thing it compacts, and the values that pass between the steps.
+
+    inventory ──▶ plan ──▶ rewrite ──▶ stage ──▶ commit
+
+Every value is frozen and can be pickled or stored as JSON, so each step may run in another
+process. What only a target understands travels inside them as `notes`, which it alone decodes.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from msgspec import Raw
+
+from compaction_assets.engine.ordering import Position
+from compaction_assets.histogram import Histogram
+from compaction_assets.report import CommitCost, Work
+
+Kind = Literal["table", "directory"]
+"""A table commits atomically. A directory swaps one partition at a time, under a lock."""
+
+# What Dagster's partition selector, a terminal or our own key syntax would misread.
+_AWKWARD = re.compile(r"[%,|\[\]/=]|\.(?=\.\.)|^ | $|^n(?=ull$)|[^ -~]")
+
+
+def key_text(text: str) -> str:
+    """A name or a value as it is spelled in a partition's key."""
+
+    def escape(found: re.Match[str]) -> str:
+        character = found[0]
+        if not character.isascii() and character.isprintable():
+            return character
+        return "".join(f"%{byte:02X}" for byte in character.encode())
+
+    return _AWKWARD.sub(escape, text)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class InputFile:
+    """A file as the planner sees it."""
+
+    location: str
+    size_bytes: int
+    rows: int
+    written_at: float = 0.0
+    refusal: str | None = None
+    """Why it must not be rewritten."""
+    deleted_rows: int = 0
+    """An estimate."""
+    delete_files: int = 0
+    key_range: tuple[Position, Position] | None = None
+    """Encloses its rows in the order that the policy asks for."""
+    mark: str = ""
+    """That of the group which wrote it, where its name does not carry one."""
+    batch: str = ""
+    """The id of that group, likewise."""
+    columns: frozenset[str] = frozenset()
+    """Its leaf columns, where files have schemas of their own."""
+    is_part: bool = False
+    """Whether it has the name of one of several outputs, and so may keep it."""
+    is_whole: bool = False
+    """Whether it has the name of a partition's only output."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Partition:
+    """Files that may share an output, oldest first. Partitions of two specs can share a key."""
+
+    key: str
+    files: Sequence[InputFile]
+    refusal: str | None = None
+    """Why it cannot be compacted until someone mends it."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class FileGroup:
+    """The unit of rewriting: files of one partition, in the order that their rows keep."""
+
+    index: int
+    partition: str
+    locations: tuple[str, ...]
+    size_bytes: int
+    rows: int
+    target_file_bytes: int
+    mark: str
+    """Ends each output's name, so that the next plan knows the partition has settled."""
+    notes: Raw = field(repr=False)
+    runs: int = 0
+    """Sorted runs, by the files' metadata. 0 where rows are not sorted."""
+    sizes: Histogram = field(default=(), repr=False)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class OutputFile:
+    location: str
+    size_bytes: int
+    rows: int
+    notes: Raw = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RewrittenGroup:
+    group: FileGroup
+    outputs: tuple[OutputFile, ...]
+    work: Work
+    notes: bytes = field(default=b"{}", repr=False)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PartitionSize:
+    files: int
+    size_bytes: int
+    sizes: Histogram = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Owner:
+    """Who is rewriting: a process, which can be seen to be dead, or a Dagster run."""
+
+    machine: str | None = None
+    process_id: int | None = None
+    process_started_at: float | None = None
+    run_id: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Rewrite:
+    """A rewrite under way. It is stored before any output, so that a sweep can find them all."""
+
+    id: str
+    """Part of every output's name."""
+    target_id: str
+    branch: str
+    started_at: float
+    owner: Owner
+    all_or_nothing: bool
+    output_folders: tuple[str, ...]
+    partitions: dict[str, PartitionSize]
+    notes: Raw = field(repr=False)
+    changes_rows: bool = False
+    """It drops duplicates, so it never shares a snapshot with work that only moves rows."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class StagedRecord:
+    """A finished rewrite that waits for its commit, with its groups in plan order."""
+
+    rewrite: Rewrite
+    groups: tuple[RewrittenGroup, ...]
+
+    @property
+    def outputs(self) -> list[OutputFile]:
+        return [output for rewritten in self.groups for output in rewritten.outputs]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Verdict:
+    """What became of a record: its groups are in the snapshot, except those that conflict."""
+
+    snapshot_id: int | None
+    conflicts: Mapping[int, str] = field(default_factory=dict)
+    """The reason, by group index."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Publication:
+    verdicts: Mapping[str, Verdict]
+    """By rewrite id."""
+    cost: CommitCost
+    warnings: tuple[str, ...] = ()

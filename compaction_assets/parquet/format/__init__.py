@@ -1,0 +1,1 @@
+"""Parquet's own structures: footers, page headers, levels and the page index."""

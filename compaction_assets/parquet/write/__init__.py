@@ -1,0 +1,1 @@
+"""Copy or encode pages, and assemble them into output files."""

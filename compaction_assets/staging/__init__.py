@@ -1,0 +1,1 @@
+"""Staged records, and who may commit or delete what."""

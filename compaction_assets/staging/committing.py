@@ -1,0 +1,118 @@
+"""Commit staged records in one snapshot, and clear away those that have no future."""
+
+import secrets
+import time
+from collections.abc import Collection, Sequence
+from functools import partial
+
+from compaction_assets import storage
+from compaction_assets.engine.machine import peak_memory_bytes
+from compaction_assets.errors import CommitOutcomeUnknownError, CompactionError
+from compaction_assets.model import Publication, StagedRecord, Verdict
+from compaction_assets.pipeline.rewriting import cleaning_up
+from compaction_assets.report import CommitCost, PartitionReport, Report, Work, combine
+from compaction_assets.staging import intents
+from compaction_assets.staging.records import INTENT, TOMBSTONE, RecordStore
+
+
+def commit(store: RecordStore, records: Sequence[StagedRecord]) -> Report:
+    """Commit what can be. A record that conflicts is discarded, and reported, not raised.
+
+    Records that change rows get a second snapshot. If this raises, the uncommitted records stay
+    staged and it can be called again.
+    """
+    kinds = [[r for r in records if r.rewrite.changes_rows == kind] for kind in (False, True)]
+    return combine(store.target.name, [_commit_alike(store, alike) for alike in kinds if alike])
+
+
+def _commit_alike(store: RecordStore, records: Sequence[StagedRecord]) -> Report:
+    started = time.monotonic()
+    target = store.target
+    snapshot_id = secrets.randbits(63) or 1
+    verdicts: dict[str, Verdict] = {}
+    publication = Publication(verdicts={}, cost=CommitCost())
+    try:
+        objections = storage.concurrently(
+            lambda record: intents.declare_intent(store, record, snapshot_id), records, limit=8
+        )
+        for record, objection in zip(records, list(objections), strict=True):
+            if objection:
+                refused = {rewritten.group.index: objection for rewritten in record.groups}
+                verdict = target.landed(record) or Verdict(snapshot_id=None, conflicts=refused)
+                verdicts[record.rewrite.id] = verdict
+        if ready := [record for record in records if record.rewrite.id not in verdicts]:
+            deadline = min(intents.deadline(record.rewrite) for record in ready)
+            publication = target.publish(
+                ready, snapshot_id, deadline, partial(intents.was_tried, store, snapshot_id)
+            )
+            verdicts.update(publication.verdicts)
+    except CommitOutcomeUnknownError:
+        raise
+    except CompactionError:
+        with cleaning_up():
+            for record in records:
+                intents.withdraw_intent(store, record.rewrite.id, snapshot_id)
+        raise
+
+    for record in records:
+        verdict = verdicts[record.rewrite.id]
+        with cleaning_up():
+            if verdict.snapshot_id != snapshot_id:
+                intents.withdraw_intent(store, record.rewrite.id, snapshot_id)
+            _settle(store, record, verdict)
+    # The first report gives the "before", and only the latest plan has seen every record's inputs.
+    latest_first = sorted(records, key=lambda record: -record.rewrite.started_at)
+    reports = [report_of(target.name, each, verdicts[each.rewrite.id]) for each in latest_first]
+    overhead = Report(
+        table=target.name,
+        commit=publication.cost,
+        warnings=publication.warnings,
+        seconds=time.monotonic() - started,
+        peak_memory_bytes=peak_memory_bytes(),
+    )
+    return combine(target.name, [*reports, overhead])
+
+
+def discard(store: RecordStore, record: StagedRecord) -> bool:
+    """Drop a record. Returns False if a commit has used its outputs, or still may."""
+    done = intents.discard(store, record.rewrite, [output.location for output in record.outputs])
+    verdict = store.target.landed(record)
+    if verdict and not done:
+        _settle(store, record, verdict, {TOMBSTONE})
+    return done and verdict is None
+
+
+def _settle(
+    store: RecordStore, record: StagedRecord, verdict: Verdict, own_marks: Collection[str] = ()
+) -> None:
+    if not verdict.conflicts:
+        intents.forget(store, record.rewrite.id, {f"{INTENT}{verdict.snapshot_id}", *own_marks})
+        return
+    unused = [
+        output.location
+        for rewritten in record.groups
+        if rewritten.group.index in verdict.conflicts
+        for output in rewritten.outputs
+    ]
+    intents.discard(store, record.rewrite, unused, landed_intent=verdict.snapshot_id)
+
+
+def report_of(table: str, record: StagedRecord, verdict: Verdict) -> Report:
+    partitions = []
+    for rewritten in record.groups:
+        before = record.rewrite.partitions[rewritten.group.partition]
+        conflict = verdict.conflicts.get(rewritten.group.index)
+        partitions.append(
+            PartitionReport(
+                key=rewritten.group.partition,
+                files_before=before.files,
+                bytes_before=before.size_bytes,
+                sizes=before.sizes,
+                work=Work() if conflict else rewritten.work,
+                snapshot_id=None if conflict else verdict.snapshot_id,
+                conflict=conflict,
+            )
+        )
+    landed_in = () if verdict.snapshot_id is None else (verdict.snapshot_id,)
+    by_group = Report(table=table, partitions=tuple(partitions), snapshot_ids=landed_in)
+    return combine(table, [by_group])

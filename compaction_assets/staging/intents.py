@@ -1,0 +1,132 @@
+"""Who may commit a staged rewrite, and who may delete its outputs.
+
+Each side writes its own mark before it looks for the other's, so at least one sees the other: a
+committer writes an intent and looks for a tombstone, a discarder writes a tombstone and looks for
+intents. No lock is needed, and any step may be killed. When in doubt, an orphan is left.
+
+A directory needs none of this care, since it publishes and deletes outputs under one lock.
+"""
+
+import time
+from collections.abc import Collection
+
+from compaction_assets import storage
+from compaction_assets.model import Rewrite, StagedRecord
+from compaction_assets.staging.records import INTENT, STAGED, STARTED, TOMBSTONE, RecordStore
+
+LIFETIME_SECONDS = 12 * 3600
+"""How long after its start a rewrite can be committed: well inside any age limit for orphans."""
+
+# Covers a request in flight at the deadline, and clocks that disagree.
+_GRACE_SECONDS = 3600
+LAST_LANDING_SECONDS = LIFETIME_SECONDS + _GRACE_SECONDS
+
+
+def deadline(rewrite: Rewrite) -> float:
+    return rewrite.started_at + LIFETIME_SECONDS
+
+
+def is_expired(rewrite: Rewrite) -> bool:
+    return time.time() > deadline(rewrite)
+
+
+def is_wanted(store: RecordStore, rewrite_id: str) -> bool:
+    """Whether a rewrite under way should go on."""
+    return not store.exists(rewrite_id, TOMBSTONE) and store.exists(rewrite_id, STARTED)
+
+
+def declare_intent(store: RecordStore, record: StagedRecord, snapshot_id: int) -> str | None:
+    """Write an intent. Returns why the record must not be committed, or None if it may be."""
+    rewrite = record.rewrite
+    store.put(rewrite.id, f"{INTENT}{snapshot_id}")
+    # A discarder removes the record before its tombstone, so these two go in this order.
+    if _has_tombstone(store, rewrite.id):
+        return "the staged rewrite was discarded"
+    if not store.exists(rewrite.id, STAGED):
+        return "the staged rewrite was discarded, or committed by a snapshot that has expired since"
+    if is_expired(rewrite):
+        return f"the staged rewrite is over {LIFETIME_SECONDS // 3600} hours old"
+    outputs = record.outputs if store.target.kind == "table" else []
+    sizes = storage.concurrently(
+        lambda output: storage.size_of(store.target.io, output.location), outputs
+    )
+    for output, size in zip(outputs, list(sizes), strict=True):
+        if size != output.size_bytes:
+            return f"its output {output.location} is gone or has changed"
+    return None
+
+
+def was_tried(store: RecordStore, snapshot_id: int, rewrite_id: str) -> bool:
+    """Whether a commit other than that of `snapshot_id` may have landed this record."""
+    # A committer removes the record before its intent, so these two go in this order.
+    others = _intents(store, rewrite_id) - {f"{INTENT}{snapshot_id}"}
+    return bool(others) or not store.exists(rewrite_id, STAGED)
+
+
+def withdraw_intent(store: RecordStore, rewrite_id: str, snapshot_id: int) -> None:
+    """Only for a commit that certainly did not land and never will."""
+    store.remove(rewrite_id, f"{INTENT}{snapshot_id}")
+
+
+def forget(store: RecordStore, rewrite_id: str, marks: Collection[str]) -> None:
+    """Remove a rewrite that was committed or whose outputs are gone, and then its marks.
+
+    The order matters. "Started" without a record means that no commit has ever been possible,
+    and a record without marks is free to be committed or discarded.
+    """
+    store.remove(rewrite_id, STARTED)
+    store.remove(rewrite_id, STAGED)
+    for mark in sorted(set(marks) - {STARTED, STAGED}):
+        store.remove(rewrite_id, mark)
+
+
+def discard(
+    store: RecordStore,
+    rewrite: Rewrite,
+    outputs: Collection[str] | None = None,
+    *,
+    landed_intent: int | None = None,
+) -> bool:
+    """Delete those of a rewrite's outputs that no commit has used and none still can.
+
+    Without `outputs`, they are looked for in storage. `landed_intent` is the caller's own, from a
+    commit that took other outputs. Returns False if the job must wait for a later sweep.
+    """
+    # A discard that has to wait is tried again by every run, and an idle run writes nothing.
+    if not store.exists(rewrite.id, TOMBSTONE):
+        store.put(rewrite.id, TOMBSTONE)
+    intents = _intents(store, rewrite.id)
+    may_land = store.target.kind == "table" and intents - {f"{INTENT}{landed_intent}"}
+    if may_land and time.time() < deadline(rewrite) + _GRACE_SECONDS:
+        return False
+    if _is_uncommitted(store, rewrite.id):
+        found = _find_outputs(store, rewrite) if outputs is None else outputs
+        if found:
+            store.target.delete_unused(rewrite, found)
+    store.remove_step_files(rewrite.id)
+    forget(store, rewrite.id, {*intents, TOMBSTONE})
+    return True
+
+
+def _has_tombstone(store: RecordStore, rewrite_id: str) -> bool:
+    return store.exists(rewrite_id, TOMBSTONE)
+
+
+def _intents(store: RecordStore, rewrite_id: str) -> set[str]:
+    listed = store.list().get(rewrite_id)
+    return listed.intents if listed else set()
+
+
+def _is_uncommitted(store: RecordStore, rewrite_id: str) -> bool:
+    # Staging writes the record before it removes "started", so these two go in this order.
+    return store.exists(rewrite_id, STARTED) or store.exists(rewrite_id, STAGED)
+
+
+def _find_outputs(store: RecordStore, rewrite: Rewrite) -> set[str]:
+    return {
+        file.location
+        for folder in rewrite.output_folders
+        for file in storage.list_files(store.target.io, folder, recursive=True)
+        if rewrite.id in file.location.rpartition("/")[2]
+        and file.location.endswith((".parquet", ".parquet.tmp"))
+    }
