@@ -23,7 +23,7 @@ from compaction_assets import Policy, prepare
 from compaction_assets.iceberg.target import IcebergTarget
 from compaction_assets.report import Report
 from compaction_assets.staging import committing, recovery
-from compaction_assets.staging.records import RecordStore
+from compaction_assets.staging.records import StagingArea
 
 LATENCY_SECONDS = 0.02
 
@@ -101,8 +101,8 @@ class _SlowFileIO(PyArrowFileIO):
 
 
 def _committer(table: Table) -> Callable[[], Report]:
-    store = RecordStore(IcebergTarget.open(table, Policy()))
-    records = recovery.survey(store).staged
+    store = StagingArea(IcebergTarget.open(table, Policy()))
+    records = recovery.survey(store, "main").staged
     return lambda: committing.commit(store, records)
 
 

@@ -20,7 +20,7 @@ from benchmarks.maintenance_table import APPENDS, FILES_EACH, AgedTable
 from benchmarks.runners.job import TABLE, open_catalog
 from benchmarks.warm_spark import Sql, warm_spark
 from compaction_assets import maintain
-from compaction_assets.engine.machine import this_machine
+from compaction_assets.engine.machine import default_budget_bytes
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,7 +86,7 @@ def _compare(name: str, table: AgedTable, sql: Sql, repeats: int) -> Iterator[Fi
         f"{TIMES_AS_FAST}x or more",
         theirs >= TIMES_AS_FAST * mine,
     )
-    budget = this_machine().default_budget_bytes
+    budget = default_budget_bytes()
     yield Figure(
         f"{name}: peak memory",
         f"{max(peaks) / 1e6:.0f} MB",

@@ -45,8 +45,7 @@ def in_fresh_process(
 def main(action: str, catalog_file: str, warehouse: str, options: str) -> None:
     from benchmarks import memory_readers
     from compaction_assets import Policy, plan
-    from compaction_assets.api import compact_target
-    from compaction_assets.iceberg.target import IcebergTarget
+    from compaction_assets.api import open_compaction, run_to_end
 
     table = open_catalog(catalog_file, warehouse).load_table(TABLE)
     settings = json.loads(options)
@@ -58,7 +57,7 @@ def main(action: str, catalog_file: str, warehouse: str, options: str) -> None:
         return lambda _: None
 
     def compact() -> Any:
-        return compact_target(IcebergTarget.open(table, policy), policy, follow)
+        return run_to_end(open_compaction(table, policy), follow)[0]
 
     peak_fan_in = reader_bytes = 0
     cpu, wall = time.process_time(), time.perf_counter()

@@ -16,10 +16,12 @@ from compaction_assets.errors import (
 )
 
 if TYPE_CHECKING:
-    from compaction_assets.api import compact, plan, prepare
+    from compaction_assets.api import StagedRewrite, compact, plan, prepare
     from compaction_assets.orchestration import CompactionComponent, compaction_definitions
     from compaction_assets.pipeline.maintenance import maintain
+    from compaction_assets.planning.plan import Plan
     from compaction_assets.policy import Policy
+    from compaction_assets.report import MaintenanceReport, Report
 
 __all__ = [
     "CommitConflictError",
@@ -28,7 +30,11 @@ __all__ = [
     "CompactionError",
     "Directory",
     "InvalidPolicyError",
+    "MaintenanceReport",
+    "Plan",
     "Policy",
+    "Report",
+    "StagedRewrite",
     "UnsupportedTableError",
     "compact",
     "compaction_definitions",
@@ -39,7 +45,11 @@ __all__ = [
 
 _MODULES = {
     "CompactionComponent": "orchestration",
+    "MaintenanceReport": "report",
+    "Plan": "planning.plan",
     "Policy": "policy",
+    "Report": "report",
+    "StagedRewrite": "api",
     "compact": "api",
     "compaction_definitions": "orchestration",
     "maintain": "pipeline.maintenance",

@@ -11,15 +11,16 @@ from typing import TYPE_CHECKING, TypeAlias
 from compaction_assets import storage
 from compaction_assets.directory import Directory
 from compaction_assets.engine.machine import peak_memory_bytes
-from compaction_assets.errors import CommitConflictError, CompactionError
-from compaction_assets.model import StagedRecord
+from compaction_assets.errors import CommitConflictError, CompactionError, cleaning_up, describe
+from compaction_assets.model import Heartbeat, StagedRecord
+from compaction_assets.pipeline.driver import Compaction, FailedGroup, describe_failures, what_stays
 from compaction_assets.pipeline.pool import rewrite_and_stage
-from compaction_assets.pipeline.rewriting import Heartbeat, cleaning_up
 from compaction_assets.planning.plan import Plan
 from compaction_assets.policy import Policy
+from compaction_assets.policy.resolution import LayeredPolicy
 from compaction_assets.report import Report, combine
-from compaction_assets.staging import committing, recovery
-from compaction_assets.staging.records import PrivateRecordStore, RecordStore
+from compaction_assets.staging import recovery
+from compaction_assets.staging.records import InMemoryStagingArea
 from compaction_assets.target import Target
 
 if TYPE_CHECKING:
@@ -35,30 +36,34 @@ class StagedRewrite:
     """Rewritten files that are not in the table yet. They can be committed for 12 hours."""
 
     def __init__(
-        self, store: RecordStore, plan: Plan, records: Sequence[StagedRecord], so_far: Report
+        self,
+        compaction: Compaction,
+        plan: Plan,
+        records: Sequence[StagedRecord],
+        failed: Sequence[FailedGroup],
+        so_far: Report,
     ) -> None:
-        self.plan = plan
-        self._store = store
-        self._uncommitted = list(records)
-        self._so_far = so_far
+        self.plan, self._compaction, self._so_far = plan, compaction, so_far
+        self._uncommitted, self._failed = list(records), failed
 
     def commit(self) -> Report:
         """Swap the new files in. Committing twice is committing once.
 
         Raises `CommitConflictError` if the table changed in a way that the rewrite would undo;
-        under `partial_progress` the report lists conflicts instead. After any other error the
+        under `partial_progress` the report lists conflicts instead, and the error of a file group
+        that could not be rewritten is raised once the others are in. After any other error the
         rewrite is still staged, and this can be called again.
         """
         while self._uncommitted:
-            report = _commit(self._store, self._uncommitted[0])
+            report = _commit(self._compaction, self._uncommitted[0])
             self._so_far = combine(report.table, [self._so_far, report])
             del self._uncommitted[0]
-        return self._so_far
+        return _unless_failed(self._so_far, self._failed)
 
     def discard(self) -> None:
         """Delete the new files, unless a commit has used them or still may."""
         for record in self._uncommitted:
-            if not committing.discard(self._store, record):
+            if not self._compaction.discard(record):
                 logger.warning(
                     "The rewrite of %s was committed, or still may be, so its files were kept.",
                     self.plan.table,
@@ -67,77 +72,96 @@ class StagedRewrite:
 
 def plan(table: Subject, policy: Policy | None = None) -> Plan:
     """Say which files a compaction would rewrite, and why each partition is taken or skipped."""
-    policy = policy or Policy()
-    return plan_target(_target_for(table, policy), policy)
-
-
-def plan_target(target: Target, policy: Policy) -> Plan:
-    store = _store_for(target)
-    return recovery.plan_around(store, _survey(store), policy)
+    compaction = open_compaction(table, policy)
+    return compaction.plan(_survey(compaction).staged)
 
 
 def prepare(table: Subject, policy: Policy | None = None) -> StagedRewrite:
     """Rewrite and stage. The table is unchanged until the result's `commit` is called."""
     started = time.monotonic()
-    policy = policy or Policy()
-    store = _store_for(_target_for(table, policy))
-    found = _survey(store)
-    found.warnings += recovery.sweep(store, found)
-    planned = recovery.plan_around(store, found, policy)
+    compaction = open_compaction(table, policy)
+    found = compaction.sweep(_survey(compaction))
+    planned = compaction.plan(found.staged)
     records: list[StagedRecord] = []
+    failed: list[FailedGroup] = []
     try:
-        with closing(rewrite_and_stage(store, planned, policy, _ignore)) as staged:
+        with closing(rewrite_and_stage(compaction, planned, _ignore, failed)) as staged:
             for record in staged:
                 records.append(record)
     except BaseException:
         for record in records:
             with cleaning_up():
-                committing.discard(store, record)
+                compaction.discard(record)
         raise
     so_far = replace(_outline(planned, found), seconds=time.monotonic() - started)
-    return StagedRewrite(store, planned, records, so_far)
+    so_far = _with_failures(so_far, failed)
+    if not records:
+        _unless_failed(so_far, failed)
+    return StagedRewrite(compaction, planned, records, failed, so_far)
 
 
 def compact(table: Subject, policy: Policy | None = None) -> Report:
-    """Rewrite and commit, after finishing or sweeping whatever earlier runs left behind."""
-    policy = policy or Policy()
-    return compact_target(_target_for(table, policy), policy)
+    """Rewrite and commit, after finishing or sweeping whatever earlier runs left behind.
+
+    Under `partial_progress`, a file group's error is raised once the other groups are committed.
+    """
+    return _unless_failed(*run_to_end(open_compaction(table, policy)))
 
 
-def compact_target(
-    target: Target, policy: Policy, follow: Callable[[Plan], Heartbeat] | None = None
-) -> Report:
-    """`compact` for any target. `follow` is shown the plan, and returns a progress callback."""
-    started = time.monotonic()
-    store = _store_for(target)
-    found = _survey(store)
-    found.warnings += recovery.sweep(store, found)
+def run_to_end(
+    compaction: Compaction, follow: Callable[[Plan], Heartbeat] | None = None
+) -> tuple[Report, list[FailedGroup]]:
+    """`follow` is shown the plan, and returns a progress callback."""
+    started, name = time.monotonic(), compaction.target.name
+    found = compaction.sweep(_survey(compaction))
     reports: list[Report] = []
     if found.staged:
-        recovered = committing.commit(store, found.staged)
+        recovered = compaction.commit(found.staged)
         # What conflicted is planned again below, so it is no conflict of this run.
         landed = (replace(part, conflict=None) for part in recovered.partitions if part.work.groups)
         reports.append(replace(recovered, partitions=tuple(landed)))
-        # A killed committer's marks can go now, and others may have staged more meanwhile.
-        found = replace(recovery.survey(store), warnings=found.warnings)
-        found.warnings += recovery.sweep(store, found)
-        target.reload()
-    planned = recovery.plan_around(store, found, policy)
+        # A killed committer's intents can go now, and others may have staged more meanwhile.
+        found = compaction.sweep(replace(compaction.survey(), warnings=found.warnings))
+        compaction.target.reload()
+    planned = compaction.plan(found.staged)
     outline = _outline(planned, found)
     reports = [*(report.leading_to(outline) for report in reports), outline]
-    progress = follow(planned) if follow else _ignore
-    with closing(rewrite_and_stage(store, planned, policy, progress)) as staged:
+    progress, failed = follow(planned) if follow else _ignore, list[FailedGroup]()
+    with closing(rewrite_and_stage(compaction, planned, progress, failed)) as staged:
         try:
             for record in staged:
-                reports.append(_commit(store, record))
+                reports.append(_commit(compaction, record))
         except CompactionError as error:
-            # The error speaks only of the batch that failed.
-            if (kept := combine(target.name, reports)).work.groups:
-                ids = ", ".join(map(str, kept.snapshot_ids))
-                where = f": snapshot {ids}" if ids else ""
-                error.args = (f"{error} What this run committed before stays{where}.",)
+            error.args = (f"{error}{what_stays(combine(name, reports))}",)
             raise
-    return replace(combine(target.name, reports), seconds=time.monotonic() - started)
+    report = replace(combine(name, reports), seconds=time.monotonic() - started)
+    return _with_failures(report, failed), failed
+
+
+def open_compaction(subject: Subject, policy: Policy | None, *, reload: bool = True) -> Compaction:
+    """`reload` can be turned off for a table that has just been loaded."""
+    policy = policy or Policy()
+    target = _target_for(subject, policy)
+    if reload:
+        target.reload()
+    if storage.can_list(target.io):
+        return Compaction(target, LayeredPolicy.of(policy))
+    logger.warning(
+        "%s cannot list files, so staged rewrites of %s are kept in memory and will not survive "
+        "a crash. Subclass PyArrowFileIO or FsspecFileIO to keep them in storage.",
+        type(target.io).__name__,
+        target.name,
+    )
+    return Compaction(target, LayeredPolicy.of(policy), InMemoryStagingArea(target))
+
+
+def failure_of(report: Report, failed: Sequence[FailedGroup]) -> Exception:
+    """The error of the first partition that failed, with all the failures named."""
+    first = min(failed, key=lambda group: group.partition).error
+    error = first if isinstance(first, CompactionError) else CompactionError()
+    error.args = (describe_failures(report.failures, report),)
+    error.__cause__ = first.__cause__ if error is first else first
+    return error
 
 
 def _target_for(subject: Subject, policy: Policy) -> Target:
@@ -149,30 +173,30 @@ def _target_for(subject: Subject, policy: Policy) -> Target:
         return DirectoryTarget(directory, policy)
     from compaction_assets.iceberg.target import IcebergTarget
 
-    return IcebergTarget.open(subject, policy)
+    return IcebergTarget(subject, policy)
 
 
-def _store_for(target: Target) -> RecordStore:
-    if storage.can_list(target.io):
-        return RecordStore(target)
-    logger.warning(
-        "%s cannot list files, so staged rewrites of %s are kept in memory and will not survive "
-        "a crash. Subclass PyArrowFileIO or FsspecFileIO to keep them in storage.",
-        type(target.io).__name__,
-        target.name,
-    )
-    return PrivateRecordStore(target)
-
-
-def _survey(store: RecordStore) -> recovery.Survey:
-    found = recovery.survey(store)
+def _survey(compaction: Compaction) -> recovery.Survey:
+    found = compaction.survey()
     for warning in found.warnings:
         logger.warning("%s", warning)
     return found
 
 
-def _commit(store: RecordStore, record: StagedRecord) -> Report:
-    report = committing.commit(store, [record])
+def _with_failures(report: Report, failed: Sequence[FailedGroup]) -> Report:
+    errors = {group.partition: describe(group.error) for group in reversed(failed)}
+    parts = (replace(part, failure=errors.get(part.key)) for part in report.partitions)
+    return replace(report, partitions=tuple(parts)) if errors else report
+
+
+def _unless_failed(report: Report, failed: Sequence[FailedGroup]) -> Report:
+    if failed:
+        raise failure_of(report, failed)
+    return report
+
+
+def _commit(compaction: Compaction, record: StagedRecord) -> Report:
+    report = compaction.commit([record])
     if report.conflicts and record.rewrite.all_or_nothing:
         reason = next(iter(report.conflicts.values()))
         raise CommitConflictError(

@@ -1,6 +1,9 @@
 """The errors that users catch. Each says what happened, the state of the data and what to do."""
 
+import logging
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _SECRETS = re.compile(
     r"(?<=://)[^/\s]*:[^\s]*(?=@)"
@@ -30,6 +33,19 @@ class CommitOutcomeUnknownError(CompactionError):
     """The catalog did not say whether the commit landed, so nothing was deleted."""
 
 
+class CancelledError(CompactionError):
+    """The work stopped because of something that happened elsewhere. Never the first error."""
+
+
 def describe(error: BaseException) -> str:
     """Another library's error as one line, without the credentials that URLs may carry."""
     return _SECRETS.sub("***", " ".join(str(error).split())) or type(error).__name__
+
+
+@contextmanager
+def cleaning_up() -> Iterator[None]:
+    """Keep a failed clean-up from hiding the error, or the success, that led to it."""
+    try:
+        yield
+    except CompactionError as error:
+        logging.getLogger(__name__).warning("Clean-up is left to a later run. %s", error)

@@ -1,13 +1,11 @@
-"""What the pipeline asks of the thing it compacts, and the values that pass between the steps.
+"""The values that pass between the steps.
 
-    inventory ──▶ plan ──▶ rewrite ──▶ stage ──▶ commit
-
-Every value is frozen and can be pickled or stored as JSON, so each step may run in another
-process. What only a target understands travels inside them as `notes`, which it alone decodes.
+Each is frozen and can be pickled, so that any step may run in another process. What only a target
+understands travels inside them as a `payload`, which that target alone decodes.
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -18,7 +16,9 @@ from compaction_assets.histogram import Histogram
 from compaction_assets.report import CommitCost, Work
 
 Kind = Literal["table", "directory"]
-"""A table commits atomically. A directory swaps one partition at a time, under a lock."""
+
+Heartbeat = Callable[[int], None]
+"""Called often, with the input bytes done since the last call. It raises to stop the work."""
 
 # What Dagster's partition selector, a terminal or our own key syntax would misread.
 _AWKWARD = re.compile(r"[%,|\[\]/=]|\.(?=\.\.)|^ | $|^n(?=ull$)|[^ -~]")
@@ -51,9 +51,9 @@ class InputFile:
     delete_files: int = 0
     key_range: tuple[Position, Position] | None = None
     """Encloses its rows in the order that the policy asks for."""
-    mark: str = ""
+    fingerprint: str = ""
     """That of the group which wrote it, where its name does not carry one."""
-    batch: str = ""
+    group_id: str = ""
     """The id of that group, likewise."""
     columns: frozenset[str] = frozenset()
     """Its leaf columns, where files have schemas of their own."""
@@ -70,7 +70,19 @@ class Partition:
     key: str
     files: Sequence[InputFile]
     refusal: str | None = None
-    """Why it cannot be compacted until someone mends it."""
+    """Why it cannot be compacted until someone fixes it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    """The files of one partition to rewrite, and why those or none."""
+
+    reason: str
+    groups: Sequence[Sequence[InputFile]] = ()
+    fingerprint: str = ""
+    cut_bytes: int = 0
+    """The size at which an output ends and the next begins."""
+    quiet_at: float | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -83,9 +95,9 @@ class FileGroup:
     size_bytes: int
     rows: int
     target_file_bytes: int
-    mark: str
-    """Ends each output's name, so that the next plan knows the partition has settled."""
-    notes: Raw = field(repr=False)
+    fingerprint: str
+    """Ends each output's name, so that the next plan can tell that nothing has changed."""
+    payload: Raw = field(repr=False)
     runs: int = 0
     """Sorted runs, by the files' metadata. 0 where rows are not sorted."""
     sizes: Histogram = field(default=(), repr=False)
@@ -96,7 +108,7 @@ class OutputFile:
     location: str
     size_bytes: int
     rows: int
-    notes: Raw = field(repr=False)
+    payload: Raw = field(repr=False)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -104,7 +116,7 @@ class RewrittenGroup:
     group: FileGroup
     outputs: tuple[OutputFile, ...]
     work: Work
-    notes: bytes = field(default=b"{}", repr=False)
+    payload: bytes = field(default=b"{}", repr=False)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -137,9 +149,11 @@ class Rewrite:
     all_or_nothing: bool
     output_folders: tuple[str, ...]
     partitions: dict[str, PartitionSize]
-    notes: Raw = field(repr=False)
+    payload: Raw = field(repr=False)
     changes_rows: bool = False
     """It drops duplicates, so it never shares a snapshot with work that only moves rows."""
+    commit_batch: int = 0
+    """Its place among its run's commits. Only rewrites of the same place share a snapshot."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

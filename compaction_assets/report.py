@@ -87,8 +87,10 @@ class PartitionReport:
     """Why the plan left it alone."""
     conflict: str | None = None
     """Why some or all of its rewritten groups were not committed."""
+    failure: str | None = None
+    """Under `partial_progress`, why one of its file groups could not be rewritten."""
     refused: bool = False
-    """Whether it stays as it is until someone mends what `skipped` names."""
+    """Whether it stays as it is until someone fixes what `skipped` names."""
     sizes: Histogram = field(default=(), repr=False)
     """Before the work."""
 
@@ -143,6 +145,11 @@ class Report:
     def conflicts(self) -> dict[str, str]:
         """The reason, by partition key, for each rewrite that was not committed."""
         return {part.key: part.conflict for part in self.partitions if part.conflict}
+
+    @property
+    def failures(self) -> dict[str, str]:
+        """The error, by partition key, wherever a file group could not be rewritten."""
+        return {part.key: part.failure for part in self.partitions if part.failure}
 
     @property
     def files_before(self) -> int:
@@ -208,6 +215,17 @@ class MaintenanceReport:
         return sum(step.size_bytes for step in (self.expiry, self.orphans) if step)
 
 
+def format_size(size_bytes: int) -> str:
+    for power, unit in ((40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")):
+        if size_bytes >= 2**power:
+            return f"{size_bytes / 2**power:,.1f} {unit}"
+    return f"{size_bytes} B"
+
+
+def format_count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def combine(table: str, reports: Iterable[Report]) -> Report:
     """Add up reports. A partition's "before" is that of the first report which names it."""
     reports = list(reports)
@@ -221,6 +239,7 @@ def combine(table: str, reports: Iterable[Report]) -> Report:
                 snapshot_id=part.snapshot_id or earlier.snapshot_id,
                 skipped=None if work.groups else part.skipped,
                 conflict=part.conflict or earlier.conflict,
+                failure=earlier.failure or part.failure,
             )
         partitions[part.key] = part
     return Report(

@@ -1,120 +1,81 @@
-"""What the pipeline asks of the thing it compacts, and the values that pass between the steps.
+"""What the pipeline asks of the thing that it compacts, split by the step that asks."""
 
-    inventory ──▶ plan ──▶ rewrite ──▶ stage ──▶ commit
-
-Every value is frozen and can be pickled or stored as JSON, so each step may run in another
-process. What only a target understands travels inside them as `notes`, which it alone decodes.
-"""
-
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Protocol
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 from msgspec import Raw
 from pyiceberg.io import FileIO
 
 from compaction_assets.engine.ordering import Arrangement
 from compaction_assets.model import (
+    Choice,
     FileGroup,
+    Heartbeat,
     InputFile,
     Kind,
     Partition,
     Publication,
     Rewrite,
+    RewrittenGroup,
     StagedRecord,
     Verdict,
 )
 from compaction_assets.parquet.limits import Limits
 from compaction_assets.parquet.read.source import Source
 from compaction_assets.parquet.write.output import OutputFormat, WrittenFile
+from compaction_assets.policy import Policy
+from compaction_assets.policy.resolution import ResolvedPolicy
 
 
 class Inventory(Protocol):
-    """One consistent view of a target's files."""
+    """For planning: one consistent view of a target's files."""
 
-    @property
-    def kind(self) -> Kind: ...
+    partitions: list[Partition]
+    warnings: list[str]
+    columns: int
+    """Leaf columns in an output."""
+    snapshot_id: int | None
 
-    @property
-    def warnings(self) -> Sequence[str]: ...
+    def choose(self, files: Sequence[InputFile], held: Container[str], now: float) -> Choice:
+        """Which of a partition's files to rewrite, passing over those that are `held`."""
 
-    @property
-    def partitions(self) -> Sequence[Partition]: ...
-
-    @property
-    def target_file_bytes(self) -> int:
-        """The size to aim for where the policy names none."""
-
-    @property
-    def columns(self) -> int:
-        """Leaf columns in an output."""
-
-    @property
-    def arrangement(self) -> str:
-        """Differs whenever the order that rows get does. Empty where they keep theirs."""
-
-    def group_notes(self, partition: Partition, files: Sequence[InputFile]) -> Raw:
+    def group_payload(self, partition: Partition, files: Sequence[InputFile]) -> Raw:
         """What rewriting and committing these files will need."""
 
-    def shared_notes(self, partitions: Sequence[Partition]) -> Raw:
+    def shared_payload(self, partitions: Sequence[Partition]) -> Raw:
         """What a commit will need to know of this view, given the partitions to be rewritten."""
 
-
-class GroupAccess(Protocol):
-    """How to read one group, and what to make of it."""
-
-    @property
-    def output_format(self) -> OutputFormat: ...
-
-    @property
-    def arrangement(self) -> Arrangement: ...
-
-    def sources(self, limits: Limits, heartbeat: Callable[[int], None]) -> Sequence[Source]:
-        """With their deleted rows masked."""
-
-    def describe(self, written: WrittenFile) -> Raw:
-        """What publishing this output will need."""
-
-    def describe_rows(self, *, in_order: bool) -> Raw:
-        """What publishing will need to know of the rows that were dropped."""
+    def rows_from(self, groups: Sequence[RewrittenGroup], snapshot_ids: Sequence[int]) -> int:
+        """After a commit: the rows in those of the groups' outputs that the target took in."""
 
 
-class Target(Protocol):
-    """A thing to compact, as of the moment it was opened, under one policy."""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class OpenGroup:
+    """For rewriting: what to read of one file group, and what to make of it."""
 
-    @property
-    def kind(self) -> Kind: ...
+    sources: Sequence[Source]
+    """With their deleted rows masked."""
+    output_format: OutputFormat
+    arrangement: Arrangement
+    output_payload: Callable[[WrittenFile], Raw]
+    """Gives what publishing an output will need."""
+    row_payload: bytes = b"{}"
+    """What publishing will need to know of the rows that are dropped."""
 
-    @property
-    def name(self) -> str: ...
 
-    @property
-    def id(self) -> str:
-        """Differs between two targets, even if one took the other's name and place."""
+class Publisher(Protocol):
+    """For staging and committing."""
 
-    @property
-    def branch(self) -> str: ...
-
-    @property
-    def version(self) -> str:
-        """Changes whenever the inventory may have. Reads no file."""
-
-    @property
-    def io(self) -> FileIO: ...
-
-    @property
-    def staging_folder(self) -> str: ...
-
-    def inventory(self, keys: Collection[str] | None = None) -> Inventory:
-        """The files of the partitions that the policy selects, and of those keys if given."""
-
-    def check_writable(self, groups: Sequence[FileGroup]) -> None:
-        """Refuse, before anything is rewritten, if these could never be published."""
-
-    def output_locator(self, group: FileGroup) -> Callable[[str], str]:
-        """Gives the location for a file name."""
-
-    def open_group(self, group: FileGroup) -> AbstractContextManager[GroupAccess]: ...
+    name: str
+    id: str
+    """Differs between two targets, even if one took the other's name and place."""
+    io: FileIO
+    staging_folder: str
+    is_atomic: bool
+    """Whether a commit is one request, which can land after its sender has died. If not, the
+    target publishes one partition at a time, under a lock that `delete_unused` takes too."""
 
     def publish(
         self,
@@ -138,5 +99,31 @@ class Target(Protocol):
     def repair(self) -> list[str]:
         """Finish or undo what a killed publisher left half done. Returns warnings."""
 
+
+class Target(Publisher, Protocol):
+    """For the driver: a table or a directory, as of the moment that it was last loaded."""
+
+    kind: Kind
+    """A label for plans. Nothing may branch on it."""
+
+    def version(self) -> str:
+        """Changes whenever the inventory may have. Reads no file."""
+
     def reload(self) -> None:
         """Catch up with other writers."""
+
+    def policy_defaults(self, given: Policy) -> Mapping[str, Any]:
+        """For the sizes, and for any other option whose default is the target's own."""
+
+    def inventory(self, policy: ResolvedPolicy, keys: Collection[str] | None = None) -> Inventory:
+        """The files of the partitions that the policy selects, and of those keys if given."""
+
+    def check_writable(self, groups: Sequence[FileGroup]) -> None:
+        """Refuse, before anything is rewritten, if these could never be published."""
+
+    def output_locator(self, group: FileGroup) -> Callable[[str], str]:
+        """Gives the location for a file name."""
+
+    def open_group(
+        self, group: FileGroup, policy: Policy, limits: Limits, heartbeat: Heartbeat
+    ) -> AbstractContextManager[OpenGroup]: ...

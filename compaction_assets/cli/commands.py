@@ -4,6 +4,7 @@ import logging
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,8 +21,9 @@ from compaction_assets.policy import ONLY_FOR, Maintenance, Policy
 if TYPE_CHECKING:
     from pyiceberg.table import Table
 
+    from compaction_assets.cli.terminal import Result
+    from compaction_assets.pipeline.driver import Compaction
     from compaction_assets.planning.plan import Plan
-    from compaction_assets.target import Target
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +55,7 @@ def run(arguments: Sequence[str]) -> int:
         messages.say("Error", failure.message)
         # Not the parsed flag: the parsing may be what failed.
         if "--json" in arguments:
-            documents.print_failure(failure)
+            documents.print_json({}, **documents.of_failure(failure))
         return failure.code
 
 
@@ -88,13 +90,8 @@ def plan(table: str, catalog: str, as_json: bool, **options: Any) -> Exit:
     found = look_up(opened, table)
     if not isinstance(found, list):
         return _show_plan(api.plan(found, policy), as_json)
-    ranked = ranking.rank(opened, found, policy)
-    if as_json:
-        documents.print_json(ranked)
-    else:
-        from compaction_assets.cli.terminal import print_ranking
-
-        print_ranking(table, ranked)
+    ranked = ranking.rank(opened, table, found, policy)
+    _show(ranked, (), as_json)
     return Exit.FAILED if any(each.error for each in ranked.tables) else Exit.DONE
 
 
@@ -108,10 +105,10 @@ def compact(table: str, catalog: str, as_json: bool, **options: Any) -> Exit:
     policy = policy_from(options)
     # Opening a catalog is mostly imports too.
     with importing():
-        from compaction_assets.iceberg.target import IcebergTarget
+        from compaction_assets.api import open_compaction
 
-        target = IcebergTarget(_load(catalog, table), policy)
-    return _compact(target, policy, as_json)
+        compaction = open_compaction(_load(catalog, table), policy, reload=False)
+    return _compact(compaction, as_json)
 
 
 @program.command(
@@ -125,18 +122,17 @@ def compact(table: str, catalog: str, as_json: bool, **options: Any) -> Exit:
 def compact_directory(path: str, dry_run: bool, as_json: bool, **options: Any) -> Exit:
     """Merge the small Parquet files under PATH, a local folder or s3://bucket/prefix.
 
-    Exit codes: 0 done, 1 failed or a group was refused, 2 bad usage, 3 a file changed meanwhile,
-    130 interrupted.
+    Exit codes: 0 done, 1 failed or a partition was refused, 2 bad usage, 3 a file changed
+    meanwhile, 130 interrupted.
     """
     policy = policy_from(options)
     with importing():
         from compaction_assets import api
-        from compaction_assets.directory import Directory
-        from compaction_assets.directory.target import DirectoryTarget
 
+        import_module("compaction_assets.directory.target")
     if dry_run:
         return _show_plan(api.plan(path, policy), as_json)
-    return _compact(DirectoryTarget(Directory(path), policy), policy, as_json)
+    return _compact(api.open_compaction(path, policy), as_json)
 
 
 @program.command(
@@ -167,31 +163,34 @@ def maintain(table: str, catalog: str, dry_run: bool, as_json: bool, **options: 
 
     target = IcebergTarget(_load(catalog, table), policy)
     report = maintain_target(target, policy, wanted, dry_run=dry_run)
-    for warning in report.warnings:
-        logger.warning("%s", warning)
-    if as_json:
-        documents.print_json(report)
-    else:
-        from compaction_assets.cli.terminal import print_maintenance
-
-        print_maintenance(report)
+    _show(report, report.warnings, as_json)
     return Exit.DONE
 
 
-def _show_plan(planned: "Plan", as_json: bool) -> Exit:
-    for warning in planned.warnings:
+def _show(
+    result: "Result",
+    warnings: Sequence[str],
+    as_json: bool,
+    **more: object,
+) -> None:
+    for warning in warnings:
         logger.warning("%s", warning)
     if as_json:
-        documents.print_json(planned)
+        documents.print_json(result, **more)
     else:
-        from compaction_assets.cli.terminal import print_plan
+        # Rich is slow to import, so a script does without.
+        from compaction_assets.cli.terminal import print_result
 
-        print_plan(planned)
+        print_result(result)
+
+
+def _show_plan(planned: "Plan", as_json: bool) -> Exit:
+    _show(planned, planned.warnings, as_json)
     return Exit.FAILED if any(part.refused for part in planned.partitions) else Exit.DONE
 
 
-def _compact(target: "Target", policy: Policy, as_json: bool) -> Exit:
-    from compaction_assets.api import compact_target
+def _compact(compaction: "Compaction", as_json: bool) -> Exit:
+    from compaction_assets import api
 
     with ExitStack() as stack:
         follow = None
@@ -199,15 +198,13 @@ def _compact(target: "Target", policy: Policy, as_json: bool) -> Exit:
             from compaction_assets.cli.progress import progress_bar
 
             follow = stack.enter_context(progress_bar())
-        report = compact_target(target, policy, follow)
-    for warning in report.warnings:
-        logger.warning("%s", warning)
-    if as_json:
-        documents.print_json(report)
-    else:
-        from compaction_assets.cli.terminal import print_report
-
-        print_report(report, target.kind)
+        report, failed = api.run_to_end(compaction, follow)
+    failure = explain(api.failure_of(report, failed)) if failed else None
+    error = documents.of_failure(failure) if failure else {}
+    _show(report, report.warnings, as_json, **error)
+    if failure:
+        messages.say("Error", failure.message)
+        return failure.code
     if any(part.refused for part in report.partitions):
         return Exit.FAILED
     return Exit.CONFLICT if report.conflicts else Exit.DONE

@@ -9,11 +9,13 @@ import click
 from compaction_assets.cli.failures import Failure
 
 # These mean something only to the engine, which must stay free to change them.
-_OPAQUE = frozenset({"notes", "mark", "limits", "sizes", "size_changes"})
+_OPAQUE = frozenset(
+    {"payload", "fingerprint", "limits", "sizes", "size_changes", "base_snapshot_id", "pattern"}
+)
 # By name, since importing the classes would slow `--help` down.
 _TOTALS: dict[str, tuple[str, ...]] = {
     "Plan": ("runs", "peak_fan_in"),
-    "Gain": ("score",),
+    "Priority": ("score",),
     "Report": ("files_before", "files_after", "bytes_before", "bytes_after", "work"),
     "MaintenanceReport": ("files_freed", "bytes_freed"),
     "Work": ("bytes_transcoded",),
@@ -21,12 +23,12 @@ _TOTALS: dict[str, tuple[str, ...]] = {
 }
 
 
-def print_json(value: object) -> None:
-    click.echo(json.dumps(value, default=_members))
+def print_json(value: object, **more: object) -> None:
+    click.echo(json.dumps((_members(value) if value else {}) | more, default=_members))
 
 
-def print_failure(failure: Failure) -> None:
-    print_json({"error": {"kind": failure.code.name.lower(), "message": failure.message}})
+def of_failure(failure: Failure) -> dict[str, Any]:
+    return {"error": {"kind": failure.code.name.lower(), "message": failure.message}}
 
 
 def _members(value: object) -> dict[str, Any]:

@@ -52,11 +52,11 @@ def explain(error: BaseException, *, is_directory: bool = False) -> Failure:
         case InvalidPolicyError():
             return Failure(Exit.USAGE, naming_flags(str(error)))
         case CommitConflictError():
-            return Failure(Exit.CONFLICT, str(error))
+            return Failure(Exit.CONFLICT, naming_flags(str(error)))
         case CommitOutcomeUnknownError():
             return Failure(Exit.OUTCOME_UNKNOWN, str(error))
         case CompactionError():
-            return Failure(Exit.FAILED, str(error))
+            return Failure(Exit.FAILED, naming_flags(str(error)))
     return Failure(
         Exit.FAILED,
         f"Unexpected {type(error).__name__}: {describe(error)}. "

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from compaction_assets.cli.options import naming_flags
 from compaction_assets.errors import describe
 
 
@@ -29,7 +30,7 @@ class _WarningLines(logging.Handler):
         text = describe(Warning(record.getMessage()))
         if text not in self._said:
             self._said.add(text)
-            say("Warning", text)
+            say("Warning", naming_flags(text))
 
 
 @contextmanager

@@ -8,32 +8,27 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_typ
 import click
 from pydantic import BaseModel
 
-from compaction_assets.policy import ONLY_FOR, Duration, Maintenance, Policy, Size
+from compaction_assets.policy import ONLY_FOR, Maintenance, Policy
+from compaction_assets.policy.values import Duration, Size
 
 _METAVARS = ((Size, "SIZE"), (Duration, "DURATION"), (int, "N"), (float, "NUMBER"))
 
-# Where a directory has other words or defaults than a table.
+# Where a directory has other defaults than a table.
 _DIRECTORY_HELP = {
-    "target_file_size": "Cut a batch's output at this size. Default: one file for each batch.",
-    "min_input_files": "Files to merge that make a group worth rewriting. Default: 2.",
-    "max_group_size": "Cap on a batch's bytes on disk. Default: --target-file-size, or 200MB.",
-    "max_concurrent_groups": "Batches merged at once; 0 and 1 are sequential. Default: one per "
-    "core.",
-    "partial_progress": "Swap groups in as the work goes on, and keep them if later work fails.",
+    "target_file_size": "Cut outputs at this size. Default: one file for each file group.",
+    "min_input_files": "Files to merge that make a partition worth rewriting. Default: 2.",
+    "max_group_size": "Cap on a file group's bytes on disk. Default: --target-file-size, or 200MB.",
+    "partial_progress": "Swap partitions in as the work goes on. A file group that fails then "
+    "costs only itself.",
     "max_commits": "Most rounds of swaps under --partial-progress; 0 counts as 1. Default: 10.",
     "sort_by": "Such as 'id desc', for sort and zorder. Repeat it to give several.",
-    "deduplicate_by": "Keep one row per key in each group. This changes the rows. Repeat it to "
-    "give several.",
-    "verify": "The check before a swap. content reads every row back and compares it. Default: "
-    "counts.",
-    "quiet_period": "Leave groups alone that were written to this recently.",
 }
 
 
 def flags_for(model: type[BaseModel], without: Container[str] = ()) -> list[click.Option]:
     hints = get_type_hints(model, include_extras=True)
     return [
-        _option(name, hints[name], field.default, field.description or "")
+        _option(name, hints[name], field.default, naming_flags(field.description or ""))
         for name, field in model.model_fields.items()
         if name not in without
     ]
@@ -56,10 +51,15 @@ def given_for(model: type[BaseModel], values: Mapping[str, Any]) -> dict[str, An
 
 
 def naming_flags(message: str) -> str:
-    """Spell the options that an error refuses as they were typed."""
-    names = "|".join([*Policy.model_fields, *Maintenance.model_fields])
-    field = rf"(?:^|(?<=\. ))({names})(?= cannot be )"
-    return re.sub(field, lambda name: _flag(name[0]), message)
+    """Spell options as they are typed here. Quoted text, paths and plain words stay as they are."""
+    names = [*Policy.model_fields, *Maintenance.model_fields]
+    unmistakable = "|".join(name for name in names if "_" in name)
+    option = rf"(?:{unmistakable})(?=[.,;:]?(?: |$))|(?:{'|'.join(names)})(?= cannot be |, remove_)"
+    message = message.replace("turn keep_checkpoints off", "give --no-keep-checkpoints")
+    quoted_or_option = rf"(?<!\w)'[^']*'|(?<!\S)({option})"
+    return re.sub(
+        quoted_or_option, lambda found: _flag(found[1]) if found[1] else found[0], message
+    )
 
 
 def _flag(name: str) -> str:

@@ -11,7 +11,7 @@ from compaction_assets.planning.plan import Plan
 
 @contextmanager
 def progress_bar() -> Iterator[Callable[[Plan], Callable[[int], None]]]:
-    """Gives `compact_target` its `follow`. Rich takes a lock, so any thread may report."""
+    """Gives `run_to_end` its `follow`. Rich takes a lock, so any thread may report."""
     columns = (
         TextColumn("{task.description}"),
         BarColumn(),

@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
 from compaction_assets.cli.messages import printable
-from compaction_assets.model import Kind
+from compaction_assets.cli.options import naming_flags
 from compaction_assets.planning.plan import PartitionPlan, Plan
 from compaction_assets.report import (
     TRANSCODED,
@@ -18,6 +18,8 @@ from compaction_assets.report import (
     PartitionReport,
     Report,
     Work,
+    format_count,
+    format_size,
 )
 
 if TYPE_CHECKING:
@@ -30,48 +32,52 @@ _PIPE_WIDTH = 1000
 _Part = TypeVar("_Part", PartitionPlan, PartitionReport)
 
 
-class _Words(NamedTuple):
-    partition: str
-    group: str
-    groups: str
-    committed: str
+Result: TypeAlias = "Plan | Report | MaintenanceReport | Ranking"
 
 
-_WORDS = {
-    "table": _Words("partition", "group", "groups", "committed"),
-    "directory": _Words("group", "batch", "batches", "swapped in"),
-}
+def print_result(result: Result) -> None:
+    match result:
+        case Plan():
+            print_plan(result)
+        case Report():
+            print_report(result)
+        case MaintenanceReport():
+            print_maintenance(result)
+        case _:
+            print_ranking(result)
 
 
 def print_plan(plan: Plan) -> None:
-    console, words = _console(), _WORDS[plan.kind]
+    console = _console()
     taken = [part for part in plan.partitions if part.groups]
     if taken:
-        files = _count(_files_to_rewrite(taken), "file")
-        target = _size(plan.target_file_bytes)
+        files = format_count(_files_to_rewrite(taken), "file")
+        target = format_size(plan.target_file_bytes)
         _line(console, f"{plan.table}: would rewrite {files}, aiming at {target} each.", "bold")
-        headers = (words.partition.title(), "Files", "Size", "To rewrite", words.groups.title())
+        headers = ("Partition", "Files", "Size", "To rewrite", "File groups")
         console.print(_table(headers, plan.partitions, taken, _plan_cells, _files_to_rewrite))
         _print_runs(console, plan.runs, plan.peak_fan_in)
         memory = plan.memory
-        at_once = words.group if memory.groups_at_once == 1 else words.groups
         _line(
             console,
-            f"Memory: about {_mib(memory.expected_peak_bytes)} of {_mib(memory.budget_bytes)}, "
-            f"with {memory.groups_at_once:,} {at_once} at once",
+            f"Memory: about {format_size(memory.expected_peak_bytes)} "
+            f"of {format_size(memory.budget_bytes)}, "
+            f"with {format_count(memory.groups_at_once, 'file group')} at once",
         )
-        _reasons(console, words, "Taken", ((part.key, part.reason) for part in taken))
+        _reasons(console, "Selected", ((part.key, part.reason) for part in taken))
     else:
-        _line(console, f"{plan.table}: {_nothing(plan.kind, plan.partitions)}.", "bold")
+        _line(console, f"{plan.table}: {_nothing(plan.partitions)}.", "bold")
     skipped = ((part.key, part.reason) for part in plan.partitions if not part.groups)
-    _reasons(console, words, "Skipped", skipped)
+    _reasons(console, "Skipped", skipped)
 
 
-def print_ranking(name: str, ranking: "Ranking") -> None:
-    console, everything = _console(), ranking.tables
+def print_ranking(ranking: "Ranking") -> None:
+    console, name, everything = _console(), ranking.pattern, ranking.tables
     due = [each for each in everything if each.gain.score]
     _line(
-        console, f"{name}: {len(due):,} of {_count(len(everything), 'table')} to compact.", "bold"
+        console,
+        f"{name}: {len(due):,} of {format_count(len(everything), 'table')} to compact.",
+        "bold",
     )
     if due:
         table = _grid(("Table", "Files", "Size", "To rewrite", "Files removed", "Per GiB"))
@@ -79,8 +85,8 @@ def print_ranking(name: str, ranking: "Ranking") -> None:
             table.add_row(
                 printable(each.table),
                 f"{each.files:,}",
-                _size(each.size_bytes),
-                _size(each.gain.bytes_to_rewrite),
+                format_size(each.size_bytes),
+                format_size(each.gain.bytes_to_rewrite),
                 f"{each.gain.files_removed:,}",
                 f"{each.gain.score:,.1f}",
             )
@@ -88,21 +94,21 @@ def print_ranking(name: str, ranking: "Ranking") -> None:
         if len(due) > _MAX_ROWS:
             _line(console, f"And {len(due) - _MAX_ROWS:,} more; --json lists all")
     broken = ((each.table, each.error) for each in everything if each.error)
-    _reasons(console, _WORDS["table"]._replace(partition="table"), "Not planned", broken)
+    _reasons(console, "Not planned", broken)
 
 
-def print_report(report: Report, kind: Kind = "table") -> None:
-    console, words = _console(), _WORDS[kind]
+def print_report(report: Report) -> None:
+    console = _console()
     parts = report.partitions
     if taken := [part for part in parts if part.work.groups]:
         work = report.work
-        done = f"{_count(work.files_removed, 'file')} into {work.files_added:,}"
-        rows = _count(work.rows_written, "row")
+        done = f"{format_count(work.files_removed, 'file')} into {work.files_added:,}"
+        rows = format_count(work.rows_written, "row")
         _line(
             console, f"{report.table}: rewrote {done}, {rows}, in {report.seconds:.1f} s.", "bold"
         )
         headers = (
-            words.partition.title(),
+            "Partition",
             "Files before",
             "Files after",
             "Size before",
@@ -110,32 +116,29 @@ def print_report(report: Report, kind: Kind = "table") -> None:
         )
         console.print(_table(headers, parts, taken, _report_cells, _files_removed))
     else:
-        outcome = f"nothing was {words.committed}" if report.conflicts else _nothing(kind, parts)
+        outcome = (
+            "nothing was committed" if report.conflicts or report.failures else _nothing(parts)
+        )
         _line(console, f"{report.table}: {outcome}.", "bold")
     _print_runs(console, report.work.runs, report.work.peak_fan_in)
     if duplicates := report.work.rows_deduplicated:
-        _line(console, f"Dropped {_count(duplicates, 'duplicate row')}")
+        _line(console, f"Dropped {format_count(duplicates, 'duplicate row')}")
     _print_copying(console, report.work)
     _print_commit(console, report)
     if taken:
-        _line(console, f"Memory: peaked at {_mib(report.peak_memory_bytes)}")
-    _reasons(
-        console, words, "Skipped", ((part.key, part.skipped) for part in parts if part.skipped)
-    )
-    _reasons(
-        console, words, f"Not {words.committed}, because of a conflict", report.conflicts.items()
-    )
+        _line(console, f"Memory: peaked at {format_size(report.peak_memory_bytes)}")
+    _reasons(console, "Skipped", ((part.key, part.skipped) for part in parts if part.skipped))
+    _reasons(console, "Not committed, because of a conflict", report.conflicts.items())
 
 
-def _nothing(kind: Kind, parts: Sequence[object]) -> str:
+def _nothing(parts: Sequence[object]) -> str:
     # On S3, a mistyped prefix is just an empty folder.
-    is_empty = kind == "directory" and not parts
-    return "found no Parquet files to compact" if is_empty else "nothing to compact"
+    return "nothing to compact" if parts else "nothing to compact: found no Parquet files"
 
 
 def print_maintenance(report: MaintenanceReport) -> None:
     console, verb = _console(), "would free" if report.dry_run else "freed"
-    freed = f"{_count(report.files_freed, 'file')}, {_size(report.bytes_freed)}"
+    freed = f"{format_count(report.files_freed, 'file')}, {format_size(report.bytes_freed)}"
     _line(console, f"{report.table}: {verb} {freed}.", "bold")
     if merged := report.manifests:
         change = f"into {merged.after:,}" if merged.after != merged.before else "left as they are"
@@ -143,13 +146,16 @@ def print_maintenance(report: MaintenanceReport) -> None:
     steps: list[tuple[str, Freed]] = []
     if expiry := report.expiry:
         refs = "".join(f"the ref {name}, " for name in expiry.refs)
-        snapshots = _count(len(expiry.snapshot_ids), "snapshot")
+        snapshots = format_count(len(expiry.snapshot_ids), "snapshot")
         cutoff = f" older than {expiry.cutoff}" if expiry.cutoff else ""
         steps.append((f"Expiry: {snapshots}{cutoff}, {refs}", expiry))
     if report.orphans:
         steps.append(("Orphans: ", report.orphans))
     for label, step in steps:
-        _line(console, f"{label}{_count(len(step.files), 'file')}, {_size(step.size_bytes)}")
+        _line(
+            console,
+            f"{label}{format_count(len(step.files), 'file')}, {format_size(step.size_bytes)}",
+        )
         for location in step.files[:_MAX_ROWS] if report.dry_run else ():
             _line(console, f"  {location}")
         if report.dry_run and len(step.files) > _MAX_ROWS:
@@ -158,19 +164,18 @@ def print_maintenance(report: MaintenanceReport) -> None:
 
 def _print_runs(console: Console, runs: int, peak_fan_in: int) -> None:
     if runs:
-        _line(console, f"Sorting: {_count(runs, 'run')}, at most {peak_fan_in:,} open at once")
-
-
-def _mib(size_bytes: int) -> str:
-    return f"{size_bytes / 2**20:,.0f} MiB"
+        _line(
+            console, f"Sorting: {format_count(runs, 'run')}, at most {peak_fan_in:,} open at once"
+        )
 
 
 def _print_copying(console: Console, work: Work) -> None:
     if work.groups:
         reasons = sorted(work.bytes_not_copied.items(), key=lambda item: -item[1])
-        ways = [f"{_size(work.bytes_copied)} copied"]
-        ways += [f"{_size(work.bytes_transcoded)} transcoded"] if work.bytes_transcoded else []
-        ways += [f"{_size(size)} decoded ({why})" for why, size in reasons if why != TRANSCODED]
+        ways = [f"{format_size(work.bytes_copied)} copied"]
+        if work.bytes_transcoded:
+            ways.append(f"{format_size(work.bytes_transcoded)} transcoded")
+        ways += [f"{format_size(n)} decoded ({why})" for why, n in reasons if why != TRANSCODED]
         _line(console, f"Pages: {'; '.join(ways)}")
 
 
@@ -182,11 +187,16 @@ def _print_commit(console: Console, report: Report) -> None:
     if cost.attempts:
         _line(
             console,
-            f"Commit: {_count(cost.attempts, 'attempt')}; manifests: {cost.manifests_read:,} read, "
-            f"{cost.manifests_written:,} written, {cost.manifests_reused:,} reused",
+            f"Commit: {format_count(cost.attempts, 'attempt')}; manifests: "
+            f"{cost.manifests_read:,} read, {cost.manifests_written:,} written, "
+            f"{cost.manifests_reused:,} reused",
         )
     if cost.left_fast_path:
-        _line(console, f"Left the fast path: {'; '.join(cost.left_fast_path)}")
+        _line(
+            console,
+            f"Another writer changed the table meanwhile, so the commit was checked again: "
+            f"{'; '.join(cost.left_fast_path)}",
+        )
 
 
 def _table(
@@ -223,7 +233,7 @@ def _grid(headers: Sequence[str]) -> Table:
 def _plan_cells(parts: Sequence[PartitionPlan]) -> Sequence[str]:
     return (
         f"{sum(part.files for part in parts):,}",
-        _size(sum(part.size_bytes for part in parts)),
+        format_size(sum(part.size_bytes for part in parts)),
         f"{_files_to_rewrite(parts):,}",
         f"{sum(len(part.groups) for part in parts):,}",
     )
@@ -233,8 +243,8 @@ def _report_cells(parts: Sequence[PartitionReport]) -> Sequence[str]:
     return (
         f"{sum(part.files_before for part in parts):,}",
         f"{sum(part.files_after for part in parts):,}",
-        _size(sum(part.bytes_before for part in parts)),
-        _size(sum(part.bytes_after for part in parts)),
+        format_size(sum(part.bytes_before for part in parts)),
+        format_size(sum(part.bytes_after for part in parts)),
     )
 
 
@@ -246,9 +256,7 @@ def _files_removed(parts: Sequence[PartitionReport]) -> int:
     return sum(part.work.files_removed for part in parts)
 
 
-def _reasons(
-    console: Console, words: _Words, heading: str, reason_by_key: Iterable[tuple[str, str]]
-) -> None:
+def _reasons(console: Console, heading: str, reason_by_key: Iterable[tuple[str, str]]) -> None:
     keys_by_reason: dict[str, list[str]] = defaultdict(list)
     for key, reason in reason_by_key:
         keys_by_reason[reason].append(key)
@@ -258,9 +266,9 @@ def _reasons(
     ranked = sorted(keys_by_reason.items(), key=lambda item: -len(item[1]))
     for reason, (first, *others) in ranked[:_MAX_REASONS]:
         more = f" and {len(others):,} more" if others else ""
-        _line(console, f"  {first}{more}: {reason}")
+        _line(console, f"  {first}{more}: {naming_flags(reason)}")
     if unlisted := sum(len(keys) for _, keys in ranked[_MAX_REASONS:]):
-        _line(console, f"  {_count(unlisted, words.partition)} for other reasons; --json lists all")
+        _line(console, f"  {unlisted:,} more for other reasons; --json lists all")
 
 
 def _console() -> Console:
@@ -273,14 +281,3 @@ def _console() -> Console:
 
 def _line(console: Console, text: str, style: str | None = None) -> None:
     console.print(printable(text), style=style, soft_wrap=True)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def _size(size_bytes: int) -> str:
-    for power, unit in ((40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")):
-        if size_bytes >= 2**power:
-            return f"{size_bytes / 2**power:,.1f} {unit}"
-    return f"{size_bytes} B"

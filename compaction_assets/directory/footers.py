@@ -21,7 +21,7 @@ class Stamp(msgspec.Struct, frozen=True, kw_only=True):
     batch: str
     parts: tuple[str, ...] | None
     """What `name_pattern` found in its inputs' names, which its own name need not match."""
-    mark: str
+    fingerprint: str = msgspec.field(name="mark")
 
 
 def read_tail(store: Store, location: str) -> memoryview:

@@ -1,6 +1,6 @@
-"""One batch of a directory, as sources to read and a format to write."""
+"""One file group of a directory, as sources to read and a format to write."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cache
 from itertools import chain
 from typing import Any
@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from compaction_assets import storage
 from compaction_assets.directory import sorting
 from compaction_assets.directory.footers import ARROW_SCHEMA, STAMP_KEY, Stamp
-from compaction_assets.directory.payloads import notes_of
+from compaction_assets.directory.payloads import payload_of
 from compaction_assets.directory.schema import arrow_schema, conversion, nesting
 from compaction_assets.directory.schema.categories import categories_of
 from compaction_assets.directory.schema.column_types import LeafType
@@ -28,14 +28,15 @@ from compaction_assets.parquet.read.reader import metadata_of
 from compaction_assets.parquet.read.source import ColumnMapping, Source, reading
 from compaction_assets.parquet.write.output import BloomFilter, OutputFormat, WrittenFile
 from compaction_assets.policy import Policy
+from compaction_assets.target import OpenGroup
 
 # An input does not record its rate. This one is the default of parquet-java and of DuckDB.
 _BLOOM_FILTER = BloomFilter(false_positive_rate=0.01, distinct_values=None, max_bytes=128 * 2**20)
 
 
-class DirectoryBatch:
-    def __init__(self, store: Store, group: FileGroup, policy: Policy) -> None:
-        self._store, self._group, self._notes = store, group, notes_of(group)
+class DirectoryGroup:
+    def __init__(self, store: Store, group: FileGroup) -> None:
+        self._store, self._group, self._payload = store, group, payload_of(group)
         self._union, self._files = Union(), list[tuple[str, int, Layout]]()
         self._bloom_filtered: set[str] = set()
         for location, file in zip(group.locations, self._described(), strict=True):
@@ -44,10 +45,18 @@ class DirectoryBatch:
             self._files.append((location, file.rows, file.layout))
         self._carriers = pa.schema([column.carrier() for column in self._union.shape])
         self._categories: dict[int, Any] = {}
-        self.arrangement = sorting.arrangement_of(self._union.shape, policy)
 
-    @property
-    def output_format(self) -> OutputFormat:
+    def open(self, policy: Policy, limits: Limits) -> OpenGroup:
+        sources = self._sources()
+        self._categories |= categories_of(self._store.io, sources, self._union.shape, limits)
+        return OpenGroup(
+            sources=sources,
+            output_format=self._output_format(),
+            arrangement=sorting.arrangement_of(self._union.shape, policy),
+            output_payload=self._sealed,
+        )
+
+    def _output_format(self) -> OutputFormat:
         named = [pair for column in self._union.shape for pair in column.leaves()]
         leaves = [leaf for _, leaf in named]
         return OutputFormat(
@@ -66,7 +75,7 @@ class DirectoryBatch:
             relabel=self._annotated,
         )
 
-    def sources(self, limits: Limits, heartbeat: Callable[[int], None]) -> list[Source]:
+    def _sources(self) -> list[Source]:
         @cache
         def mappings(layout: Layout) -> list[ColumnMapping]:
             return conversion.mappings_for(layout.shape, self._union.shape, self._carriers)
@@ -74,22 +83,17 @@ class DirectoryBatch:
         def source(location: str, rows: int, layout: Layout) -> Source:
             return Source(
                 location=location,
-                size_bytes=self._notes.inputs[name_of(location)].size_bytes,
+                size_bytes=self._payload.inputs[name_of(location)].size_bytes,
                 rows=rows,
                 map_columns=lambda _: mappings(layout),
                 relabel=conversion.as_carriers,
             )
 
-        sources = [source(*file) for file in self._files if file[1]]
-        self._categories |= categories_of(self._store.io, sources, self._union.shape, limits)
-        return sources
+        return [source(*file) for file in self._files if file[1]]
 
-    def describe(self, written: WrittenFile) -> Raw:
-        # Here, so that other batches work while the disk catches up.
+    def _sealed(self, written: WrittenFile) -> Raw:
+        # Here, so that other groups work while the disk catches up.
         self._store.seal(written.location, self._group.locations)
-        return Raw(b"{}")
-
-    def describe_rows(self, *, in_order: bool) -> Raw:
         return Raw(b"{}")
 
     def _described(self) -> Iterator[Described]:
@@ -120,7 +124,9 @@ class DirectoryBatch:
             bare = metadata_of(replace(footer, schema=schema, row_groups=[], num_rows=0))
             plain = bare.schema.to_arrow_schema()
             entries[ARROW_SCHEMA] = arrow_schema.encoded(union, plain, entries, counts)
-        stamp = Stamp(batch=self._notes.id, parts=self._notes.parts, mark=self._group.mark)
+        stamp = Stamp(
+            batch=self._payload.id, parts=self._payload.parts, fingerprint=self._group.fingerprint
+        )
         entries[STAMP_KEY] = msgspec.json.encode(stamp)
         pairs = [structs.KeyValue(key, value) for key, value in entries.items()]
         return replace(footer, schema=schema, row_groups=row_groups, key_value_metadata=pairs)

@@ -1,9 +1,10 @@
 """Sort a listing's files into groups, and find out from their footers what can be merged."""
 
+import math
 import re
 import sys
 import uuid
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from msgspec import Raw
@@ -12,15 +13,15 @@ from compaction_assets import storage
 from compaction_assets.directory import naming, sorting
 from compaction_assets.directory.evidence import Evidence
 from compaction_assets.directory.listing import Listing
-from compaction_assets.directory.payloads import BatchNotes
+from compaction_assets.directory.payloads import GroupPayload, payload_of
 from compaction_assets.directory.schema.shapes import ClashError
 from compaction_assets.directory.stores.store import Identity, Store, inside, name_of
 from compaction_assets.directory.surroundings import Surroundings
 from compaction_assets.directory.survey import Described, Describer, Union
-from compaction_assets.model import InputFile, Kind, Partition, key_text
-from compaction_assets.planning import batching
-from compaction_assets.planning.fingerprints import has_settled
-from compaction_assets.policy import Policy
+from compaction_assets.model import Choice, InputFile, Partition, RewrittenGroup, key_text
+from compaction_assets.planning import bin_packing
+from compaction_assets.planning.rules import Rules
+from compaction_assets.policy.resolution import ResolvedPolicy
 
 _Parts = tuple[str, ...]
 
@@ -37,13 +38,12 @@ class _Group:
 
 
 class DirectoryInventory:
-    kind: Kind = "directory"
-    target_file_bytes = 200_000_000
+    snapshot_id: int | None = None
 
     def __init__(
-        self, store: Store, listing: Listing, policy: Policy, keys: Collection[str] | None
+        self, store: Store, listing: Listing, policy: ResolvedPolicy, keys: Collection[str] | None
     ) -> None:
-        self.arrangement = sorting.signature(policy)
+        self._rules = Rules.of(policy, sorting.signature(policy))
         self.warnings = list(listing.warnings)
         self.partitions: list[Partition] = []
         self.columns = 1
@@ -65,10 +65,18 @@ class DirectoryInventory:
             example = next(iter(next(iter(listing.files.values()))))
             self.warnings.append(f"name_pattern matches no whole file name, such as {example}.")
 
-    def group_notes(self, partition: Partition, files: Sequence[InputFile]) -> Raw:
+    def choose(self, files: Sequence[InputFile], held: Container[str], now: float) -> Choice:
+        return bin_packing.choose(files, self._rules, held, self._policy, now)
+
+    def rows_from(self, groups: Sequence[RewrittenGroup], snapshot_ids: Sequence[int]) -> int:
+        # The outputs have changed their names, but their footers name the group.
+        ids = {payload_of(rewritten.group).id for rewritten in groups}
+        return sum(f.rows for part in self.partitions for f in part.files if f.group_id in ids)
+
+    def group_payload(self, partition: Partition, files: Sequence[InputFile]) -> Raw:
         group = self._groups[partition.key]
         listed, names = self._listing.files[group.folder], [name_of(f.location) for f in files]
-        return BatchNotes(
+        return GroupPayload(
             id=uuid.uuid4().hex,
             folder=group.folder,
             group=group.name,
@@ -77,7 +85,7 @@ class DirectoryInventory:
             group_files=sum(not file.refusal for file in partition.files),
         ).encoded()
 
-    def shared_notes(self, partitions: Sequence[Partition]) -> Raw:
+    def shared_payload(self, partitions: Sequence[Partition]) -> Raw:
         return Raw(b"{}")
 
     def _groups_in(self, folder: str, files: Mapping[str, Identity]) -> list[_Group]:
@@ -154,8 +162,8 @@ class DirectoryInventory:
                 rows=described.rows,
                 # Our own outputs bring no new rows.
                 written_at=0.0 if described.stamp else listed.modified_at,
-                mark=described.stamp.mark if described.stamp else "",
-                batch=described.stamp.batch if described.stamp else "",
+                fingerprint=described.stamp.fingerprint if described.stamp else "",
+                group_id=described.stamp.batch if described.stamp else "",
                 columns=paths,
                 is_part=naming.is_part(name, group.name),
                 is_whole=name == group.name + naming.EXTENSION,
@@ -213,17 +221,15 @@ class DirectoryInventory:
 
     def _why_keep_files(self, group: _Group) -> str | None:
         """Why its files should not, or cannot, be deleted."""
-        usable = [file for file in group.files if not file.refusal]
-        rules = batching.rules_for(self._policy, self.target_file_bytes, self.arrangement)
-        batches, _ = batching.choose_batches(usable, rules, self._policy) if usable else ([], "")
-        # Where nothing would be deleted there is nothing to refuse, so a settled folder stays so.
-        if not batches or (not rules.rewrite_all and has_settled(usable, rules)):
+        batches = self.choose(group.files, (), now=math.inf).groups
+        # Where nothing would be deleted there is nothing to refuse.
+        if not batches:
             return None
         evidence = group.evidence
         if seen := evidence and (evidence.seen() or self._surroundings.seen(group.folder)):
             return (
                 f"{seen}. If these are plain files of one table, and nothing depends on their "
-                "names, set assume_plain (--assume-plain) to merge and delete them"
+                "names, set assume_plain to merge and delete them"
             )
         names = (name_of(file.location) for batch in batches for file in batch)
         if reason := self._store.why_undeletable(group.folder, names):

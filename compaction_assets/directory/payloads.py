@@ -6,7 +6,7 @@ from compaction_assets.directory.stores.store import Identity
 from compaction_assets.model import FileGroup
 
 
-class BatchNotes(msgspec.Struct, frozen=True, kw_only=True):
+class GroupPayload(msgspec.Struct, frozen=True, kw_only=True):
     id: str
     folder: str
     group: str
@@ -19,5 +19,5 @@ class BatchNotes(msgspec.Struct, frozen=True, kw_only=True):
         return msgspec.Raw(msgspec.json.encode(self))
 
 
-def notes_of(group: FileGroup) -> BatchNotes:
-    return msgspec.json.decode(group.notes, type=BatchNotes)
+def payload_of(group: FileGroup) -> GroupPayload:
+    return msgspec.json.decode(group.payload, type=GroupPayload)

@@ -11,7 +11,9 @@ from compaction_assets.directory.schema.shapes import Column, Shape
 from compaction_assets.engine import zorder
 from compaction_assets.engine.ordering import Arrangement, SortKey
 from compaction_assets.errors import InvalidPolicyError
-from compaction_assets.policy import Policy, split_sort_term
+from compaction_assets.planning import fingerprints
+from compaction_assets.policy import Policy
+from compaction_assets.policy.values import split_sort_term
 
 _INT96 = np.dtype([("nanos", "<i8"), ("day", "<i4")])
 _NANOS_PER_DAY = 86_400 * 10**9
@@ -23,9 +25,7 @@ def signature(policy: Policy) -> str:
         raise InvalidPolicyError("A directory has no sort order to fall back on. Give sort_by.")
     if policy.strategy == "zorder" and len(policy.sort_by) > zorder.MAX_COLUMNS:
         raise InvalidPolicyError(f"Give at most {zorder.MAX_COLUMNS} columns for a z-order.")
-    if policy.strategy == "binpack" and not policy.deduplicate_by:
-        return ""
-    return f"{policy.strategy} {policy.sort_by} {policy.deduplicate_by} {policy.latest_by}"
+    return fingerprints.signature(policy, str(policy.sort_by))
 
 
 def missing_sort_column(shape: Shape, policy: Policy) -> str | None:

@@ -6,21 +6,23 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from hashlib import blake2b
+from typing import Any
 
 from compaction_assets import storage
 from compaction_assets.directory import Directory, naming, paths, swap
 from compaction_assets.directory.footers import stamp_at
-from compaction_assets.directory.group import DirectoryBatch
+from compaction_assets.directory.group import DirectoryGroup
 from compaction_assets.directory.inventory import DirectoryInventory
 from compaction_assets.directory.journal import JOURNAL, Batch, Output, StuckSwapError
 from compaction_assets.directory.listing import Listing, walk
 from compaction_assets.directory.ownership import refuse_owned
-from compaction_assets.directory.payloads import notes_of
+from compaction_assets.directory.payloads import payload_of
 from compaction_assets.directory.stores.local_store import LocalStore
 from compaction_assets.directory.stores.store import Store, folder_of, inside, name_of
 from compaction_assets.errors import CommitConflictError, CompactionError, UnsupportedTableError
 from compaction_assets.model import (
     FileGroup,
+    Heartbeat,
     Kind,
     Publication,
     Rewrite,
@@ -28,33 +30,43 @@ from compaction_assets.model import (
     StagedRecord,
     Verdict,
 )
+from compaction_assets.parquet.limits import Limits
 from compaction_assets.policy import Policy
+from compaction_assets.policy.resolution import ResolvedPolicy
 from compaction_assets.report import CommitCost
+from compaction_assets.target import OpenGroup
 
 logger = logging.getLogger(__name__)
 
 
 class DirectoryTarget:
     kind: Kind = "directory"
-    branch = "main"
+    is_atomic = False
 
     def __init__(self, directory: Directory, policy: Policy) -> None:
         policy.refuse_options_of("table")
-        self._store, self._policy = _open_store(directory), policy
+        self._store = _open_store(directory)
         self._listed: Listing | None = None
         self.name, self.io = self._store.root, self._store.io
         self.id = blake2b(os.fsencode(self.name), digest_size=16).hexdigest()
         self.staging_folder = inside(self.name, "_compaction")
 
-    @property
     def version(self) -> str:
         return self._listing().digest
 
     def reload(self) -> None:
         self._listed = None
 
-    def inventory(self, keys: Collection[str] | None = None) -> DirectoryInventory:
-        return DirectoryInventory(self._store, self._listing(), self._policy, keys)
+    def policy_defaults(self, given: Policy) -> dict[str, Any]:
+        # One size is enough, as a file group is about as large as its output.
+        size = given.target_file_size or given.max_group_size or 200_000_000
+        least = 2 if given.strategy == "binpack" and not given.deduplicate_by else 1
+        return {"target_file_size": size, "max_group_size": size, "min_input_files": least}
+
+    def inventory(
+        self, policy: ResolvedPolicy, keys: Collection[str] | None = None
+    ) -> DirectoryInventory:
+        return DirectoryInventory(self._store, self._listing(), policy, keys)
 
     def check_writable(self, groups: Sequence[FileGroup]) -> None:
         folder = folder_of(groups[0].locations[0])
@@ -66,12 +78,14 @@ class DirectoryTarget:
         return lambda name: inside(folder_of(group.locations[0]), naming.temporary(name))
 
     @contextmanager
-    def open_group(self, group: FileGroup) -> Iterator[DirectoryBatch]:
+    def open_group(
+        self, group: FileGroup, policy: Policy, limits: Limits, heartbeat: Heartbeat
+    ) -> Iterator[OpenGroup]:
         try:
-            yield DirectoryBatch(self._store, group, self._policy)
+            yield DirectoryGroup(self._store, group).open(policy, limits)
         except Exception as error:
             # A file that changes under the reader can fail in any way.
-            planned = notes_of(group)
+            planned = payload_of(group)
             files = self._store.list_folder(planned.folder).files
             for name, identity in planned.inputs.items():
                 if files.get(name) != identity:
@@ -145,17 +159,21 @@ class DirectoryTarget:
     def _swap(
         self, rewritten: Sequence[RewrittenGroup], deadline: float, warnings: list[str]
     ) -> str | None:
-        planned = [notes_of(batch.group) for batch in rewritten]
+        planned = [payload_of(batch.group) for batch in rewritten]
         batches = [
             Batch(
-                notes.id, notes.inputs, [Output(name_of(o.location), o.size_bytes) for o in outputs]
+                payload.id,
+                payload.inputs,
+                [Output(name_of(o.location), o.size_bytes) for o in outputs],
             )
-            for notes, outputs in zip(planned, (batch.outputs for batch in rewritten), strict=True)
+            for payload, outputs in zip(
+                planned, (batch.outputs for batch in rewritten), strict=True
+            )
         ]
         first = planned[0]
         if not self._store.list_folder(first.folder).names:
             return "its folder is gone"
-        are_all_files = sum(len(notes.inputs) for notes in planned) == first.group_files
+        are_all_files = sum(len(payload.inputs) for payload in planned) == first.group_files
         with swap.locked(self._store, first.folder, warnings) as held:
             objection = held.swap(
                 first.group, batches, are_all_files=are_all_files, deadline=deadline
@@ -164,7 +182,7 @@ class DirectoryTarget:
             return objection if objection and not self._has_landed(rewritten) else None
 
     def _has_landed(self, batches: Sequence[RewrittenGroup]) -> bool:
-        wanted = {notes_of(batch.group).id for batch in batches}
+        wanted = {payload_of(batch.group).id for batch in batches}
         sizes = {output.size_bytes for batch in batches for output in batch.outputs}
         folder = folder_of(batches[0].group.locations[0])
         for name, found in self._store.list_folder(folder).files.items():

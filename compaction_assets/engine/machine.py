@@ -9,8 +9,6 @@ from pathlib import Path
 import psutil
 import pyarrow as pa
 
-from compaction_assets.planning.memory import Machine
-
 _DEFAULT_BUDGET_BYTES = 2 * 2**30
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -19,14 +17,12 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def this_machine() -> Machine:
+def default_budget_bytes() -> int:
     available = psutil.virtual_memory().total
     for path in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):
             available = min(available, int(Path(path).read_text()))
-    return Machine(
-        cores=cores(), default_budget_bytes=min(_DEFAULT_BUDGET_BYTES, available * 4 // 5)
-    )
+    return min(_DEFAULT_BUDGET_BYTES, available * 4 // 5)
 
 
 def give_back_memory(above_bytes: float) -> None:

@@ -1,6 +1,6 @@
 """One file group of a table, as sources to read and a format to write."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from msgspec import Raw
@@ -16,10 +16,12 @@ from compaction_assets.iceberg.manifests.entries import EQUALITY_DELETES
 from compaction_assets.iceberg.partitions import Partitioning
 from compaction_assets.iceberg.projection import Projection
 from compaction_assets.iceberg.sorting import TableSorting
+from compaction_assets.model import Heartbeat
 from compaction_assets.parquet.limits import Limits
 from compaction_assets.parquet.read.mask import RowMask
 from compaction_assets.parquet.read.source import Source
 from compaction_assets.parquet.write.output import WrittenFile
+from compaction_assets.target import OpenGroup
 
 
 class TableLayout:
@@ -64,65 +66,56 @@ def _decimals_with_defaults(fields: Sequence[NestedField]) -> frozenset[int]:
     )
 
 
-class TableGroup:
-    def __init__(
-        self,
-        io: FileIO,
-        layout: TableLayout,
-        spec: Partitioning,
-        group: payloads.GroupNotes,
-        sorting: TableSorting,
-    ) -> None:
-        self._io, self._layout, self._group = io, layout, group
-        self.output_format = layout.format
-        self.arrangement, self._sort_order_id = sorting.arrangement, sorting.order_id
-        self._identities = {
-            field.source_id: field.native(value)
-            for field, value in zip(spec.fields, group.inputs[0].partition, strict=True)
-            if field.transform == "identity"
-        }
-        self._dropped = self._by_position = BitMap64()
+def open_group(
+    io: FileIO,
+    layout: TableLayout,
+    spec: Partitioning,
+    group: payloads.GroupPayload,
+    sorting: TableSorting,
+    limits: Limits,
+    heartbeat: Heartbeat,
+) -> OpenGroup:
+    inputs, deletes, by_position = group.inputs, group.deletes, BitMap64()
+    identities = {
+        field.source_id: field.native(value)
+        for field, value in zip(spec.fields, inputs[0].partition, strict=True)
+        if field.transform == "identity"
+    }
+    if positions := [delete for delete in deletes if delete.content != EQUALITY_DELETES]:
+        by_position = rows_deleted_by_position(io, inputs, positions, limits, heartbeat)
+    matcher = EqualityMatcher(
+        io=io,
+        schemas=layout.schemas,
+        name_mapping=layout.name_mapping,
+        partition_values=identities,
+        limits=limits,
+        heartbeat=heartbeat,
+    )
+    equalities = (delete for delete in deletes if delete.content == EQUALITY_DELETES)
+    dropped = by_position | matcher.deleted_rows(inputs, equalities)
+    projection = Projection(layout.fields, layout.name_mapping, identities)
+    sources = [
+        Source(
+            location=entry.location,
+            size_bytes=entry.size_bytes,
+            rows=entry.rows,
+            map_columns=lineage.mapping_for(entry, projection)
+            if layout.has_lineage
+            else projection.map_columns,
+            mask=RowMask(dropped, first) if dropped else None,
+        )
+        for entry, first in zip(inputs, first_rows(inputs), strict=True)
+    ]
 
-    def sources(self, limits: Limits, heartbeat: Callable[[int], None]) -> list[Source]:
-        layout, inputs = self._layout, self._group.inputs
-        self._read_deletes(limits, heartbeat)
-        projection = Projection(layout.fields, layout.name_mapping, self._identities)
-        return [
-            Source(
-                location=entry.location,
-                size_bytes=entry.size_bytes,
-                rows=entry.rows,
-                map_columns=lineage.mapping_for(entry, projection)
-                if layout.has_lineage
-                else projection.map_columns,
-                mask=RowMask(self._dropped, first) if self._dropped else None,
-            )
-            for entry, first in zip(inputs, first_rows(inputs), strict=True)
-        ]
-
-    def describe(self, written: WrittenFile) -> Raw:
-        layout = self._layout
+    def output_payload(written: WrittenFile) -> Raw:
         measured = metrics.measure(written, layout.leaves, layout.modes)
-        return payloads.encode(
-            payloads.OutputNotes(layout.schema_id, measured, self._sort_order_id)
-        )
+        return payloads.encode(payloads.OutputPayload(layout.schema_id, measured, sorting.order_id))
 
-    def describe_rows(self, *, in_order: bool) -> Raw:
-        return payloads.encode(payloads.RowNotes.of(self._dropped, self._by_position, in_order))
-
-    def _read_deletes(self, limits: Limits, heartbeat: Callable[[int], None]) -> None:
-        inputs, deletes = self._group.inputs, self._group.deletes
-        if positions := [delete for delete in deletes if delete.content != EQUALITY_DELETES]:
-            self._by_position = rows_deleted_by_position(
-                self._io, inputs, positions, limits, heartbeat
-            )
-        matcher = EqualityMatcher(
-            io=self._io,
-            schemas=self._layout.schemas,
-            name_mapping=self._layout.name_mapping,
-            partition_values=self._identities,
-            limits=limits,
-            heartbeat=heartbeat,
-        )
-        equalities = (delete for delete in deletes if delete.content == EQUALITY_DELETES)
-        self._dropped = self._by_position | matcher.deleted_rows(inputs, equalities)
+    in_order = sorting.arrangement.strategy == "binpack" and not sorting.arrangement.latest
+    return OpenGroup(
+        sources=sources,
+        output_format=layout.format,
+        arrangement=sorting.arrangement,
+        output_payload=output_payload,
+        row_payload=bytes(payloads.encode(payloads.RowPayload.of(dropped, by_position, in_order))),
+    )

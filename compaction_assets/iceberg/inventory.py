@@ -1,18 +1,22 @@
 """The files of one snapshot, by partition, read from its manifests alone."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 from typing import cast
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 from msgspec import Raw
 from pyiceberg.io import FileIO
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.snapshots import Operation, Snapshot
 
+from compaction_assets import storage
 from compaction_assets.engine.runs import KeyRange
-from compaction_assets.iceberg import payloads, properties
+from compaction_assets.iceberg import payloads
 from compaction_assets.iceberg.catalog.handle import last_sequence_number
 from compaction_assets.iceberg.commits.summary import REWRITES
 from compaction_assets.iceberg.deletes.delete_burden import Burden, burdens
@@ -32,7 +36,10 @@ from compaction_assets.iceberg.manifests.manifest_list import Manifest, read_man
 from compaction_assets.iceberg.partitions import Partitioning
 from compaction_assets.iceberg.scope import Scope
 from compaction_assets.iceberg.sorting import TableSorting
-from compaction_assets.model import InputFile, Kind, Partition
+from compaction_assets.model import Choice, InputFile, Partition, RewrittenGroup
+from compaction_assets.planning import size_band
+from compaction_assets.planning.rules import Rules
+from compaction_assets.policy.resolution import ResolvedPolicy
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -45,9 +52,6 @@ def _entries(files: Sequence[InputFile]) -> list[Entry]:
 
 
 class TableInventory:
-    kind: Kind = "table"
-    warnings: Sequence[str] = ()
-
     def __init__(
         self,
         io: FileIO,
@@ -56,13 +60,14 @@ class TableInventory:
         base: Snapshot | None,
         scope: Scope,
         columns: int,
-        sorting: TableSorting,
+        policy: ResolvedPolicy,
     ) -> None:
-        self.arrangement, self._sorting = sorting.signature, sorting
+        self._policy, self._sorting = policy, TableSorting(metadata, policy)
+        self._rules = Rules.of(policy, self._sorting.signature)
         self._key_ranges: dict[str, KeyRange | None] = {}
-        self.columns = columns
+        self.columns, self.warnings = columns, list[str]()
+        self.snapshot_id = base.snapshot_id if base else None
         self._io, self._metadata, self._specs, self._base = io, metadata, specs, base
-        self.target_file_bytes = properties.target_file_bytes(metadata.properties)
         listed = read_manifest_list(io, base.manifest_list) if base else []
         if base:
             check_rows(base.manifest_list, listed, specs)
@@ -74,11 +79,14 @@ class TableInventory:
         self._index = DeleteIndex(chain.from_iterable(self._deletes.values()), specs)
         self.partitions = self._describe()
 
-    def group_notes(self, partition: Partition, files: Sequence[InputFile]) -> Raw:
+    def choose(self, files: Sequence[InputFile], held: Container[str], now: float) -> Choice:
+        return size_band.choose(files, self._rules, held, self._policy, now)
+
+    def group_payload(self, partition: Partition, files: Sequence[InputFile]) -> Raw:
         assert self._base is not None
         inputs = _entries(files)
         return payloads.encode(
-            payloads.GroupNotes(
+            payloads.GroupPayload(
                 format_version=self._metadata.format_version,
                 base_sequence_number=self._base.sequence_number or 0,
                 inputs=tuple(inputs),
@@ -86,16 +94,16 @@ class TableInventory:
             )
         )
 
-    def shared_notes(self, partitions: Sequence[Partition]) -> Raw:
+    def shared_payload(self, partitions: Sequence[Partition]) -> Raw:
         planned = {_entries(partition.files[:1])[0].partition_id for partition in partitions}
         whole = [key for key in self._deletes if key in planned or self._has_dead_deletes(key)]
         entries = list(self._index.global_deletes)
         for key in whole:
             entries += self._deletes[key] + self._data.get(key, [])
         return payloads.encode(
-            payloads.SharedNotes(
+            payloads.SharedPayload(
                 format_version=self._metadata.format_version,
-                base_snapshot_id=self._base.snapshot_id if self._base else None,
+                base_snapshot_id=self.snapshot_id,
                 last_sequence_number=last_sequence_number(self._metadata),
                 manifests=frozenset(manifest.digest for manifest in self._manifests),
                 entries=tuple(dict.fromkeys(entries)),
@@ -103,7 +111,27 @@ class TableInventory:
             )
         )
 
-    def added_by(self, snapshot_ids: Iterable[int]) -> set[str]:
+    def rows_from(self, groups: Sequence[RewrittenGroup], snapshot_ids: Sequence[int]) -> int:
+        live = {entry.location for entries in self._data.values() for entry in entries}
+        outputs = {file.location for group in groups for file in group.outputs}
+        if not outputs <= live:
+            # Another writer may have replaced them since, which is no loss.
+            live |= self._added_by(snapshot_ids)
+        return sum(storage.concurrently(self._rows_in, sorted(outputs & live)))
+
+    def _rows_in(self, location: str) -> int:
+        """By its footer. A file that is gone or cut off has none."""
+
+        def count() -> int:
+            with self._io.new_input(location).open() as stream, suppress(pa.ArrowInvalid):
+                return int(pq.read_metadata(stream).num_rows)
+            return 0
+
+        with suppress(storage.MissingFileError):
+            return storage.request(self._io, location, "read", count)
+        return 0
+
+    def _added_by(self, snapshot_ids: Iterable[int]) -> set[str]:
         """The files in the manifests that these snapshots wrote, whatever became of them since."""
         manifests = [
             manifest

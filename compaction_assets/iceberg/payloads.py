@@ -10,7 +10,7 @@ from compaction_assets.iceberg.manifests.entries import Entry, PartitionId
 from compaction_assets.iceberg.metrics import Metrics
 
 
-class GroupNotes(msgspec.Struct, frozen=True):
+class GroupPayload(msgspec.Struct, frozen=True):
     format_version: int
     base_sequence_number: int
     inputs: tuple[Entry, ...]
@@ -22,7 +22,7 @@ class GroupNotes(msgspec.Struct, frozen=True):
         return self.inputs[0].partition_id
 
 
-class SharedNotes(msgspec.Struct, frozen=True):
+class SharedPayload(msgspec.Struct, frozen=True):
     format_version: int
     base_snapshot_id: int | None
     last_sequence_number: int
@@ -34,7 +34,7 @@ class SharedNotes(msgspec.Struct, frozen=True):
     """Those whose data files are all among the entries."""
 
 
-class RowNotes(msgspec.Struct, frozen=True, omit_defaults=True):
+class RowPayload(msgspec.Struct, frozen=True, omit_defaults=True):
     """What a rewrite did with its inputs' rows, which are numbered across the group."""
 
     dropped: bytes = b""
@@ -44,7 +44,7 @@ class RowNotes(msgspec.Struct, frozen=True, omit_defaults=True):
     """Whether the outputs hold all other rows, in their order."""
 
     @classmethod
-    def of(cls, dropped: BitMap64, by_position: BitMap64, in_order: bool) -> "RowNotes":
+    def of(cls, dropped: BitMap64, by_position: BitMap64, in_order: bool) -> "RowPayload":
         return cls(_stored(dropped), _stored(dropped - by_position), in_order)
 
     @property
@@ -56,14 +56,14 @@ class RowNotes(msgspec.Struct, frozen=True, omit_defaults=True):
         return _loaded(self.dropped) - _loaded(self.by_equality_alone)
 
 
-class OutputNotes(msgspec.Struct, frozen=True):
+class OutputPayload(msgspec.Struct, frozen=True):
     schema_id: int
     metrics: Metrics
     sort_order_id: int | None = None
 
 
-def encode(notes: GroupNotes | SharedNotes | RowNotes | OutputNotes) -> msgspec.Raw:
-    return msgspec.Raw(msgspec.json.encode(notes))
+def encode(payload: GroupPayload | SharedPayload | RowPayload | OutputPayload) -> msgspec.Raw:
+    return msgspec.Raw(msgspec.json.encode(payload))
 
 
 def _stored(rows: BitMap64) -> bytes:
@@ -75,7 +75,7 @@ def _loaded(data: bytes) -> BitMap64:
     return BitMap64.deserialize(data) if data else BitMap64()
 
 
-row_notes = msgspec.json.Decoder(RowNotes).decode
-group_notes = msgspec.json.Decoder(GroupNotes).decode
-shared_notes = msgspec.json.Decoder(SharedNotes).decode
-output_notes = msgspec.json.Decoder(OutputNotes).decode
+row_payload = msgspec.json.Decoder(RowPayload).decode
+group_payload = msgspec.json.Decoder(GroupPayload).decode
+shared_payload = msgspec.json.Decoder(SharedPayload).decode
+output_payload = msgspec.json.Decoder(OutputPayload).decode

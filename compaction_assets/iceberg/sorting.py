@@ -16,7 +16,9 @@ from compaction_assets.engine import zorder
 from compaction_assets.engine.ordering import Arrangement, SortKey
 from compaction_assets.errors import InvalidPolicyError, describe
 from compaction_assets.iceberg import columns
-from compaction_assets.policy import Policy, split_sort_term
+from compaction_assets.planning.fingerprints import signature
+from compaction_assets.policy import Policy
+from compaction_assets.policy.values import split_sort_term
 
 _CALL = re.compile(r"(year|month|day|hour|bucket|truncate)s?\(\s*(?:(\d+)\s*,)?\s*(.+?)\s*\)", re.I)
 
@@ -63,10 +65,7 @@ class TableSorting:
             unique_keys=[self._plain_key("deduplicate_by", n) for n in policy.deduplicate_by],
             latest=self._plain_key("latest_by", policy.latest_by) if policy.latest_by else None,
         )
-        self.signature = (
-            f"{policy.strategy} {self._order} {policy.deduplicate_by} {policy.latest_by}"
-        )
-        self.signature = self.signature if is_wanted else ""
+        self.signature = signature(policy, f"[{', '.join(map(_spelled, self._order))}]")
 
     def _check_order(self, policy: Policy) -> None:
         if not self._order:
@@ -123,6 +122,18 @@ class TableSorting:
         choices = ", ".join(names[:50]) + (", ..." if len(names) > 50 else "")
         given = repr(text) if text else "left out"
         return InvalidPolicyError(f"{option} cannot be {given}: {reason}. Choose from {choices}.")
+
+
+def _spelled(field: SortField) -> str:
+    """As the fingerprints in users' tables have it, whatever pyiceberg's `repr` may become."""
+    name, _, size = str(field.transform).removesuffix("]").partition("[")
+    argument = {"bucket": f"num_buckets={size}", "truncate": f"width={size}"}.get(name, "")
+    direction = "ASC" if field.direction == SortDirection.ASC else "DESC"
+    nulls = "FIRST" if field.null_order == NullOrder.NULLS_FIRST else "LAST"
+    return (
+        f"SortField(source_id={field.source_id}, transform={name.title()}Transform({argument}), "
+        f"direction=SortDirection.{direction}, null_order=NullOrder.NULLS_{nulls})"
+    )
 
 
 def _sortable(

@@ -12,21 +12,32 @@ from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
 
 from compaction_assets import storage
 from compaction_assets.errors import CompactionError, InvalidPolicyError
-from compaction_assets.iceberg import payloads
+from compaction_assets.iceberg import payloads, properties
 from compaction_assets.iceberg.catalog.handle import TableHandle
 from compaction_assets.iceberg.catalog.hive_locks import refuse_hive_without_locks
 from compaction_assets.iceberg.commits import history
 from compaction_assets.iceberg.commits.commit import Commit
 from compaction_assets.iceberg.commits.summary import committed_rewrites
 from compaction_assets.iceberg.deletes.passed_over import PassedOver
-from compaction_assets.iceberg.group import TableGroup, TableLayout
+from compaction_assets.iceberg.group import TableLayout, open_group
 from compaction_assets.iceberg.inventory import TableInventory
 from compaction_assets.iceberg.partitions import Partitioning, partitionings
 from compaction_assets.iceberg.refusals import refuse_encryption
 from compaction_assets.iceberg.scope import Scope
 from compaction_assets.iceberg.sorting import TableSorting
-from compaction_assets.model import FileGroup, Kind, Publication, Rewrite, StagedRecord, Verdict
+from compaction_assets.model import (
+    FileGroup,
+    Heartbeat,
+    Kind,
+    Publication,
+    Rewrite,
+    StagedRecord,
+    Verdict,
+)
+from compaction_assets.parquet.limits import Limits
 from compaction_assets.policy import Policy
+from compaction_assets.policy.resolution import ResolvedPolicy
+from compaction_assets.target import OpenGroup
 
 
 @dataclass(frozen=True)
@@ -53,17 +64,17 @@ class _Version:
 
 class IcebergTarget:
     kind: Kind = "table"
+    is_atomic = True
 
     def __init__(self, table: Table, policy: Policy) -> None:
-        """Take a table that has just been loaded."""
+        """Take a table that has just been loaded. The policy names its branch and its staging."""
         policy.refuse_options_of("directory")
         self.handle = TableHandle(table, policy.branch)
-        self._policy = policy
         # Commits move the handle on while later groups are still being rewritten.
         self._planned = _Version(self.handle)
         self._passed_over: PassedOver | None = None
         self.name, self.id = self.handle.name, str(self.handle.uuid)
-        self.io, self.branch = self.handle.io, policy.branch
+        self.io = self.handle.io
         self.staging_folder = (
             f"{policy.staging_location.rstrip('/')}/{self.id}"
             if policy.staging_location
@@ -77,7 +88,6 @@ class IcebergTarget:
         target.reload()
         return target
 
-    @property
     def version(self) -> str:
         head = self._planned.head
         # The target size decides what is small, and changing it makes no snapshot.
@@ -91,39 +101,39 @@ class IcebergTarget:
             )
         self._planned = _Version(self.handle)
 
-    def inventory(self, keys: Collection[str] | None = None) -> TableInventory:
+    def policy_defaults(self, given: Policy) -> dict[str, Any]:
+        size = properties.target_file_bytes(self._planned.table.properties)
+        return {"target_file_size": size, "max_group_size": 100 * 2**30}
+
+    def inventory(
+        self, policy: ResolvedPolicy, keys: Collection[str] | None = None
+    ) -> TableInventory:
         planned = self._planned
         metadata = planned.table.metadata
         self.refuse_unknown_branch()
         refuse_encryption(planned.table)
         columns = len(planned.layout.leaves)
-        scope = Scope(metadata.schema(), planned.specs, self._policy.where, keys)
+        scope = Scope(metadata.schema(), planned.specs, policy.where, keys)
         inventory = TableInventory(
-            self.io,
-            metadata,
-            planned.specs,
-            planned.head,
-            scope,
-            columns,
-            TableSorting(metadata, self._policy),
+            self.io, metadata, planned.specs, planned.head, scope, columns, policy
         )
         self._passed_over = inventory.passed_over
         return inventory
 
     def refuse_unknown_branch(self) -> None:
-        if self._planned.head is None and self.branch != MAIN_BRANCH:
+        if self._planned.head is None and self.handle.branch != MAIN_BRANCH:
             refs = self._planned.table.metadata.refs.items()
             branches = [
                 name for name, ref in refs if ref.snapshot_ref_type == SnapshotRefType.BRANCH
             ]
             raise InvalidPolicyError(
-                f"{self.name} has no branch {self.branch!r}, and tags cannot be compacted. "
+                f"{self.name} has no branch {self.handle.branch!r}, and a tag will not do. "
                 f"Its branches are: {', '.join(branches) or MAIN_BRANCH}."
             )
 
     def output_locator(self, group: FileGroup) -> Callable[[str], str]:
         table = self._planned.table
-        spec_id, partition = payloads.group_notes(group.notes).partition_id
+        spec_id, partition = payloads.group_payload(group.payload).partition_id
         spec = self._planned.specs[spec_id]
         values: Any = map(PartitionFieldValue, spec.spec.fields, partition)
         folder = _Folder(list(values), spec.spec, table.schema(), spec.path(partition))
@@ -131,16 +141,13 @@ class IcebergTarget:
         return lambda name: provider.new_data_location(name, folder if spec.fields else None)
 
     @contextmanager
-    def open_group(self, group: FileGroup) -> Iterator[TableGroup]:
-        planned = payloads.group_notes(group.notes)
-        sorting = TableSorting(self._planned.table.metadata, self._policy)
-        yield TableGroup(
-            self.io,
-            self._planned.layout,
-            self._planned.specs[planned.partition_id[0]],
-            planned,
-            sorting,
-        )
+    def open_group(
+        self, group: FileGroup, policy: Policy, limits: Limits, heartbeat: Heartbeat
+    ) -> Iterator[OpenGroup]:
+        version, planned = self._planned, payloads.group_payload(group.payload)
+        spec = version.specs[planned.partition_id[0]]
+        sorting = TableSorting(version.table.metadata, policy)
+        yield open_group(self.io, version.layout, spec, planned, sorting, limits, heartbeat)
 
     def publish(
         self,
@@ -158,7 +165,7 @@ class IcebergTarget:
     def delete_unused(self, rewrite: Rewrite, locations: Collection[str]) -> None:
         # A table that is gone may live on under another name, where we cannot look.
         if self.handle.reload():
-            base = payloads.shared_notes(rewrite.notes)
+            base = payloads.shared_payload(rewrite.payload)
             held = history.held_locations(self.handle, base, locations)
             storage.delete_all(self.io, sorted(set(locations) - held))
 

@@ -8,13 +8,13 @@ import dagster as dg
 
 from compaction_assets.orchestration import run_config
 from compaction_assets.orchestration.display.metadata import as_markdown
-from compaction_assets.orchestration.lake import Lake, LakeTable
+from compaction_assets.orchestration.location import AssetTable, Location
 from compaction_assets.orchestration.names import node_name
 from compaction_assets.orchestration.steps import checks
-from compaction_assets.orchestration.steps.commit_step import commit_staged
+from compaction_assets.orchestration.steps.commit_step import commit_staged, fail_for_failed_groups
 
 
-def build_assets(lake: Lake, steps: Callable[..., Any]) -> list[dg.AssetsDefinition]:
+def build_assets(lake: Location, steps: Callable[..., Any]) -> list[dg.AssetsDefinition]:
     with warnings.catch_warnings():
         # Backfill policies are in beta, which users can do nothing about.
         warnings.simplefilter("ignore", dg.BetaWarning)
@@ -25,7 +25,7 @@ def build_assets(lake: Lake, steps: Callable[..., Any]) -> list[dg.AssetsDefinit
         ]
 
 
-def _rewritten(table: LakeTable, steps: Callable[..., Any]) -> dg.AssetsDefinition:
+def _rewritten(table: AssetTable, steps: Callable[..., Any]) -> dg.AssetsDefinition:
     config = dg.ConfigMapping(
         config_fn=lambda given: run_config.plan_config(table, None, given["policy"]),
         config_schema={"policy": run_config.POLICY},
@@ -52,7 +52,7 @@ def _rewritten(table: LakeTable, steps: Callable[..., Any]) -> dg.AssetsDefiniti
     )
 
 
-def _compacted(lake: Lake, table: LakeTable) -> dg.AssetsDefinition:
+def _compacted(lake: Location, table: AssetTable) -> dg.AssetsDefinition:
     spec = dg.AssetSpec(
         table.compacted,
         deps=[table.rewritten],
@@ -77,6 +77,7 @@ def _compacted(lake: Lake, table: LakeTable) -> dg.AssetsDefinition:
         with lake.failing_cleanly():
             report, results = commit_staged(step, lake, table, step.op_config["policy"], keys)
         yield from results
+        fail_for_failed_groups(step, table, report)
         for key, reason in report.conflicts.items():
             if keys is None or key in keys:
                 raise dg.Failure(

@@ -8,7 +8,7 @@ from itertools import takewhile
 
 import dagster as dg
 
-from compaction_assets.orchestration.lake import LakeTable
+from compaction_assets.orchestration.location import AssetTable
 from compaction_assets.orchestration.run_config import TABLE_TAG
 from compaction_assets.staging.intents import LIFETIME_SECONDS
 
@@ -35,8 +35,8 @@ class RunHistory:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Setbacks:
-    """Of the partitions that have not been compacted since their last setback."""
+class Failures:
+    """Of the partitions that have not been compacted since their last failure or conflict."""
 
     retry_at: dict[str, float] = field(default_factory=dict)
     """When each that is still waiting may be requested again."""
@@ -45,7 +45,7 @@ class Setbacks:
 
 
 def run_history(
-    instance: dg.DagsterInstance, job: dg.JobDefinition, table: LakeTable
+    instance: dg.DagsterInstance, job: dg.JobDefinition, table: AssetTable
 ) -> RunHistory:
     of_table = dg.RunsFilter(job_name=job.name, tags={TABLE_TAG: table.name})
     records = instance.get_run_records(of_table, limit=_MAX_DOUBLINGS + 1)
@@ -55,13 +55,13 @@ def run_history(
         age = now - record.create_timestamp.timestamp()
         if not record.dagster_run.is_finished and age < LIFETIME_SECONDS:
             return RunHistory(wait="a run is under way")
-    failures = list(takewhile(lambda record: not record.dagster_run.is_success, records))
-    if not failures:
+    failed_runs = list(takewhile(lambda record: not record.dagster_run.is_success, records))
+    if not failed_runs:
         return RunHistory()
-    ended = failures[0].end_time or failures[0].update_timestamp.timestamp()
-    remaining = ended + _delay(_RUN_DELAY_SECONDS, len(failures)) - now
+    ended = failed_runs[0].end_time or failed_runs[0].update_timestamp.timestamp()
+    remaining = ended + _delay(_RUN_DELAY_SECONDS, len(failed_runs)) - now
     wait = f"its last run did not succeed; next try in {remaining:.0f} s" if remaining > 0 else None
-    return RunHistory(wait=wait, last_failure=failures[0].dagster_run.run_id)
+    return RunHistory(wait=wait, last_failure=failed_runs[0].dagster_run.run_id)
 
 
 def tables_in_flight(instance: dg.DagsterInstance, job: dg.JobDefinition) -> list[str]:
@@ -71,12 +71,23 @@ def tables_in_flight(instance: dg.DagsterInstance, job: dg.JobDefinition) -> lis
     return [run.tags.get(TABLE_TAG, "") for run in instance.get_runs(unfinished)]
 
 
-def setback(table: LakeTable, key: str, kind: str, reason: str) -> dg.AssetObservation:
+def failure(table: AssetTable, key: str, kind: str, reason: str) -> dg.AssetObservation:
     """The event that shows in the UI why a partition was not compacted, and delays its retry."""
     return dg.AssetObservation(table.compacted, partition=key, metadata={kind: reason})
 
 
-def setbacks(instance: dg.DagsterInstance, table: LakeTable) -> Setbacks:
+def failed_in_run(context: dg.OpExecutionContext, table: AssetTable) -> dict[str, str]:
+    """The errors that earlier steps of this run met, by partition."""
+    observed = dg.DagsterEventType.ASSET_OBSERVATION
+    records = context.instance.get_records_for_run(context.run.run_id, of_type=observed).records
+    return {
+        seen.partition: str(seen.metadata[FAILED].value)
+        for seen in filter(None, (record.asset_observation for record in records))
+        if seen.asset_key == table.compacted and seen.partition and FAILED in seen.metadata
+    }
+
+
+def failures(instance: dg.DagsterInstance, table: AssetTable) -> Failures:
     now = time.time()
     recent = dg.AssetRecordsFilter(table.compacted, after_timestamp=now - _MEMORY_SECONDS)
     by_key: dict[str, list[tuple[float, str]]] = defaultdict(list)
@@ -85,7 +96,7 @@ def setbacks(instance: dg.DagsterInstance, table: LakeTable) -> Setbacks:
         for kind in _PARTITION_DELAY_SECONDS:
             if kind in entries and record.partition_key:
                 by_key[record.partition_key].append((record.timestamp, kind))
-    found = Setbacks()
+    found = Failures()
     for key, events in by_key.items():
         latest, kind = max(events)
         delay = _PARTITION_DELAY_SECONDS[kind]
@@ -100,7 +111,7 @@ def setbacks(instance: dg.DagsterInstance, table: LakeTable) -> Setbacks:
     return found
 
 
-def _compacted_at(instance: dg.DagsterInstance, table: LakeTable, key: str) -> float:
+def _compacted_at(instance: dg.DagsterInstance, table: AssetTable, key: str) -> float:
     of_partition = dg.AssetRecordsFilter(table.compacted, asset_partitions=[key])
     records = instance.fetch_materializations(of_partition, limit=1).records
     return records[0].timestamp if records else 0.0

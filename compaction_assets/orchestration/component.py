@@ -3,32 +3,53 @@
 import asyncio
 import os
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 from uuid import uuid4
 
 import dagster as dg
 from dagster.components import DefsStateConfig, DefsStateConfigArgs
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field, SkipValidation, create_model
 from pyiceberg.typedef import Identifier
 
 from compaction_assets.errors import InvalidPolicyError
-from compaction_assets.orchestration.assembly import assemble
-from compaction_assets.orchestration.configuration.attributes import Attributes
-from compaction_assets.orchestration.configuration.discovery import Discovery, decoded, encoded
-from compaction_assets.orchestration.configuration.settings import FROM_ENVIRONMENT
-from compaction_assets.orchestration.configuration.yaml_slips import (
+from compaction_assets.lake.config import LakeConfig
+from compaction_assets.lake.config_file import (
     refuse_blanks,
     refuse_repeated_keys,
 )
+from compaction_assets.lake.tables import FROM_ENVIRONMENT
+from compaction_assets.orchestration.assembly import assemble
+from compaction_assets.orchestration.discovery import Discovery, decoded, encoded
 
 # A code server loads a project twice, and each thousand tables take seconds.
 _last_assembled: dict[str, tuple[object, dg.Definitions]] = {}
 
 
-class _Attributes(Attributes):
-    defs_state: DefsStateConfigArgs | None = Field(
-        default=None, description="Where Dagster keeps the list of tables that patterns match."
+@cache
+def _attributes_model() -> type[BaseModel]:
+    """The settings' types, for editors and `dg`. Any value may still be a template, so they are
+    checked only once those are filled in.
+    """
+    fields: dict[str, Any] = {
+        name: (
+            SkipValidation[field.rebuild_annotation() | str | None],  # type: ignore[misc]
+            Field(
+                default=field.default,
+                description=field.description,
+                examples=field.examples,
+                repr=False,
+            ),
+        )
+        for name, field in LakeConfig.model_fields.items()
+    }
+    state = Field(None, description="Where Dagster keeps the list of tables that patterns match.")
+    return create_model(
+        "CompactionAttributes",
+        __config__=ConfigDict(extra="allow"),
+        defs_state=(DefsStateConfigArgs | None, state),
+        **fields,
     )
 
 
@@ -48,7 +69,7 @@ class CompactionComponent(dg.StateBackedComponent):
     """
 
     def __init__(self, *, defs_state: DefsStateConfigArgs | None = None, **attributes: Any) -> None:
-        self._attributes = Attributes.of(attributes)
+        self._attributes = LakeConfig.of(attributes)
         self._discovery = Discovery(self._attributes)
         self._defs_state = defs_state or DefsStateConfigArgs.local_filesystem()
         self._found: list[Identifier] = []
@@ -59,12 +80,12 @@ class CompactionComponent(dg.StateBackedComponent):
 
     @classmethod
     def get_model_cls(cls) -> type[BaseModel]:
-        return _Attributes
+        return _attributes_model()
 
     @classmethod
     def load(cls, attributes: BaseModel | None, context: dg.ComponentLoadContext) -> Self:
         templates = context.resolution_context.at_path("attributes")
-        typed = attributes.model_dump(exclude_unset=True).keys() if attributes else set()
+        typed = attributes.model_fields_set if attributes else set()
         given = {k: _rendered(v, templates, (k,)) for k, v in attributes or () if k in typed}
         refuse_repeated_keys(context.path / "defs.yaml", cls.__name__)
         refuse_blanks(given)

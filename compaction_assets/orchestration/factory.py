@@ -2,13 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import dagster as dg
 
+from compaction_assets.errors import InvalidPolicyError
+from compaction_assets.lake.config import LakeConfig
+from compaction_assets.lake.config_file import read_config
 from compaction_assets.orchestration.assembly import assemble
-from compaction_assets.orchestration.configuration.attributes import Attributes
-from compaction_assets.orchestration.configuration.discovery import Discovery
+from compaction_assets.orchestration.discovery import Discovery
 from compaction_assets.policy import Policy
 
 
@@ -63,9 +66,17 @@ def compaction_definitions(
                 ),
             )
     """
-    return standalone(locals())
+    return _standalone(locals())
 
 
-def standalone(given: Mapping[str, Any]) -> dg.Definitions:
-    attributes = Attributes.of(given)
-    return assemble(attributes, Discovery(attributes).once_per_code_server())
+def definitions_from_file(path: Path) -> dg.Definitions:
+    """For a YAML file whose keys are the arguments of `compaction_definitions`."""
+    try:
+        return _standalone(read_config(path))
+    except InvalidPolicyError as error:
+        raise InvalidPolicyError(f"{path}: {error}") from None
+
+
+def _standalone(given: Mapping[str, Any]) -> dg.Definitions:
+    config = LakeConfig.of(given)
+    return assemble(config, Discovery(config).once_per_code_server())

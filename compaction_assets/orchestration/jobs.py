@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, cast
 import dagster as dg
 
 from compaction_assets.orchestration import run_config
-from compaction_assets.orchestration.lake import Lake
+from compaction_assets.orchestration.location import Location
 from compaction_assets.orchestration.steps import checks
-from compaction_assets.orchestration.steps.commit_step import commit_staged
+from compaction_assets.orchestration.steps.commit_step import commit_staged, fail_for_failed_groups
 from compaction_assets.orchestration.steps.step_values import IO_MANAGER, VALUE_STORE
 
 # For an instance that retries runs. Its default, from the failure, would find the rewrite swept.
@@ -24,7 +24,7 @@ class Jobs(NamedTuple):
     backfill: dg.JobDefinition
 
 
-def build_jobs(lake: Lake, steps: Callable[[], Any], executor: dg.ExecutorDefinition) -> Jobs:
+def build_jobs(lake: Location, steps: Callable[[], Any], executor: dg.ExecutorDefinition) -> Jobs:
     # The executor goes on our jobs alone: two `Definitions` that both have one do not merge.
     resources = {IO_MANAGER: VALUE_STORE, "io_manager": VALUE_STORE}
 
@@ -38,8 +38,9 @@ def build_jobs(lake: Lake, steps: Callable[[], Any], executor: dg.ExecutorDefini
     def commit_op(context: dg.OpExecutionContext) -> Iterator[Any]:
         with lake.failing_cleanly():
             table = lake.table(context.op_config["table"])
-            _, results = commit_staged(context, lake, table, context.op_config["policy"], None)
+            report, results = commit_staged(context, lake, table, context.op_config["policy"], None)
         yield from (checks.as_evaluation(table, result) for result in results)
+        fail_for_failed_groups(context, table, report)
         yield dg.Output(None)
 
     @dg.job(

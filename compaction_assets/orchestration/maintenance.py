@@ -1,16 +1,16 @@
 """Maintenance in Dagster: an asset for each table that asks for it, one job and one schedule."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import dagster as dg
 
 from compaction_assets.errors import CompactionError
+from compaction_assets.iceberg.target import IcebergTarget
 from compaction_assets.orchestration import backoff, run_config
-from compaction_assets.orchestration.configuration.maintenance_layers import MaintenanceLayers
 from compaction_assets.orchestration.display import metadata
 from compaction_assets.orchestration.display.progress import logging_progress
-from compaction_assets.orchestration.lake import Lake, LakeTable
+from compaction_assets.orchestration.location import AssetTable, Location
 from compaction_assets.orchestration.names import node_name
 from compaction_assets.orchestration.triggers.schedule import scheduled
 from compaction_assets.pipeline.maintenance import maintain_target
@@ -23,8 +23,8 @@ _CONFIG = {
 }
 
 
-def maintenance_definitions(lake: Lake, cron: str | None) -> dg.Definitions:
-    tables = [table for table in lake.tables.values() if table.maintenance]
+def maintenance_definitions(lake: Location, cron: str | None) -> dg.Definitions:
+    tables = [table for table in lake.tables.values() if table.maintenance.resolved()]
     if not tables:
         return dg.Definitions()
 
@@ -62,7 +62,7 @@ def maintenance_definitions(lake: Lake, cron: str | None) -> dg.Definitions:
     return dg.Definitions(assets=assets, jobs=[maintain], schedules=[schedule])
 
 
-def _maintained(lake: Lake, table: LakeTable) -> dg.AssetsDefinition:
+def _maintained(lake: Location, table: AssetTable) -> dg.AssetsDefinition:
     spec = dg.AssetSpec(
         table.maintained,
         deps=[table.compacted],
@@ -81,7 +81,7 @@ def _maintained(lake: Lake, table: LakeTable) -> dg.AssetsDefinition:
     return maintained
 
 
-def _maintain(context: dg.OpExecutionContext, lake: Lake, table: LakeTable) -> None:
+def _maintain(context: dg.OpExecutionContext, lake: Location, table: AssetTable) -> None:
     with lake.failing_cleanly(), logging_progress(context, lambda: f"Maintaining {table.name}"):
         report = _run(lake, table, context.op_config)
     for warning in report.warnings:
@@ -92,12 +92,13 @@ def _maintain(context: dg.OpExecutionContext, lake: Lake, table: LakeTable) -> N
     context.log_event(event(table.maintained, metadata=entries))
 
 
-def _run(lake: Lake, table: LakeTable, config: Mapping[str, Any]) -> MaintenanceReport:
-    if not table.maintenance:
+def _run(lake: Location, table: AssetTable, config: Mapping[str, Any]) -> MaintenanceReport:
+    if not table.maintenance.resolved():
         raise CompactionError(f"{table.name} has no maintenance. Give it some where it is listed.")
-    options = MaintenanceLayers(table.maintenance_options).under(config["maintenance"]).resolved()
+    options = table.maintenance.under(config["maintenance"]).resolved()
     if options is None:
         warning = "This run's config turns every step off, so nothing was done."
         return MaintenanceReport(table=table.name, dry_run=config["dry_run"], warnings=(warning,))
-    target = lake.open_table(table, table.policy)
-    return maintain_target(target, table.policy, options, dry_run=config["dry_run"])
+    # A directory has no maintenance.
+    target = cast(IcebergTarget, lake.open(table).target)
+    return maintain_target(target, table.policy.options, options, dry_run=config["dry_run"])

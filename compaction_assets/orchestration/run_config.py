@@ -6,7 +6,7 @@ from typing import Any
 import dagster as dg
 from pydantic import BaseModel
 
-from compaction_assets.orchestration.lake import LakeTable
+from compaction_assets.orchestration.location import AssetTable
 from compaction_assets.policy import Policy
 
 TABLE_TAG = "compaction/table"
@@ -27,23 +27,33 @@ def options_of(model: type[BaseModel]) -> dg.Field:
 POLICY = options_of(Policy)
 
 
-def unattended_options(table: LakeTable) -> dict[str, Any]:
+def unattended_options(table: AssetTable) -> dict[str, Any]:
     """Partitions that only happen to share a run should not share each other's conflicts."""
-    return {} if "partial_progress" in table.policy.model_fields_set else {"partial_progress": True}
+    if "partial_progress" in table.policy.sources:
+        return {}
+    # One snapshot, as it would be without partial progress, unless more are asked for.
+    commits = {} if "max_commits" in table.policy.sources else {"max_commits": 1}
+    return {"partial_progress": True, **commits}
+
+
+def sensor_options(table: AssetTable) -> dict[str, Any]:
+    # With rewrite_all, each commit would call for the next.
+    once = {"rewrite_all": False} if table.policy.options.rewrite_all else {}
+    return {**unattended_options(table), **once}
 
 
 def plan_config(
-    table: LakeTable, keys: Sequence[str] | None, options: Mapping[str, Any]
+    table: AssetTable, keys: Sequence[str] | None, options: Mapping[str, Any]
 ) -> dict[str, Any]:
     partitions = {} if keys is None else {"partitions": list(keys)}
     return {"plan": {"config": {"table": table.name, **partitions, "policy": dict(options)}}}
 
 
-def commit_config(table: LakeTable) -> dict[str, Any]:
+def commit_config(table: AssetTable) -> dict[str, Any]:
     return {"commit": {"config": {"table": table.name}}}
 
 
-def request(table: LakeTable, ops: Mapping[str, Any], run_key: str | None = None) -> dg.RunRequest:
+def request(table: AssetTable, ops: Mapping[str, Any], run_key: str | None = None) -> dg.RunRequest:
     return dg.RunRequest(run_key=run_key, run_config={"ops": ops}, tags={TABLE_TAG: table.name})
 
 

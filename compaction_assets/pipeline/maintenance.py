@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from pyiceberg.table import Table
 
 from compaction_assets import storage
-from compaction_assets.engine.machine import peak_memory_bytes, this_machine
+from compaction_assets.engine.machine import default_budget_bytes, peak_memory_bytes
 from compaction_assets.errors import CompactionError, InvalidPolicyError, UnsupportedTableError
 from compaction_assets.iceberg import properties
 from compaction_assets.iceberg.catalog.handle import TableHandle
@@ -22,7 +22,7 @@ from compaction_assets.iceberg.target import IcebergTarget
 from compaction_assets.policy import Maintenance, Policy
 from compaction_assets.report import Expired, Freed, MaintenanceReport
 from compaction_assets.staging import intents
-from compaction_assets.staging.records import STAGED, RecordStore
+from compaction_assets.staging.records import STAGED, StagingArea
 
 _CLOCK_SLACK_SECONDS = 60
 _FRESH_STARTS = 3
@@ -53,7 +53,7 @@ def maintain(
 def maintain_target(
     target: IcebergTarget, policy: Policy, options: Maintenance, *, dry_run: bool
 ) -> MaintenanceReport:
-    started, table, store = time.monotonic(), target.handle, RecordStore(target)
+    started, table, store = time.monotonic(), target.handle, StagingArea(target)
     warnings: list[str] = []
     refuse_encryption(table.table)
     if options.expires or options.rewrite_manifests:
@@ -71,7 +71,7 @@ def maintain_target(
     manifests = expiry = orphans = None
     if options.rewrite_manifests:
         target.refuse_unknown_branch()
-        budget = policy.memory_budget or this_machine().default_budget_bytes
+        budget = policy.memory_budget or default_budget_bytes()
         manifests = ManifestRewrite(table, budget // 4, dry_run=dry_run).run()
     if options.expires:
         step = Expiry(table, options, lambda: _staged_ids(store), warnings)
@@ -114,12 +114,12 @@ def _afresh(table: TableHandle, step: Callable[[], Result]) -> Result:
     return step()
 
 
-def _staged_ids(store: RecordStore) -> set[str]:
+def _staged_ids(store: StagingArea) -> set[str]:
     listed = store.list() if storage.can_list(store.target.io) else {}
     return {rewrite_id for rewrite_id, files in listed.items() if STAGED in files.kinds}
 
 
-def _staging(store: RecordStore) -> Staging:
+def _staging(store: StagingArea) -> Staging:
     """By the records' names alone, so that one which cannot be read protects its files too."""
     listed, oldest = store.list(), time.time() - intents.LAST_LANDING_SECONDS
     live = [files for files in listed.values() if files.modified_at > oldest]

@@ -1,33 +1,20 @@
-"""Rewrite batches of groups on a bounded pool of threads, and stage each batch in plan order.
+"""Run a compaction's rewrites on a bounded pool of threads, and stage each batch in plan order.
 
-The first error cancels its own batch and all later ones, and is the one raised. Their outputs are
-all removed. Earlier batches still finish.
-
-A batch can be committed for a limited time, so it is begun only when its first group gets a thread.
+An error that the driver raises cancels its own commit batch and all later ones, whose outputs are
+removed. A batch can be committed for a limited time, so it begins when its first group does.
 """
 
 import threading
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor, wait
 
-from compaction_assets.model import FileGroup, Rewrite, RewrittenGroup, StagedRecord
-from compaction_assets.pipeline import rewriting
-from compaction_assets.pipeline.rewriting import CancelledError, Heartbeat, cleaning_up
+from compaction_assets.errors import CancelledError, cleaning_up
+from compaction_assets.model import FileGroup, Heartbeat, Rewrite, RewrittenGroup, StagedRecord
+from compaction_assets.pipeline.driver import Compaction, FailedGroup
 from compaction_assets.planning.plan import Plan
-from compaction_assets.policy import Policy
 from compaction_assets.staging import intents
 from compaction_assets.staging.owner import this_process
-from compaction_assets.staging.records import RecordStore
-
-
-def batches_of(plan: Plan, policy: Policy) -> list[Sequence[FileGroup]]:
-    """The groups of each commit. A directory's partition is swapped whole."""
-    units = [part.groups for part in plan.partitions if part.groups]
-    if plan.kind == "table":
-        units = [(group,) for group in plan.groups]
-    count = min(len(units), max(policy.max_commits, 1) if policy.partial_progress else 1)
-    shares = (units[len(units) * n // count : len(units) * (n + 1) // count] for n in range(count))
-    return [[group for unit in share for group in unit] for share in shares]
+from compaction_assets.staging.records import TOMBSTONE
 
 
 class _Failure:
@@ -66,10 +53,10 @@ class _Running:
 
 
 def rewrite_and_stage(
-    store: RecordStore, plan: Plan, policy: Policy, progress: Heartbeat
+    compaction: Compaction, plan: Plan, progress: Heartbeat, failed: list[FailedGroup]
 ) -> Generator[StagedRecord, None, None]:
-    """Yield each batch's record while later batches are being rewritten."""
-    batches = batches_of(plan, policy)
+    """Yield each batch's record while later ones are rewritten. `failed` gains what fails."""
+    batches = compaction.commit_batches(plan)
     failure = _Failure(len(batches))
     running = _Running()
     unstaged: dict[int, Rewrite] = {}
@@ -85,9 +72,8 @@ def rewrite_and_stage(
         with beginning:
             ensure_wanted(batch)
             if batch not in unstaged:
-                groups = batches[batch]
-                unstaged[batch] = rewriting.begin(store, plan, groups, policy, this_process())
-                watches[batch] = rewriting.watch(store, unstaged[batch].id, check_first=False)
+                unstaged[batch] = compaction.begin(plan, batches[batch], batch, this_process())
+                watches[batch] = compaction.watch(unstaged[batch].id)
             return unstaged[batch].id
 
     def run(batch: int, group: FileGroup) -> None:
@@ -98,18 +84,16 @@ def rewrite_and_stage(
 
         with running:
             try:
-                done = rewriting.rewrite_group(
-                    store.target, policy, begun(batch), group, heartbeat, plan.memory.limits
-                )
-                finished[batch].append(done)
+                match compaction.rewrite(begun(batch), group, plan.memory.limits, heartbeat):
+                    case FailedGroup() as lost:
+                        failed.append(lost)
+                    case done:
+                        finished[batch].append(done)
             except BaseException as error:
                 failure.record(batch, error)
 
     pool = ThreadPoolExecutor(plan.memory.groups_at_once, thread_name_prefix="compaction-group")
     try:
-        # What could never be published is refused before any batch is rewritten.
-        for groups in batches:
-            store.target.check_writable(groups)
         if batches:
             begun(0)
         futures = [
@@ -120,27 +104,19 @@ def rewrite_and_stage(
             wait(futures[batch])
             if failure.error and failure.batch <= batch:
                 raise failure.error
-            yield _stage(store, unstaged.pop(batch), finished[batch])
+            rewrite = unstaged.pop(batch)
+            try:
+                record = compaction.stage(rewrite, finished[batch])
+            except CancelledError:
+                unstaged[batch] = rewrite
+                raise
+            if record:
+                yield record
     finally:
         failure.record(-1, CancelledError("The run was stopped."))
         pool.shutdown()
         running.wait_for_none()
         for batch, rewrite in unstaged.items():
             with cleaning_up():
-                rewriting.abandon(store, rewrite.id, finished[batch])
-
-
-def _stage(store: RecordStore, rewrite: Rewrite, groups: list[RewrittenGroup]) -> StagedRecord:
-    try:
-        return rewriting.stage(store, rewrite, groups)
-    except CancelledError:
-        with cleaning_up():
-            rewriting.abandon(store, rewrite.id, groups)
-        raise
-    except BaseException:
-        # The record may have been written all the same, and another process may hold it by now.
-        with cleaning_up():
-            intents.discard(
-                store, rewrite, [out.location for done in groups for out in done.outputs]
-            )
-        raise
+                compaction.delete_outputs(finished[batch])
+                intents.forget(compaction.staging, rewrite.id, {TOMBSTONE})

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from compaction_assets.engine.runs import runs_of, sections
 from compaction_assets.model import InputFile
 from compaction_assets.planning.fingerprints import layer_of
-from compaction_assets.planning.selection import Rules
+from compaction_assets.planning.rules import Rules
 from compaction_assets.policy import Policy
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from compaction_assets.errors import InvalidPolicyError
 from compaction_assets.model import FileGroup
 from compaction_assets.parquet.limits import MIB, THREAD_WORK_BYTES, Limits
-from compaction_assets.policy import Policy
+from compaction_assets.policy.resolution import ResolvedPolicy
 from compaction_assets.storage import is_local
 
 _PROCESS_BYTES = 200 * MIB
@@ -41,12 +41,6 @@ _SHARE_USED = 0.85
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Machine:
-    cores: int
-    default_budget_bytes: int
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
 class MemoryPlan:
     budget_bytes: int
     groups_at_once: int
@@ -56,8 +50,8 @@ class MemoryPlan:
 
 
 def share_budget(
-    policy: Policy,
-    machine: Machine,
+    policy: ResolvedPolicy,
+    cores: int,
     groups: Sequence[FileGroup],
     *,
     files: int,
@@ -65,7 +59,7 @@ def share_budget(
     steps: int | None = None,
 ) -> MemoryPlan:
     """`steps` is the most processes to spread the groups over. Without it, they share this one."""
-    budget = policy.memory_budget or machine.default_budget_bytes
+    budget = policy.memory_budget
     shared = files * _BYTES_PER_FILE + (0 if steps else _PROCESS_BYTES)
     column_bytes = columns * _BYTES_PER_COLUMN
     each = column_bytes + (_STEP_PROCESS_BYTES if steps else 0)
@@ -73,20 +67,22 @@ def share_budget(
     def fitting(work_bytes: int) -> int:
         return (budget - shared) // (each + work_bytes)
 
+    if not groups:
+        # An idle run needs no room, so it gets the shares of the least budget that would do.
+        budget = max(budget, shared + each + _LEAST_WORK_BYTES)
     if fitting(_LEAST_WORK_BYTES) < 1:
         least = -(-(shared + each + _LEAST_WORK_BYTES) // MIB)
         raise InvalidPolicyError(
             f"memory_budget cannot be {budget / MIB:,.0f}MiB: {files:,} files of {columns:,} "
             f"columns need at least {least}MiB. Nothing was written."
         )
-    wanted = policy.max_concurrent_groups
-    if wanted is None:
+    wanted, is_asked = policy.max_concurrent_groups, "max_concurrent_groups" in policy.sources
+    if groups and not (is_asked or steps or is_local(groups[0].locations[0])):
         # On an object store a group spends most of its time waiting. Steps cost too much to idle.
-        is_remote = groups and not steps and not is_local(groups[0].locations[0])
-        wanted = machine.cores * (_REMOTE_GROUPS_PER_CORE if is_remote else 1)
+        wanted *= _REMOTE_GROUPS_PER_CORE
     wanted = max(1, min(wanted, len(groups), steps or wanted))
     most = fitting(_LEAST_WORK_BYTES)
-    if policy.max_concurrent_groups is None:
+    if not is_asked:
         # Past two, more groups at once are not worth smaller row groups.
         largest_group = max((group.size_bytes for group in groups), default=0)
         ample = min(_FULL_ROW_GROUP_WORK_BYTES, _SECOND_GROUP_WORK_BYTES + 4 * largest_group)
@@ -107,19 +103,17 @@ def share_budget(
     threads = (work + column_bytes) // (THREAD_WORK_BYTES + column_bytes)
     limits = Limits.within(
         work,
-        cores=min(machine.cores // at_once, threads),
+        cores=min(cores // at_once, threads),
         shared_bytes=shared,
         overhead_bytes=each,
         most_groups=wanted,
         process_bytes=(other - shared) // at_once + work if steps else budget,
     )
     if transcodes:
-        cores, own_work = (
-            (machine.cores // at_once, work) if steps else (machine.cores, work * at_once)
-        )
+        own_cores, own_work = (cores // at_once, work) if steps else (cores, work * at_once)
         limits = replace(
             limits,
-            transcoding_threads=max(1, min(cores, own_work // _TRANSCODING_THREAD_BYTES)),
+            transcoding_threads=max(1, min(own_cores, own_work // _TRANSCODING_THREAD_BYTES)),
             transcoding_bytes=int(_TRANSCODING_SHARE * own_work),
             may_compile=own_work >= _COMPILER_BYTES and job_bytes >= WORTH_COMPILING_BYTES,
         )
@@ -129,5 +123,8 @@ def share_budget(
     used = sum(min(most_used, _SMALL_GROUP_WORK_BYTES + 2 * size) for size in largest)
     expected = int(_SHARE_USED * (other + used))
     return MemoryPlan(
-        budget_bytes=budget, groups_at_once=at_once, expected_peak_bytes=expected, limits=limits
+        budget_bytes=policy.memory_budget,
+        groups_at_once=at_once,
+        expected_peak_bytes=expected,
+        limits=limits,
     )

@@ -7,14 +7,14 @@ from compaction_assets.model import FileGroup
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Gain:
+class Priority:
     files_to_rewrite: int = 0
     bytes_to_rewrite: int = 0
     files_removed: int = 0
     """Less the new ones, which are an estimate."""
 
     @classmethod
-    def of(cls, groups: Iterable[FileGroup]) -> "Gain":
+    def of(cls, groups: Iterable[FileGroup]) -> "Priority":
         files = size_bytes = outputs = 0
         for group in groups:
             files += len(group.locations)

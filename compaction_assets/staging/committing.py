@@ -1,31 +1,33 @@
-"""Commit staged records in one snapshot, and clear away those that have no future."""
+"""Commit staged records, and clear away those that have no future."""
 
 import secrets
 import time
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from functools import partial
 
 from compaction_assets import storage
 from compaction_assets.engine.machine import peak_memory_bytes
-from compaction_assets.errors import CommitOutcomeUnknownError, CompactionError
+from compaction_assets.errors import CommitOutcomeUnknownError, CompactionError, cleaning_up
 from compaction_assets.model import Publication, StagedRecord, Verdict
-from compaction_assets.pipeline.rewriting import cleaning_up
 from compaction_assets.report import CommitCost, PartitionReport, Report, Work, combine
 from compaction_assets.staging import intents
-from compaction_assets.staging.records import INTENT, TOMBSTONE, RecordStore
+from compaction_assets.staging.records import INTENT, TOMBSTONE, StagingArea
 
 
-def commit(store: RecordStore, records: Sequence[StagedRecord]) -> Report:
+def commit(store: StagingArea, records: Sequence[StagedRecord]) -> Report:
     """Commit what can be. A record that conflicts is discarded, and reported, not raised.
 
-    Records that change rows get a second snapshot. If this raises, the uncommitted records stay
-    staged and it can be called again.
+    Records share a snapshot unless they are different commit batches, or only some change rows.
+    If this raises, the uncommitted records stay staged and it can be called again.
     """
-    kinds = [[r for r in records if r.rewrite.changes_rows == kind] for kind in (False, True)]
-    return combine(store.target.name, [_commit_alike(store, alike) for alike in kinds if alike])
+    alike = defaultdict(list)
+    for record in records:
+        alike[record.rewrite.changes_rows, record.rewrite.commit_batch].append(record)
+    return combine(store.target.name, [_commit_alike(store, alike[key]) for key in sorted(alike)])
 
 
-def _commit_alike(store: RecordStore, records: Sequence[StagedRecord]) -> Report:
+def _commit_alike(store: StagingArea, records: Sequence[StagedRecord]) -> Report:
     started = time.monotonic()
     target = store.target
     snapshot_id = secrets.randbits(63) or 1
@@ -73,7 +75,7 @@ def _commit_alike(store: RecordStore, records: Sequence[StagedRecord]) -> Report
     return combine(target.name, [*reports, overhead])
 
 
-def discard(store: RecordStore, record: StagedRecord) -> bool:
+def discard(store: StagingArea, record: StagedRecord) -> bool:
     """Drop a record. Returns False if a commit has used its outputs, or still may."""
     done = intents.discard(store, record.rewrite, [output.location for output in record.outputs])
     verdict = store.target.landed(record)
@@ -83,10 +85,10 @@ def discard(store: RecordStore, record: StagedRecord) -> bool:
 
 
 def _settle(
-    store: RecordStore, record: StagedRecord, verdict: Verdict, own_marks: Collection[str] = ()
+    store: StagingArea, record: StagedRecord, verdict: Verdict, own_files: Collection[str] = ()
 ) -> None:
     if not verdict.conflicts:
-        intents.forget(store, record.rewrite.id, {f"{INTENT}{verdict.snapshot_id}", *own_marks})
+        intents.forget(store, record.rewrite.id, {f"{INTENT}{verdict.snapshot_id}", *own_files})
         return
     unused = [
         output.location

@@ -1,18 +1,19 @@
 """Who may commit a staged rewrite, and who may delete its outputs.
 
-Each side writes its own mark before it looks for the other's, so at least one sees the other: a
+Each side writes its own file before it looks for the other's, so at least one sees the other: a
 committer writes an intent and looks for a tombstone, a discarder writes a tombstone and looks for
 intents. No lock is needed, and any step may be killed. When in doubt, an orphan is left.
 
-A directory needs none of this care, since it publishes and deletes outputs under one lock.
+A target that is not atomic needs none of this: it publishes and deletes outputs under one lock.
 """
 
 import time
 from collections.abc import Collection
 
 from compaction_assets import storage
+from compaction_assets.errors import CancelledError
 from compaction_assets.model import Rewrite, StagedRecord
-from compaction_assets.staging.records import INTENT, STAGED, STARTED, TOMBSTONE, RecordStore
+from compaction_assets.staging.records import INTENT, STAGED, STARTED, TOMBSTONE, StagingArea
 
 LIFETIME_SECONDS = 12 * 3600
 """How long after its start a rewrite can be committed: well inside any age limit for orphans."""
@@ -30,12 +31,13 @@ def is_expired(rewrite: Rewrite) -> bool:
     return time.time() > deadline(rewrite)
 
 
-def is_wanted(store: RecordStore, rewrite_id: str) -> bool:
-    """Whether a rewrite under way should go on."""
-    return not store.exists(rewrite_id, TOMBSTONE) and store.exists(rewrite_id, STARTED)
+def ensure_wanted(store: StagingArea, rewrite_id: str) -> None:
+    """Stop a rewrite under way if any process has cancelled it."""
+    if store.exists(rewrite_id, TOMBSTONE) or not store.exists(rewrite_id, STARTED):
+        raise CancelledError(f"The rewrite of {store.target.name} was cancelled. Nothing changed.")
 
 
-def declare_intent(store: RecordStore, record: StagedRecord, snapshot_id: int) -> str | None:
+def declare_intent(store: StagingArea, record: StagedRecord, snapshot_id: int) -> str | None:
     """Write an intent. Returns why the record must not be committed, or None if it may be."""
     rewrite = record.rewrite
     store.put(rewrite.id, f"{INTENT}{snapshot_id}")
@@ -46,7 +48,7 @@ def declare_intent(store: RecordStore, record: StagedRecord, snapshot_id: int) -
         return "the staged rewrite was discarded, or committed by a snapshot that has expired since"
     if is_expired(rewrite):
         return f"the staged rewrite is over {LIFETIME_SECONDS // 3600} hours old"
-    outputs = record.outputs if store.target.kind == "table" else []
+    outputs = record.outputs if store.target.is_atomic else []
     sizes = storage.concurrently(
         lambda output: storage.size_of(store.target.io, output.location), outputs
     )
@@ -56,32 +58,32 @@ def declare_intent(store: RecordStore, record: StagedRecord, snapshot_id: int) -
     return None
 
 
-def was_tried(store: RecordStore, snapshot_id: int, rewrite_id: str) -> bool:
+def was_tried(store: StagingArea, snapshot_id: int, rewrite_id: str) -> bool:
     """Whether a commit other than that of `snapshot_id` may have landed this record."""
     # A committer removes the record before its intent, so these two go in this order.
     others = _intents(store, rewrite_id) - {f"{INTENT}{snapshot_id}"}
     return bool(others) or not store.exists(rewrite_id, STAGED)
 
 
-def withdraw_intent(store: RecordStore, rewrite_id: str, snapshot_id: int) -> None:
+def withdraw_intent(store: StagingArea, rewrite_id: str, snapshot_id: int) -> None:
     """Only for a commit that certainly did not land and never will."""
     store.remove(rewrite_id, f"{INTENT}{snapshot_id}")
 
 
-def forget(store: RecordStore, rewrite_id: str, marks: Collection[str]) -> None:
-    """Remove a rewrite that was committed or whose outputs are gone, and then its marks.
+def forget(store: StagingArea, rewrite_id: str, kinds: Collection[str]) -> None:
+    """Remove a rewrite that was committed or whose outputs are gone, then its other files.
 
     The order matters. "Started" without a record means that no commit has ever been possible,
-    and a record without marks is free to be committed or discarded.
+    and a record with no other file is free to be committed or discarded.
     """
     store.remove(rewrite_id, STARTED)
     store.remove(rewrite_id, STAGED)
-    for mark in sorted(set(marks) - {STARTED, STAGED}):
-        store.remove(rewrite_id, mark)
+    for kind in sorted(set(kinds) - {STARTED, STAGED}):
+        store.remove(rewrite_id, kind)
 
 
 def discard(
-    store: RecordStore,
+    store: StagingArea,
     rewrite: Rewrite,
     outputs: Collection[str] | None = None,
     *,
@@ -96,7 +98,7 @@ def discard(
     if not store.exists(rewrite.id, TOMBSTONE):
         store.put(rewrite.id, TOMBSTONE)
     intents = _intents(store, rewrite.id)
-    may_land = store.target.kind == "table" and intents - {f"{INTENT}{landed_intent}"}
+    may_land = store.target.is_atomic and intents - {f"{INTENT}{landed_intent}"}
     if may_land and time.time() < deadline(rewrite) + _GRACE_SECONDS:
         return False
     if _is_uncommitted(store, rewrite.id):
@@ -108,21 +110,21 @@ def discard(
     return True
 
 
-def _has_tombstone(store: RecordStore, rewrite_id: str) -> bool:
+def _has_tombstone(store: StagingArea, rewrite_id: str) -> bool:
     return store.exists(rewrite_id, TOMBSTONE)
 
 
-def _intents(store: RecordStore, rewrite_id: str) -> set[str]:
+def _intents(store: StagingArea, rewrite_id: str) -> set[str]:
     listed = store.list().get(rewrite_id)
     return listed.intents if listed else set()
 
 
-def _is_uncommitted(store: RecordStore, rewrite_id: str) -> bool:
+def _is_uncommitted(store: StagingArea, rewrite_id: str) -> bool:
     # Staging writes the record before it removes "started", so these two go in this order.
     return store.exists(rewrite_id, STARTED) or store.exists(rewrite_id, STAGED)
 
 
-def _find_outputs(store: RecordStore, rewrite: Rewrite) -> set[str]:
+def _find_outputs(store: StagingArea, rewrite: Rewrite) -> set[str]:
     return {
         file.location
         for folder in rewrite.output_folders

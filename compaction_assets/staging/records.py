@@ -1,4 +1,4 @@
-"""The staging folder: each rewrite's files there, and their versioned format.
+"""The staging folder: each rewrite's files there.
 
     <id>.started.json               the rewrite is under way; removed once it is staged
     <id>.staged.json                the record that a commit needs
@@ -6,21 +6,20 @@
     <id>.tombstone.json             someone is discarding it
     <id>.step-<token>.json          groups that one Dagster step hands to the next
 
-This module only stores. Who may write or remove what, and when, is in `marks`.
+This module only stores. Who may write or remove what, and when, is in `intents`.
 """
 
 import math
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from compaction_assets import storage
 from compaction_assets.errors import CompactionError
+from compaction_assets.staging import formats
 from compaction_assets.storage import envelope
-from compaction_assets.target import Target
-
-FORMAT_VERSION = 1
+from compaction_assets.target import Publisher
 
 STARTED = "started"
 STAGED = "staged"
@@ -59,24 +58,30 @@ class Listed:
         return {kind for kind in self.kinds if kind.startswith(STEP)}
 
 
-class RecordStore:
+class StagingArea:
     """Records in the target's staging folder."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Publisher) -> None:
         self.target = target
 
     def location(self, rewrite_id: str, kind: str) -> str:
         return f"{self.target.staging_folder}/{rewrite_id}.{kind}.json"
 
-    def put(self, rewrite_id: str, kind: str, content: Any = None) -> None:
-        self._write(self.location(rewrite_id, kind), envelope.wrap(content, FORMAT_VERSION))
+    def put(
+        self,
+        rewrite_id: str,
+        kind: str,
+        content: Content | None = None,
+        content_type: type[Content] | None = None,
+    ) -> None:
+        self._write(self.location(rewrite_id, kind), formats.encode(content, content_type))
 
     def get(self, rewrite_id: str, kind: str, content_type: type[Content]) -> Content | None:
         location = self.location(rewrite_id, kind)
         if (data := self._read(location)) is None:
             return None
         try:
-            return envelope.unwrap(data, content_type, FORMAT_VERSION)
+            return formats.decode(data, content_type)
         except envelope.NewerFormatError as error:
             raise NewerRecordError(
                 f"{location} has {error}. It was left alone; upgrade to commit it."
@@ -122,13 +127,13 @@ class RecordStore:
         return tuple(storage.list_files(self.target.io, self.target.staging_folder))
 
 
-class PrivateRecordStore(RecordStore):
+class InMemoryStagingArea(StagingArea):
     """Records in memory, for a FileIO that cannot list.
 
     Such a process could not see another's intent, so it must not share a record with any.
     """
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Publisher) -> None:
         super().__init__(target)
         self._files: dict[str, bytes] = {}
 

@@ -1,15 +1,11 @@
 """Find what earlier runs left in the staging folder: work to commit, and work to sweep."""
 
 import time
-from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from compaction_assets import storage
-from compaction_assets.engine.machine import this_machine
+from compaction_assets.errors import cleaning_up
 from compaction_assets.model import Rewrite, StagedRecord
-from compaction_assets.pipeline.rewriting import cleaning_up
-from compaction_assets.planning.plan import Plan, make_plan
-from compaction_assets.policy import Policy
 from compaction_assets.staging import committing, intents, owner
 from compaction_assets.staging.records import (
     STAGED,
@@ -17,7 +13,7 @@ from compaction_assets.staging.records import (
     TOMBSTONE,
     Listed,
     NewerRecordError,
-    RecordStore,
+    StagingArea,
     UnreadableRecordError,
 )
 
@@ -29,26 +25,26 @@ class Survey:
     running: list[Rewrite] = field(default_factory=list)
     dead_records: list[StagedRecord] = field(default_factory=list)
     abandoned: list[Rewrite] = field(default_factory=list)
-    stray_marks: dict[str, set[str]] = field(default_factory=dict)
+    stray_files: dict[str, set[str]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
     @property
     def needs_sweep(self) -> bool:
-        return bool(self.dead_records or self.abandoned or self.stray_marks)
+        return bool(self.dead_records or self.abandoned or self.stray_files)
 
 
-def survey(store: RecordStore) -> Survey:
+def survey(store: StagingArea, branch: str) -> Survey:
     """Read the staging folder, writing nothing. An empty folder costs one request."""
     found = Survey()
     listing = sorted(store.list().items())
-    for _ in storage.concurrently(lambda item: _inspect(store, *item, found), listing):
+    for _ in storage.concurrently(lambda item: _inspect(store, branch, *item, found), listing):
         pass
     found.staged.sort(key=lambda record: (record.rewrite.started_at, record.rewrite.id))
     found.warnings.sort()
     return found
 
 
-def sweep(store: RecordStore, found: Survey) -> list[str]:
+def sweep(store: StagingArea, found: Survey) -> list[str]:
     """Remove what has no future, leaving for later what cannot go yet. Returns warnings."""
     warnings = store.target.repair()
     for record in found.dead_records:
@@ -57,30 +53,16 @@ def sweep(store: RecordStore, found: Survey) -> list[str]:
     for rewrite in found.abandoned:
         with cleaning_up():
             intents.discard(store, rewrite)
-    for rewrite_id, kinds in found.stray_marks.items():
+    for rewrite_id, kinds in found.stray_files.items():
         with cleaning_up():
             for kind in sorted(kinds):
                 store.remove(rewrite_id, kind)
     return warnings
 
 
-def plan_around(
-    store: RecordStore, found: Survey, policy: Policy, keys: Collection[str] | None = None
-) -> Plan:
-    """Plan the target, or some of its partitions, passing over files that are staged already."""
-    held = {
-        location
-        for record in found.staged
-        for rewritten in record.groups
-        for location in rewritten.group.locations
-    }
-    target = store.target
-    return make_plan(
-        target.name, target.inventory(keys), policy, this_machine(), held=held, now=time.time()
-    )
-
-
-def _inspect(store: RecordStore, rewrite_id: str, listed: Listed, found: Survey) -> None:
+def _inspect(
+    store: StagingArea, branch: str, rewrite_id: str, listed: Listed, found: Survey
+) -> None:
     # "Started" comes first: staging writes the record before it removes that file.
     rewrite = record = problem = None
     try:
@@ -95,9 +77,9 @@ def _inspect(store: RecordStore, rewrite_id: str, listed: Listed, found: Survey)
         if listed.kinds != {STARTED} or isinstance(problem, NewerRecordError):
             found.warnings.append(str(problem))
         elif time.time() > listed.modified_at + intents.LIFETIME_SECONDS:
-            found.stray_marks[rewrite_id] = listed.kinds
+            found.stray_files[rewrite_id] = listed.kinds
     elif rewrite is None:
-        found.stray_marks[rewrite_id] = listed.kinds - {STARTED, STAGED}
+        found.stray_files[rewrite_id] = listed.kinds - {STARTED, STAGED}
     elif rewrite.target_id != store.target.id:
         return
     elif TOMBSTONE in listed.kinds or intents.is_expired(rewrite):
@@ -106,7 +88,7 @@ def _inspect(store: RecordStore, rewrite_id: str, listed: Listed, found: Survey)
         else:
             found.abandoned.append(rewrite)
     elif record:
-        if rewrite.branch == store.target.branch:
+        if rewrite.branch == branch:
             found.staged.append(record)
     else:
         (found.abandoned if owner.is_dead(rewrite.owner) else found.running).append(rewrite)

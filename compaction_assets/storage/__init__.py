@@ -28,7 +28,7 @@ from compaction_assets.storage.files import (
 )
 from compaction_assets.storage.listing import ListedFile, can_list, list_files
 from compaction_assets.storage.renewal import RenewingFileIO, underlying
-from compaction_assets.storage.retries import ATTEMPTS, outlasting, retrying
+from compaction_assets.storage.retries import ATTEMPTS, outlasting, release_frames, retrying
 
 __all__ = [
     "ATTEMPTS",
@@ -55,6 +55,7 @@ __all__ = [
     "read_bytes",
     "read_from",
     "read_whole",
+    "release_frames",
     "request",
     "retrying",
     "size_of",

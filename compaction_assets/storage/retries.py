@@ -94,6 +94,10 @@ def _before_waiting(state: Any) -> None:
     error = state.outcome.exception()
     level = logging.INFO if state.attempt_number <= _QUIET_ATTEMPTS else logging.WARNING
     logger.log(level, "Trying again in %.1f s after: %s", state.next_action.sleep, describe(error))
-    # The failed attempt's buffers would otherwise count against the next one's memory.
+    release_frames(error)
+
+
+def release_frames(error: BaseException) -> None:
+    """An error keeps the failed work's buffers alive, which would count against the budget."""
     for cause in faults.causes(error):
         traceback.clear_frames(cause.__traceback__)

@@ -11,7 +11,7 @@ from compaction_assets.directory.target import DirectoryTarget
 from compaction_assets.policy import ONLY_FOR, Policy
 from compaction_assets_tests.directory.archive import MONTH_AND_TABLE, Archive
 
-TABLE_WORDS = re.compile(r"\btable|snapshot|manifest|catalog|partition|commit\b", re.IGNORECASE)
+TABLE_WORDS = re.compile(r"\btable|snapshot|manifest|catalog|commit\b", re.IGNORECASE)
 
 
 @pytest.fixture
@@ -86,7 +86,7 @@ def test_flags_name_the_groups_and_order_their_rows(run, archive):
 def test_nothing_is_said_of_tables(run, archive, flag):
     said = run(flag).out.replace(str(archive.path), "")
 
-    assert "group" in said.lower()
+    assert "partition" in said.lower()
     assert not TABLE_WORDS.search(said)
 
 
@@ -111,7 +111,7 @@ def test_help_lists_the_options_that_apply(run):
         ("{}", ["--max-columns", "0"], 2, "--max-columns"),
         ("{}", ["--max-group-size", "1,5GB"], 2, "--max-group-size"),
         ("{}", ["--memory-budget", "10MB"], 2, "--memory-budget"),
-        ("{}", ["--strategy", "sort"], 2, "sort_by"),
+        ("{}", ["--strategy", "sort"], 2, "--sort-by"),
     ],
 )
 def test_bad_argument_is_named_and_nothing_is_written(cli, archive, path, flags, code, naming):
@@ -168,7 +168,7 @@ def test_file_that_changes_meanwhile_is_a_conflict(run, archive, monkeypatch):
     outcome = run()
 
     assert outcome.code == 3
-    assert "nothing was swapped in" in outcome.out
+    assert "nothing was committed" in outcome.out
     assert "in-000.parquet was changed" in outcome.out
     assert archive.names() == originals
 
@@ -177,7 +177,7 @@ def test_interrupt_asks_for_another_run(run, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(api, "compact_target", interrupt)
+    monkeypatch.setattr(api, "run_to_end", interrupt)
 
     outcome = run()
 

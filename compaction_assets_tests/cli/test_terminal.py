@@ -20,7 +20,7 @@ def test_thousands_of_partitions_fit_a_screen_and_the_worst_is_named(capsys):
     assert len(out.splitlines()) < 50
     assert "worst" in out
     assert "m=0 and 39 more: reason 0" in out
-    assert "1,600 partitions for other reasons" in out
+    assert "1,600 more for other reasons" in out
     (total,) = (line.split() for line in out.splitlines() if "Total" in line)
     assert total[1:3] == ["17,900", "5,001"]
 
@@ -46,4 +46,4 @@ def test_commit_cost_says_why_the_fast_path_was_left(capsys):
 
     out = capsys.readouterr().out
     assert "2 attempts; manifests: 3 read, 4 written, 5 reused" in out
-    assert "Left the fast path: manifests were merged" in out
+    assert "checked again: manifests were merged" in out

@@ -56,9 +56,10 @@ def test_sound_pages_are_still_copied(tmp_path):
 
 @pytest.mark.usefixtures("either_decoder")
 @pytest.mark.parametrize(("rows", "distinct"), [(20, 20), (500, 500), (20_000, 10)], ids=str)
-def test_text_that_is_not_utf8_does_not_join_sound_text(tmp_path, rows, distinct):
+@pytest.mark.parametrize(("start", "length"), [("é", 500), ("e", 2)], ids=["long", "short ASCII"])
+def test_text_that_is_not_utf8_does_not_join_sound_text(tmp_path, rows, distinct, start, length):
     for n in range(3):
-        text = [f"é {n} {row % distinct:04} " + "x" * 500 for row in range(rows)]
+        text = [f"{start} {n} {row % distinct:04} " + "x" * length for row in range(rows)]
         options = {"use_dictionary": distinct < rows, "compression": "none"}
         pq.write_table(pa.table({"text": text}), tmp_path / f"{n}.parquet", **options)
     sound = (path := tmp_path / "1.parquet").read_bytes()

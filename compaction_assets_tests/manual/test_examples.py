@@ -9,7 +9,7 @@ import yaml
 
 from compaction_assets import compaction_definitions
 from compaction_assets.cli.commands import run
-from compaction_assets.orchestration.config_file import definitions_from_file
+from compaction_assets.orchestration.factory import definitions_from_file
 from compaction_assets_tests.manual.conftest import FILES
 from compaction_assets_tests.manual.pages import PAGES, ROOT, Example, example, examples_in
 from compaction_assets_tests.orchestration.project import Project, tables_of

@@ -6,7 +6,8 @@ from msgspec import Raw
 
 from compaction_assets import InvalidPolicyError, Policy
 from compaction_assets.model import FileGroup
-from compaction_assets.planning.memory import Machine, share_budget
+from compaction_assets.planning.memory import share_budget
+from compaction_assets.policy.resolution import LayeredPolicy
 
 MIB = 2**20
 
@@ -29,12 +30,14 @@ def share(
         size_bytes=group_mib * MIB,
         rows=10**7,
         target_file_bytes=512 * MIB,
-        mark="",
-        notes=Raw(b"{}"),
+        fingerprint="",
+        payload=Raw(b"{}"),
     )
     policy = Policy(memory_budget=budget_mib and budget_mib * MIB, **options)
-    machine = Machine(cores=cores, default_budget_bytes=2048 * MIB)
-    return share_budget(policy, machine, [group] * groups, files=100, columns=columns, steps=steps)
+    policy = LayeredPolicy.of(policy).resolved(
+        {"memory_budget": 2048 * MIB, "max_concurrent_groups": cores}
+    )
+    return share_budget(policy, cores, [group] * groups, files=100, columns=columns, steps=steps)
 
 
 def figures_in(refusal):

@@ -205,7 +205,7 @@ def test_secrets_reach_neither_events_nor_stored_values(site, monkeypatch, capfd
 
     assert "bad key ***" in failure_of(result)
     logged = repr([result.dagster_run, site.instance.all_logs(result.run_id), capfd.readouterr()])
-    assert '"type":"result/1"' in logged
+    assert '"type":"result/2"' in logged
     assert "hunter2" not in logged
 
 

@@ -12,8 +12,8 @@ from dagster._core.definitions.reconstruct import (
 )
 
 from compaction_assets import CompactionComponent, CompactionError, Policy, compaction_definitions
-from compaction_assets.orchestration.configuration.attributes import Attributes
-from compaction_assets.orchestration.configuration.settings import describe_lake
+from compaction_assets.lake.config import LakeConfig
+from compaction_assets.lake.settings import describe_lake
 from compaction_assets_tests.orchestration.project import Project, tables_of
 from compaction_assets_tests.orchestration.site import SCHEMA, TABLE
 
@@ -42,9 +42,9 @@ def cause_of(raised) -> str:
 def test_function_and_component_take_the_same_settings():
     arguments = inspect.signature(compaction_definitions).parameters
 
-    assert arguments.keys() == Attributes.model_fields.keys()
+    assert arguments.keys() == LakeConfig.model_fields.keys()
     for name in ("catalog", "start_sensors", "max_runs_in_flight"):
-        assert arguments[name].default == Attributes.model_fields[name].default
+        assert arguments[name].default == LakeConfig.model_fields[name].default
 
 
 def test_table_found_by_a_pattern_is_compacted(site, project):
@@ -88,7 +88,7 @@ def test_exclusion_that_matches_nothing_is_pointed_out(site, caplog):
 def test_star_in_backticks_and_odd_names_stay_text():
     found = [("db", "a.b"), ("db", "x*"), ("db", "x1"), ("db", "(x)"), ("db", "a`b")]
 
-    lake = describe_lake(Attributes(tables=["db.*"], exclude=["db.`x*`", "db.(*"]), found)
+    lake = describe_lake(LakeConfig(tables=["db.*"], exclude=["db.`x*`", "db.(*"]), found)
 
     assert {table.name: table.identifier for table in lake.tables.values()} == {
         "db.`a.b`": ("db", "a.b"),
@@ -103,16 +103,24 @@ def test_later_patterns_and_then_the_name_override_the_defaults():
         {"db.*": {"min_input_files": 2, "quiet_period": "1h", "maintenance": False}},
         {"*.e*": {"quiet_period": "2h"}},
     ]
-    attributes = Attributes(tables=tables, policy={"branch": "b"}, maintenance={"expire": True})
+    attributes = LakeConfig(tables=tables, policy={"branch": "b"}, maintenance={"expire": True})
 
     lake = describe_lake(attributes, [("db", "events"), ("db", "clicks")])
 
     events, clicks = lake.table("db.events"), lake.table("db.clicks")
-    assert events.policy == Policy(branch="b", min_input_files=9, quiet_period="2h")
-    assert clicks.policy == Policy(branch="b", min_input_files=2, quiet_period="1h")
+    assert events.policy.options == Policy(branch="b", min_input_files=9, quiet_period="2h")
+    assert clicks.policy.options == Policy(branch="b", min_input_files=2, quiet_period="1h")
+    assert events.policy.sources == {
+        "branch": "policy",
+        "min_input_files": "tables: db.events",
+        "quiet_period": "tables: *.e*",
+    }
     # The pattern turned expiry off, and the table asks only for orphan removal.
-    assert (events.maintenance.expire, events.maintenance.remove_orphans) == (False, True)
-    assert clicks.maintenance is None
+    assert (events.maintenance.resolved().expire, events.maintenance.resolved().remove_orphans) == (
+        False,
+        True,
+    )
+    assert clicks.maintenance.resolved() is None
 
 
 def test_catalog_is_asked_once_and_then_only_on_a_refresh(site, project):
@@ -151,7 +159,7 @@ def test_secret_from_the_environment_stays_text_and_out_of_the_state(site, proje
     assert tables_of(project.load(**arguments)) == {TABLE}
 
     assert b"000" not in next(project.folder.rglob("state")).read_bytes()
-    catalog = describe_lake(Attributes(**site.arguments(properties))).connector()()
+    catalog = describe_lake(LakeConfig(**site.arguments(properties))).connector()()
     assert (catalog.properties["token"], catalog.properties["echo"]) == ("1_000_000", "false")
 
 

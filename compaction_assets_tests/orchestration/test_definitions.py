@@ -4,10 +4,10 @@ import dagster as dg
 import pytest
 
 from compaction_assets import InvalidPolicyError, Policy, compaction_definitions
-from compaction_assets.orchestration.config_file import definitions_from_file
-from compaction_assets.orchestration.configuration.attributes import Attributes
-from compaction_assets.orchestration.configuration.settings import describe_lake
+from compaction_assets.lake.config import LakeConfig
+from compaction_assets.lake.settings import describe_lake
 from compaction_assets.orchestration.display.metadata import as_markdown
+from compaction_assets.orchestration.factory import definitions_from_file
 
 
 def from_yaml(tmp_path, text: str) -> dg.Definitions:
@@ -71,10 +71,10 @@ def test_table_overrides_only_the_options_that_it_names():
 
     policy = Policy(min_input_files=2, quiet_period="1h")
 
-    lake = describe_lake(Attributes(tables=tables, policy=policy))
+    lake = describe_lake(LakeConfig(tables=tables, policy=policy))
 
-    assert lake.table("db.a").policy == Policy(min_input_files=5, quiet_period="1h")
-    assert lake.table("db.b").policy == Policy(min_input_files=2, quiet_period=None)
+    assert lake.table("db.a").policy.options == Policy(min_input_files=5, quiet_period="1h")
+    assert lake.table("db.b").policy.options == Policy(min_input_files=2, quiet_period=None)
 
 
 def test_run_config_takes_every_policy_option():
@@ -100,7 +100,7 @@ def test_name_cannot_break_out_of_its_code_span():
         ("tables: db.a", "tables must list at least one name"),
         ("tables: [events]", "tables cannot hold 'events'"),
         ("tables: [db.a, db.a]", "names 'db.a' twice"),
-        ("tables: [db.a]\ntables: [db.b]", "line 2: 'tables' is given twice"),
+        ("tables: [db.a]\ntables: [db.b]", "'tables' is given twice, again on line 2"),
         ("tables: {db.a: {quiet: 1h}}", "tables: db.a: There is no option 'quiet'"),
         ("tables: [db.a]\npolicy: {target_file_size: big}", "policy: target_file_size cannot be"),
         ("tables: [db.a]\ncron_schedule: often", "cron_schedule cannot be 'often'"),

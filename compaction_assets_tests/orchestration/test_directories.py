@@ -6,7 +6,7 @@ import pytest
 
 from compaction_assets import InvalidPolicyError, Policy, compact, compaction_definitions, prepare
 from compaction_assets.directory.stores.local_store import LocalStore
-from compaction_assets.orchestration.config_file import definitions_from_file
+from compaction_assets.orchestration.factory import definitions_from_file
 from compaction_assets_tests.directory.archive import MONTH_AND_TABLE, Archive
 from compaction_assets_tests.manual.pages import example
 
@@ -185,8 +185,8 @@ def test_sweep_sensor_ends_a_swap_that_was_cut_short(site, archive, defs, monkey
     ("text", "message"),
     [
         ("directories: [/data]", "directories must map names to paths"),
-        ("directories: {a: }", "directories: a needs a path"),
-        ("directories: {a: {pth: /data}}", "directories: a needs a path"),
+        ("directories: {a: }", "a: path must be a path"),
+        ("directories: {a: {pth: /data}}", "Did you mean 'path'"),
         ("directories: {a: {path: /data, where: x}}", "applies only to a table"),
         ("directories: {a: {path: /data, name_pattern: x}}", "directories: a: name_pattern"),
         ("directories: {a: /data, b: /data/}", "a and b are one folder"),

@@ -1,14 +1,12 @@
-"""Looks that outlast their tick: they hold up no other table, and their age does no harm."""
+"""Poller that outlast their tick: they hold up no other table, and their age does no harm."""
 
 import pytest
 
 from compaction_assets import Policy
-from compaction_assets.iceberg.target import IcebergTarget
+from compaction_assets.api import open_compaction
 from compaction_assets.model import Owner
 from compaction_assets.orchestration.triggers import poller
-from compaction_assets.pipeline import rewriting
-from compaction_assets.staging import committing, intents, recovery
-from compaction_assets.staging.records import RecordStore
+from compaction_assets.staging import committing, intents
 from compaction_assets_tests.orchestration import fleets
 from compaction_assets_tests.orchestration.fleets import (
     STALLING,
@@ -115,18 +113,16 @@ class _Rewrite:
 
     def __init__(self, site, defs) -> None:
         self.run, policy = queue(site, defs, rewrite_of()), Policy()
-        self.store = store = RecordStore(IcebergTarget(site.catalog.load_table(TABLE), policy))
-        plan = recovery.plan_around(store, recovery.Survey(), policy)
-        owner = Owner(run_id=self.run.run_id)
-        self._rewrite = rewrite = rewriting.begin(store, plan, plan.groups, policy, owner)
-        heartbeat, limits = rewriting.watch(store, rewrite.id), plan.memory.limits
+        self._compaction = compaction = open_compaction(site.catalog.load_table(TABLE), policy)
+        self.store, plan = compaction.staging, compaction.plan()
+        self._rewrite = compaction.begin(plan, plan.groups, 0, Owner(run_id=self.run.run_id))
         self._groups = [
-            rewriting.rewrite_group(store.target, policy, rewrite.id, group, heartbeat, limits)
+            compaction.rewrite(self._rewrite.id, group, plan.memory.limits, lambda _: None)
             for group in plan.groups
         ]
 
     def stage(self):
-        return rewriting.stage(self.store, self._rewrite, self._groups)
+        return self._compaction.stage(self._rewrite, self._groups)
 
 
 def _sweep_until_idle(site, defs):

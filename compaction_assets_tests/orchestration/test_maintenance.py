@@ -3,7 +3,7 @@ import pytest
 import yaml
 
 from compaction_assets import InvalidPolicyError, compact, compaction_definitions
-from compaction_assets.orchestration.config_file import definitions_from_file
+from compaction_assets.orchestration.factory import definitions_from_file
 from compaction_assets_tests.orchestration.site import COMPACTED, TABLE
 
 MAINTAINED = dg.AssetKey(["db", "events", "maintained"])

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import dagster as dg
 
-from compaction_assets.orchestration.config_file import definitions_from_file
+from compaction_assets.orchestration.factory import definitions_from_file
 from compaction_assets_tests.orchestration import file_ios
 from compaction_assets_tests.orchestration.site import COMPACTED, TABLE, wait_until
 

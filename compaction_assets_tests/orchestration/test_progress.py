@@ -28,7 +28,7 @@ def test_each_step_that_is_held_up_keeps_saying_where_it_is(shared_site, monkeyp
     site.create(days=(1, 2))
     lines_by_slow_file = {
         r"\.avro": "Planning",
-        r"day=2/input": r"In group 2 of 2, with [\d.]+ KB of [\d.]+ KB read \(\d\d%\)",
+        r"day=2/input": r"In file group 2 of 2, with [\d.]+ KiB of [\d.]+ KiB read \(\d\d%\)",
         r"writing .*/snap-": f"Committing to {TABLE}",
     }
 
@@ -71,8 +71,8 @@ def test_group_that_is_read_twice_counts_once_and_one_that_is_skipped_counts_who
             size_bytes=size,
             rows=1,
             target_file_bytes=1,
-            mark="",
-            notes=b"",
+            fingerprint="",
+            payload=b"",
         )
         for size in (1000, 2000, 1000)
     ]
@@ -81,9 +81,9 @@ def test_group_that_is_read_twice_counts_once_and_one_that_is_skipped_counts_who
     read.begin(groups[0])
     read.add(1000)
     read.add(1000)
-    assert read.status() == "In group 1 of 3, with 1.0 KB of 4.0 KB read (25%)"
+    assert read.status() == "In file group 1 of 3, with 1000 B of 3.9 KiB read (25%)"
 
     read.begin(groups[1])
     read.begin(groups[2])
     read.add(200)
-    assert read.status() == "In group 3 of 3, with 3.2 KB of 4.0 KB read (80%)"
+    assert read.status() == "In file group 3 of 3, with 3.2 KB of 4.0 KB read (80%)"

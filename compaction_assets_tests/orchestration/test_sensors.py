@@ -4,12 +4,9 @@ import dagster as dg
 import pytest
 
 from compaction_assets import Policy
-from compaction_assets.iceberg.target import IcebergTarget
+from compaction_assets.api import open_compaction
 from compaction_assets.model import Owner
 from compaction_assets.orchestration.triggers import poller
-from compaction_assets.pipeline import rewriting
-from compaction_assets.staging import recovery
-from compaction_assets.staging.records import RecordStore
 from compaction_assets_tests.orchestration import file_ios
 from compaction_assets_tests.orchestration.fleets import fragment, tick_until
 from compaction_assets_tests.orchestration.site import COMPACTED, REWRITTEN, SCHEMA, TABLE
@@ -150,7 +147,7 @@ def test_conflict_spares_the_other_partitions_of_a_sensors_run(site):
 def test_failing_run_backs_off_and_its_broken_partition_spoils_no_other_again(site, skip_ahead):
     site.create()
     site.live_files()[0].unlink()
-    defs = site.definitions()
+    defs = site.definitions(policy={"partial_progress": False})
 
     assert not site.follow(defs, "rewrite").success
 
@@ -234,13 +231,10 @@ def test_outputs_of_a_killed_run_are_swept_but_not_while_it_lives(site):
     defs, policy = site.definitions(), Policy()
     job = defs.resolve_job_def("rewrite__test__compaction")
     run = site.instance.create_run_for_job(job, run_config=rewrite_of().run_config)
-    store = RecordStore(IcebergTarget(site.catalog.load_table(TABLE), policy))
-    plan = recovery.plan_around(store, recovery.Survey(), policy)
-    rewrite = rewriting.begin(store, plan, plan.groups, policy, Owner(run_id=run.run_id))
-    heartbeat = rewriting.watch(store, rewrite.id)
-    rewriting.rewrite_group(
-        store.target, policy, rewrite.id, plan.groups[0], heartbeat, plan.memory.limits
-    )
+    compaction = open_compaction(site.catalog.load_table(TABLE), policy)
+    plan = compaction.plan()
+    rewrite = compaction.begin(plan, plan.groups, 0, Owner(run_id=run.run_id))
+    compaction.rewrite(rewrite.id, plan.groups[0], plan.memory.limits, lambda _: None)
 
     site.tick(defs, "sweep")
     assert len(site.outputs()) == 1

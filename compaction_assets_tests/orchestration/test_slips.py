@@ -7,8 +7,8 @@ import dagster as dg
 import pytest
 
 from compaction_assets import InvalidPolicyError
-from compaction_assets.orchestration.configuration.attributes import Attributes
-from compaction_assets.orchestration.configuration.settings import describe_lake
+from compaction_assets.lake.config import LakeConfig
+from compaction_assets.lake.settings import describe_lake
 from compaction_assets_tests.orchestration.project import Project
 from compaction_assets_tests.orchestration.test_definitions import from_yaml
 from compaction_assets_tests.orchestration.test_maintenance import (
@@ -23,7 +23,7 @@ OWN = "maintenance: {expire_older_than: 30d, expire: true}\ntables:\n  db.a:\n  
 
 
 def lake_of(**attributes):
-    return describe_lake(Attributes(**attributes), FOUND)
+    return describe_lake(LakeConfig(**attributes), FOUND)
 
 
 @pytest.mark.parametrize(
@@ -36,8 +36,8 @@ def lake_of(**attributes):
         ("tables: [db.*]\nexclude:", "exclude has no value"),
         ("tables: [db.a]\ncatalog:", "catalog must be a name"),
         ("directories: {a: {path: /a, name_pattern: }}", "name_pattern has no value"),
-        ("directories: {a: ' '}", "needs a path"),
-        (OWN, "maintenance has no value"),
+        ("directories: {a: ' '}", "must be a path"),
+        (OWN, "maintenance must hold options"),
         (OWN + "{expire_older_than: }", "expire_older_than has no value"),
         (OWN + "{expire: no, expire_older_than: 1d}", "Remove one of them"),
         (OWN + "{expire: }", "expire cannot be None"),
@@ -70,15 +70,15 @@ def test_false_beats_an_inherited_age(off):
 
     lake = lake_of(tables=tables, maintenance=AGES)
 
-    own = lake.table("db.a").maintenance
+    own = lake.table("db.a").maintenance.resolved()
     assert (own.expires, own.orphan_age) == (False, timedelta(days=9))
-    assert lake.table("db.audit").maintenance is None
+    assert lake.table("db.audit").maintenance.resolved() is None
 
 
 def test_only_the_step_that_is_named_comes_back_on_and_with_its_inherited_age():
     tables = {"db.*": {"maintenance": False}, "db.a": {"maintenance": {"expire": True}}}
 
-    own = lake_of(tables=tables, maintenance=AGES).table("db.a").maintenance
+    own = lake_of(tables=tables, maintenance=AGES).table("db.a").maintenance.resolved()
 
     assert (own.expire_older_than, own.orphan_age) == (timedelta(days=30), None)
 
@@ -89,8 +89,8 @@ def test_false_beats_inherited_deduplication(off):
 
     lake = lake_of(tables={"db.*": None, "db.a": {"deduplicate_by": off}}, policy=policy)
 
-    assert lake.table("db.a").policy.deduplicate_by == ()
-    assert lake.table("db.audit").policy.deduplicate_by == ("id", "day")
+    assert lake.table("db.a").policy.options.deduplicate_by == ()
+    assert lake.table("db.audit").policy.options.deduplicate_by == ("id", "day")
 
 
 def test_exclusion_that_matches_nothing_warns(caplog):

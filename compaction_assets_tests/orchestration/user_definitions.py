@@ -5,8 +5,8 @@ from pathlib import Path
 
 import dagster as dg
 
-from compaction_assets.orchestration.config_file import definitions_from_file
-from compaction_assets.orchestration.configuration.executors import forking_executor
+from compaction_assets.orchestration.executors import forking_executor
+from compaction_assets.orchestration.factory import definitions_from_file
 
 defs = dg.Definitions.merge(
     definitions_from_file(Path(os.environ["COMPACTION_CONFIG"])),

@@ -3,7 +3,7 @@
 from compaction_assets import Policy
 from compaction_assets.iceberg.target import IcebergTarget
 from compaction_assets.staging import committing, recovery
-from compaction_assets.staging.records import RecordStore
+from compaction_assets.staging.records import StagingArea
 from compaction_assets_tests.lake import local
 from compaction_assets_tests.rivals import Rival
 
@@ -44,7 +44,7 @@ class Twin:
 
     def __init__(self, lake, table) -> None:
         self.table = lake.load(table)
-        self.records = recovery.survey(self._store()).staged
+        self.records = recovery.survey(self._store(), "main").staged
 
     def commit(self):
         return committing.commit(self._store(), self.records)
@@ -52,8 +52,8 @@ class Twin:
     def discard(self) -> list[bool]:
         return [committing.discard(self._store(), record) for record in self.records]
 
-    def _store(self) -> RecordStore:
-        return RecordStore(IcebergTarget(self.table, Policy()))
+    def _store(self) -> StagingArea:
+        return StagingArea(IcebergTarget(self.table, Policy()))
 
 
 def raising(error: BaseException):

@@ -29,7 +29,7 @@ def test_planning_passes_over_files_that_a_staged_rewrite_holds(lake):
     planned = plan(table)
 
     assert [set(group.locations) for group in planned.groups] == [fresh]
-    assert "a staged rewrite holds 5 of its files" in planned.partitions[0].reason
+    assert "5 of its files are rewritten, and await their commit" in planned.partitions[0].reason
     staged.discard()
     assert len(plan(table).groups[0].locations) == 10
 

@@ -6,6 +6,7 @@ from compaction_assets import (
     InvalidPolicyError,
     Policy,
     compact,
+    plan,
     prepare,
 )
 from compaction_assets_tests import reference_reader
@@ -107,26 +108,58 @@ def test_record_that_conflicts_does_not_hold_back_others_in_the_same_commit(lake
 
 @pytest.mark.parametrize("verb", ["write", "close"])
 @pytest.mark.parametrize("at_once", [1, 4])
-def test_failed_batch_removes_all_its_outputs_and_earlier_batches_stay(lake, verb, at_once):
+@pytest.mark.parametrize(
+    ("max_commits", "expected"),
+    [
+        (1, [["Bern", "Oslo", "Rome"]]),
+        (2, [["Bern"], ["Oslo", "Rome"]]),
+        (4, [["Bern"], ["Oslo"], ["Rome"]]),
+    ],
+)
+def test_failed_group_costs_only_itself(lake, verb, at_once, max_commits, expected):
     table = fragmented(lake, CITIES)
-    FaultyFileIO.on(table, failing(verb, "city=Rome"))
-    policy = Policy(partial_progress=True, max_commits=2, max_concurrent_groups=at_once)
+    FaultyFileIO.on(table, failing(verb, "city=Lima"))
+    policy = Policy(partial_progress=True, max_commits=max_commits, max_concurrent_groups=at_once)
 
-    with pytest.raises(CompactionError, match="No space left") as failure:
+    with pytest.raises(CompactionError, match=r"in city=Lima .*No space left") as failure:
         compact(table, policy)
 
-    assert cities_by_snapshot(lake, table) == [["Bern", "Lima"]]
+    assert cities_by_snapshot(lake, table) == expected
     assert f"stays: snapshot {compactions(lake, table)[0]}" in str(failure.value)
     assert lake.ids(table) == list(range(20))
     assert_tidy(lake, table)
 
 
-def test_failed_prepare_leaves_nothing_staged(lake):
+def test_prepared_groups_are_committed_before_the_failed_one_is_raised(lake):
     table = fragmented(lake, CITIES)
     FaultyFileIO.on(table, failing("close", "city=Rome"))
+    staged = prepare(table, Policy(partial_progress=True, max_commits=1))
+
+    errors = [str(pytest.raises(CompactionError, staged.commit).value) for _ in range(2)]
+
+    assert "in city=Rome" in errors[0]
+    assert errors[0] == errors[1]
+    assert cities_by_snapshot(lake, table) == [["Bern", "Lima", "Oslo"]]
+    assert_tidy(lake, table)
+
+
+@pytest.mark.parametrize(("where", "partial"), [("city=Rome", False), ("city=", True)])
+def test_prepare_with_nothing_to_commit_fails_and_leaves_nothing(lake, where, partial):
+    table = fragmented(lake, CITIES)
+    FaultyFileIO.on(table, failing("close", where))
 
     with lake.unchanged(table), pytest.raises(CompactionError, match="No space left"):
-        prepare(table, Policy(partial_progress=True))
+        prepare(table, Policy(partial_progress=partial))
+
+
+def test_budget_that_no_rewrite_would_fit_is_no_obstacle_to_an_idle_run(lake):
+    table, tiny = fragmented(lake), Policy(memory_budget="10MiB")
+    with pytest.raises(InvalidPolicyError, match="memory_budget"):
+        plan(table, tiny)
+    compact(table)
+
+    with lake.unchanged(table):
+        assert (plan(table, tiny).groups, compact(table, tiny).work.groups) == ([], 0)
 
 
 @pytest.mark.parametrize("then", ["commit", "discard"])

@@ -3,7 +3,8 @@ from itertools import count
 import pytest
 
 from compaction_assets.model import InputFile
-from compaction_assets.planning.selection import Rules, choose_groups
+from compaction_assets.planning.rules import Rules
+from compaction_assets.planning.size_band import choose_groups
 
 _numbers = count()
 
@@ -35,9 +36,16 @@ def chosen(files, target=100, cap=10**9, least=5, everything=False):
     ],
 )
 def test_groups_follow_the_size_band_and_the_thresholds(sizes, options, expected):
-    groups = chosen([file(size) for size in sizes], **options)
+    # In megabytes, since no file is cut to a target of a few bytes.
+    sized = {
+        name: value * 10**6
+        for name, value in ({"target": 100} | options).items()
+        if name in ("target", "cap")
+    }
 
-    assert [[member.size_bytes for member in group] for group in groups] == expected
+    groups = chosen([file(size * 10**6) for size in sizes], **options | sized)
+
+    assert [[member.size_bytes // 10**6 for member in group] for group in groups] == expected
 
 
 @pytest.mark.parametrize("target", [50, 200, 512, 1_000, 100_000])

@@ -24,7 +24,7 @@ from compaction_assets.iceberg.target import IcebergTarget
 from compaction_assets.model import Owner
 from compaction_assets.pipeline import pool
 from compaction_assets.staging import committing, owner, recovery
-from compaction_assets.staging.records import RecordStore
+from compaction_assets.staging.records import StagingArea
 from compaction_assets_tests import reference_reader as reader
 from compaction_assets_tests.stateful.model import Model
 from compaction_assets_tests.stateful.processes import InlineExecutor, Process
@@ -269,20 +269,20 @@ class History:
             self._random.choice([staged.commit, staged.discard])()
 
     def _commit_staged(self, table, policy) -> None:
-        store = RecordStore(IcebergTarget(table, policy))
+        store = StagingArea(IcebergTarget(table, policy))
         if records := self._records(store):
             self._check_report(committing.commit(store, records))
 
     def _discard_staged(self, table, policy) -> None:
-        store = RecordStore(IcebergTarget(table, policy))
+        store = StagingArea(IcebergTarget(table, policy))
         for record in self._records(store)[:1]:
             self._note("discarded" if committing.discard(store, record) else "not discarded")
-        recovery.sweep(store, recovery.survey(store))
+        recovery.sweep(store, recovery.survey(store, store.target.handle.branch))
 
     def _records(self, store) -> list:
         """Those staged now, or the last seen, which a `StagedRewrite` holds whatever their fate."""
         if not self._last_records or self._random.random() < 0.5:
-            self._last_records = recovery.survey(store).staged
+            self._last_records = recovery.survey(store, store.target.handle.branch).staged
         return self._last_records
 
     def _check_report(self, report) -> None:

@@ -25,10 +25,10 @@ def test_a_seed_always_tells_the_same_story():
 
 def overlook_removed_inputs(group, head):
     """Without the first rule, a commit takes out whichever inputs are left and adds its outputs."""
-    left = tuple(entry for entry in group.notes.inputs if entry.location in head.data_files)
+    left = tuple(entry for entry in group.payload.inputs if entry.location in head.data_files)
     if not left:
         return "nothing is left to replace"
-    object.__setattr__(group, "notes", replace(group.notes, inputs=left))
+    object.__setattr__(group, "payload", replace(group.payload, inputs=left))
     return None
 
 

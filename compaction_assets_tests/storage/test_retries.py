@@ -9,8 +9,7 @@ import pytest
 from pyiceberg.io.fsspec import FsspecFileIO
 
 from compaction_assets import CompactionError, Policy, compact, storage
-from compaction_assets.api import compact_target
-from compaction_assets.iceberg.target import IcebergTarget
+from compaction_assets.api import open_compaction, run_to_end
 from compaction_assets.parquet.read.input_file import InputFile
 from compaction_assets_tests.faults import FaultyFileIO
 from compaction_assets_tests.storage.errors import DENIED, EXPIRED, SLOW_DOWN, failing_at_first
@@ -48,9 +47,9 @@ def test_a_group_is_written_again_and_leaves_nothing_though_clean_up_failed_too(
     before = lake.ids(table), {file for file in lake.on_disk() if file.endswith(".parquet")}
     broken_clean_up = failing_at_first(storage.ATTEMPTS, "delete", ".parquet")
     FaultyFileIO.on(table, failing_at_first(4, verb, ".parquet"), broken_clean_up)
-    target, progress = IcebergTarget.open(table, Policy()), []
+    progress = []
 
-    report = compact_target(target, Policy(), lambda _: progress.append)
+    report, _ = run_to_end(open_compaction(table, Policy()), lambda _: progress.append)
 
     assert lake.ids(table) == before[0]
     [output] = lake.locations(table)

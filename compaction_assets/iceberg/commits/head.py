@@ -19,7 +19,7 @@ from compaction_assets.iceberg.deletes.position_deletes import NamedFiles, rows_
 from compaction_assets.iceberg.manifests.entries import DATA, Entry, PartitionId, fetch_manifests
 from compaction_assets.iceberg.manifests.manifest_list import Manifest
 from compaction_assets.iceberg.partitions import Partitioning
-from compaction_assets.iceberg.payloads import RowNotes
+from compaction_assets.iceberg.payloads import RowPayload
 from compaction_assets.model import RewrittenGroup, StagedRecord
 from compaction_assets.parquet.limits import Limits
 
@@ -27,7 +27,7 @@ from compaction_assets.parquet.limits import Limits
 @dataclass(frozen=True, slots=True, eq=False)
 class StagedGroup:
     rewritten: RewrittenGroup
-    notes: payloads.GroupNotes
+    payload: payloads.GroupPayload
     changes_rows: bool
 
     @property
@@ -35,8 +35,8 @@ class StagedGroup:
         return self.rewritten.group.index
 
     @property
-    def rows(self) -> RowNotes:
-        return payloads.row_notes(self.rewritten.notes)
+    def rows(self) -> RowPayload:
+        return payloads.row_payload(self.rewritten.payload)
 
 
 class Staged:
@@ -45,12 +45,14 @@ class Staged:
     def __init__(self, record: StagedRecord) -> None:
         self.record = record
         self.id = record.rewrite.id
-        self.base = payloads.shared_notes(record.rewrite.notes)
+        self.base = payloads.shared_payload(record.rewrite.payload)
         self.groups = [
-            StagedGroup(g, payloads.group_notes(g.group.notes), record.rewrite.changes_rows)
+            StagedGroup(g, payloads.group_payload(g.group.payload), record.rewrite.changes_rows)
             for g in record.groups
         ]
-        of_groups = (entry for g in self.groups for entry in (*g.notes.inputs, *g.notes.deletes))
+        of_groups = (
+            entry for g in self.groups for entry in (*g.payload.inputs, *g.payload.deletes)
+        )
         self.known_entries = list(dict.fromkeys(chain(of_groups, self.base.entries)))
 
 
@@ -65,7 +67,7 @@ class HeadView:
         reader: "HeadReader",
         listed: Sequence[tuple[str, Manifest]],
     ) -> None:
-        self.partitions = {group.notes.partition_id for group in record.groups}
+        self.partitions = {group.payload.partition_id for group in record.groups}
         self.named_files, self.positions = reader.named_files, reader.positions
         self._record, self._reader, self._listed = record, reader, listed
         self._whole = set(record.base.whole_partitions)
@@ -106,7 +108,7 @@ class HeadReader:
         self._sought_in: dict[str, set[str]] = {}
         self._positions: dict[StagedGroup, tuple[frozenset[Entry], BitMap64]] = {}
         self._whole = {key for r in records for key in r.base.whole_partitions}
-        self._partitions = {g.notes.partition_id for r in records for g in r.groups} | self._whole
+        self._partitions = {g.payload.partition_id for r in records for g in r.groups} | self._whole
         self._last_sequence_number = max((r.base.last_sequence_number for r in records), default=0)
         self._locations = {entry.location for r in records for entry in r.known_entries}
         self._locations |= {output.location for r in records for output in r.record.outputs}
@@ -147,7 +149,7 @@ class HeadReader:
         """The group's rows that these position deletes remove. Read again only if they change."""
         key = frozenset(delete.anywhere for delete in deletes)
         if group not in self._positions or self._positions[group][0] != key:
-            rows = rows_deleted_by_position(self._io, group.notes.inputs, deletes, Limits())
+            rows = rows_deleted_by_position(self._io, group.payload.inputs, deletes, Limits())
             self._positions[group] = key, rows
         return self._positions[group][1]
 

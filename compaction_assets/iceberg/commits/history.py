@@ -16,7 +16,7 @@ from compaction_assets.storage import concurrently
 
 
 def beyond_appends(
-    before: payloads.SharedNotes, metadata: TableMetadata, listed: Sequence[tuple[str, Manifest]]
+    before: payloads.SharedPayload, metadata: TableMetadata, listed: Sequence[tuple[str, Manifest]]
 ) -> Iterator[str]:
     """What has changed since `before`, other than by plain appends."""
     if metadata.format_version != before.format_version:
@@ -35,7 +35,7 @@ def beyond_appends(
             yield "a new manifest has a backdated or unassigned sequence number"
 
 
-def is_unbroken(before: payloads.SharedNotes, table: TableHandle) -> bool:
+def is_unbroken(before: payloads.SharedPayload, table: TableHandle) -> bool:
     """Whether the branch only moved forward since `before`, with every commit still on show."""
     metadata, head = table.metadata, table.head
     if _has_sequence_gap(before, metadata):
@@ -43,7 +43,7 @@ def is_unbroken(before: payloads.SharedNotes, table: TableHandle) -> bool:
     return head is not None and before.base_snapshot_id in _lineage(metadata, head.snapshot_id)
 
 
-def may_have_lost_snapshots(before: payloads.SharedNotes, metadata: TableMetadata) -> bool:
+def may_have_lost_snapshots(before: payloads.SharedPayload, metadata: TableMetadata) -> bool:
     """Whether a snapshot may have come and gone since `before`."""
     if before.format_version > 1:
         return _has_sequence_gap(before, metadata)
@@ -72,14 +72,14 @@ def only_gained_snapshots(before: Table, now: TableMetadata) -> bool:
     return gained >= len(log) - log.index(before.metadata_location)
 
 
-def has_side_lines(since: payloads.SharedNotes, table: TableHandle) -> bool:
+def has_side_lines(since: payloads.SharedPayload, table: TableHandle) -> bool:
     """Whether a snapshot that may be newer than `since` is no ancestor of the head."""
     ancestors = _lineage(table.metadata, table.head.snapshot_id if table.head else None)
     return any(s.snapshot_id not in ancestors for s in _maybe_newer(table.metadata, since))
 
 
 def held_locations(
-    table: TableHandle, since: payloads.SharedNotes, locations: Collection[str]
+    table: TableHandle, since: payloads.SharedPayload, locations: Collection[str]
 ) -> set[str]:
     """Which of these files, all written after `since`, any retained snapshot holds, or may."""
     metadata, wanted = table.metadata, set(locations)
@@ -101,12 +101,12 @@ def held_locations(
     }
 
 
-def _has_sequence_gap(before: payloads.SharedNotes, metadata: TableMetadata) -> bool:
+def _has_sequence_gap(before: payloads.SharedPayload, metadata: TableMetadata) -> bool:
     newer = sum((s.sequence_number or 0) > before.last_sequence_number for s in metadata.snapshots)
     return newer != last_sequence_number(metadata) - before.last_sequence_number
 
 
-def _maybe_newer(metadata: TableMetadata, since: payloads.SharedNotes) -> list[Snapshot]:
+def _maybe_newer(metadata: TableMetadata, since: payloads.SharedPayload) -> list[Snapshot]:
     older = _lineage(metadata, since.base_snapshot_id)
     return [
         snapshot

@@ -56,7 +56,7 @@ def propose(
     removed = [
         item.head.data_files[entry.location][0]
         for item in accepted
-        for entry in item.group.notes.inputs
+        for entry in item.group.payload.inputs
     ]
     removals = removals_of(removed)
     written = drafts.adding(added) + drafts.removing(removals, dict(listed), deletes=False)
@@ -152,7 +152,7 @@ def _with_row_ids(rows: Sequence[Manifest], next_row_id: int) -> tuple[list[Mani
 
 
 def _outputs(group: StagedGroup) -> list[NewFile]:
-    spec_id, partition = group.notes.partition_id
+    spec_id, partition = group.payload.partition_id
     return [
         NewFile(
             Entry(
@@ -164,10 +164,10 @@ def _outputs(group: StagedGroup) -> list[NewFile]:
                 partition=partition,
                 # Newer, and they would escape equality deletes made since. Older, and they would
                 # meet the deletes that were already applied, losing rows inserted again.
-                sequence_number=group.notes.base_sequence_number,
+                sequence_number=group.payload.base_sequence_number,
                 snapshot_id=None,
             ),
-            (noted := payloads.output_notes(output.notes)).metrics,
+            (noted := payloads.output_payload(output.payload)).metrics,
             noted.sort_order_id,
         )
         for output in group.rewritten.outputs

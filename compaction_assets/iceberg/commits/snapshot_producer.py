@@ -25,7 +25,7 @@ class Attempts(ABC):
     _if_refused = "The table is unchanged."
 
     def __init__(
-        self, table: TableHandle, snapshot_id: int, bases: Sequence[payloads.SharedNotes] = ()
+        self, table: TableHandle, snapshot_id: int, bases: Sequence[payloads.SharedPayload] = ()
     ) -> None:
         self._table, self._snapshot_id, self._last_seen = table, snapshot_id, bases
         self._drafts = Drafts(table.io, snapshot_id)
@@ -97,7 +97,7 @@ class Attempts(ABC):
         metadata = self._table.metadata
         for before in self._last_seen:
             self._detours |= dict.fromkeys(history.beyond_appends(before, metadata, listed))
-        now = payloads.SharedNotes(
+        now = payloads.SharedPayload(
             format_version=metadata.format_version,
             base_snapshot_id=head_id,
             last_sequence_number=last_sequence_number(metadata),

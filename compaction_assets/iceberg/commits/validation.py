@@ -35,8 +35,8 @@ class Judgement:
 
 
 def judge(group: StagedGroup, head: HeadView, metadata: TableMetadata) -> Judgement:
-    applying = head.delete_index.applying_to(group.notes.inputs)
-    before = {delete.anywhere for delete in group.notes.deletes}
+    applying = head.delete_index.applying_to(group.payload.inputs)
+    before = {delete.anywhere for delete in group.payload.deletes}
     now = {delete.anywhere for delete in applying}
     undone, late = sorted(before - now, key=_by_location), sorted(now - before, key=_by_location)
     positions = [delete for delete in applying if delete.content != EQUALITY_DELETES]
@@ -56,13 +56,13 @@ def judge(group: StagedGroup, head: HeadView, metadata: TableMetadata) -> Judgem
 def landed_in(group: StagedGroup, head: HeadView) -> int | None:
     """The snapshot that swapped the group's files, if the head shows that one did."""
     outputs = [head.data_files.get(output.location) for output in group.rewritten.outputs]
-    if any(entry.location in head.data_files for entry in group.notes.inputs):
+    if any(entry.location in head.data_files for entry in group.payload.inputs):
         return None
     return next((entries[0].snapshot_id for entries in outputs if entries), None)
 
 
 def inputs_changed(group: StagedGroup, head: HeadView) -> str | None:
-    for planned in group.notes.inputs:
+    for planned in group.payload.inputs:
         live = head.data_files.get(planned.location, ())
         if not live:
             return f"another commit removed its input {planned.location}"
@@ -112,11 +112,11 @@ def late_equality_deletes(
     if not deletes:
         return None
     written_with = [
-        metadata.schema_by_id(payloads.output_notes(output.notes).schema_id)
+        metadata.schema_by_id(payloads.output_payload(output.payload).schema_id)
         for output in group.rewritten.outputs[:1]
     ]
     for delete in deletes:
-        if delete.sequence_number <= group.notes.base_sequence_number:
+        if delete.sequence_number <= group.payload.base_sequence_number:
             return f"the delete file {delete.location} applies to its inputs but not its outputs"
         for schema in written_with:
             # A column added since is missing from inputs and outputs alike; a dropped one is not.
@@ -132,7 +132,7 @@ def _deleted_during_deduplication(
 ) -> str | None:
     # With the latest row of a key deleted, one that we dropped should have stayed.
     if group.changes_rows and (
-        changed := {*on_inputs, *head.changed_deletes(group.notes.partition_id)}
+        changed := {*on_inputs, *head.changed_deletes(group.payload.partition_id)}
     ):
         location = min(map(_by_location, changed))
         return f"the delete file {location} came or went while its partition was deduplicated"
@@ -148,9 +148,9 @@ def _positions_uncertain(positions: Sequence[Entry]) -> str | None:
 
 
 def _table_changed(group: StagedGroup, metadata: TableMetadata) -> str | None:
-    if group.notes.format_version < 3 <= metadata.format_version:
+    if group.payload.format_version < 3 <= metadata.format_version:
         return "the table was upgraded to format version 3, which gives its rows ids"
-    if all(spec.spec_id != group.notes.partition_id[0] for spec in metadata.partition_specs):
+    if all(spec.spec_id != group.payload.partition_id[0] for spec in metadata.partition_specs):
         return "its partition spec was removed"
     return None
 
@@ -159,7 +159,7 @@ def _path_reused(group: StagedGroup, head: HeadView) -> str | None:
     for output in group.rewritten.outputs:
         if output.location in head.data_files:
             return f"another commit added its output {output.location}"
-    for delete in group.notes.deletes:
+    for delete in group.payload.deletes:
         if delete.location in head.data_files:
             return f"another commit added the delete file {delete.location} as data"
     return None

@@ -4,14 +4,18 @@ import re
 from typing import Any
 
 import dagster as dg
-from pydantic import ByteSize
 
 from compaction_assets import histogram
-from compaction_assets.iceberg.payloads import shared_notes
 from compaction_assets.model import RewrittenGroup
 from compaction_assets.orchestration.display.histogram import as_markdown_image
 from compaction_assets.planning.plan import Plan
-from compaction_assets.report import MaintenanceReport, PartitionReport, Report
+from compaction_assets.report import (
+    MaintenanceReport,
+    PartitionReport,
+    Report,
+    format_count,
+    format_size,
+)
 
 _MAX_NAMED_FILES = 200
 
@@ -51,8 +55,7 @@ def _file_sizes(part: PartitionReport) -> dict[str, Any]:
 
 def of_snapshot_read(plan: Plan) -> dict[str, Any]:
     """For a materialization that made no snapshot of its own."""
-    snapshot_id = shared_notes(plan.notes).base_snapshot_id if plan.kind == "table" else None
-    return {} if snapshot_id is None else {"snapshot_id": str(snapshot_id)}
+    return {} if plan.base_snapshot_id is None else {"snapshot_id": str(plan.base_snapshot_id)}
 
 
 def of_commit(part: PartitionReport, report: Report) -> dict[str, Any]:
@@ -78,8 +81,8 @@ def of_maintenance(report: MaintenanceReport) -> dict[str, Any]:
     if (expiry := report.expiry) and expiry.cutoff:
         count = len(expiry.snapshot_ids)
         entries["summary"] += (
-            f"; {'would expire' if report.dry_run else 'expired'} {count:,} "
-            f"{'snapshot' if count == 1 else 'snapshots'} older than {expiry.cutoff}"
+            f"; {'would expire' if report.dry_run else 'expired'} "
+            f"{format_count(count, 'snapshot')} older than {expiry.cutoff}"
         )
         entries["expiry_cutoff"] = expiry.cutoff
         if report.dry_run:
@@ -100,10 +103,10 @@ def of_maintenance(report: MaintenanceReport) -> dict[str, Any]:
 def progress(rewritten: RewrittenGroup, number: int, total: int) -> str:
     work = rewritten.work
     return (
-        f"Group {number} of {total}, in {rewritten.group.partition}: "
+        f"File group {number} of {total}, in {rewritten.group.partition}: "
         f"{_files(work.files_removed, work.bytes_removed)} → "
         f"{_files(work.files_added, work.bytes_added)} in {work.rewrite_seconds:.1f} s. "
-        f"This step's memory has peaked at {work.peak_memory_bytes / 2**20:,.0f} MiB."
+        f"This step's memory has peaked at {format_size(work.peak_memory_bytes)}."
     )
 
 
@@ -127,9 +130,5 @@ def as_markdown(text: str) -> str:
     return f"{fence}{pad}{line}{pad}{fence}"
 
 
-def as_size(size_bytes: int) -> str:
-    return ByteSize(size_bytes).human_readable(decimal=True, separator=" ")
-
-
 def _files(count: int, size_bytes: int) -> str:
-    return f"{count:,} {'file' if count == 1 else 'files'} ({as_size(size_bytes)})"
+    return f"{format_count(count, 'file')} ({format_size(size_bytes)})"

@@ -9,7 +9,7 @@ from datetime import timedelta
 import dagster as dg
 
 from compaction_assets.model import FileGroup
-from compaction_assets.orchestration.display.metadata import as_size
+from compaction_assets.report import format_size
 
 EVERY_SECONDS = 30.0
 
@@ -36,12 +36,12 @@ class BytesRead:
 
     def __init__(self, groups: Sequence[FileGroup]) -> None:
         self._total = sum(group.size_bytes for group in groups)
-        self._groups = len(groups)
-        self._done = self._limit = self._begun = 0
+        self.groups = len(groups)
+        self._done = self._limit = self.begun = 0
 
     def begin(self, group: FileGroup) -> None:
         self._done, self._limit = self._limit, self._limit + group.size_bytes
-        self._begun += 1
+        self.begun += 1
 
     def add(self, size_bytes: int) -> None:
         self._done = min(self._done + size_bytes, self._limit)
@@ -49,6 +49,6 @@ class BytesRead:
     def status(self) -> str:
         share = self._done / max(self._total, 1)
         return (
-            f"In group {self._begun} of {self._groups}, with "
-            f"{as_size(self._done)} of {as_size(self._total)} read ({share:.0%})"
+            f"In file group {self.begun} of {self.groups}, with "
+            f"{format_size(self._done)} of {format_size(self._total)} read ({share:.0%})"
         )

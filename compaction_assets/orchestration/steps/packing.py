@@ -4,12 +4,15 @@ There are never more steps than may run at once, so that limit and the memory bu
 any executor.
 """
 
-from compaction_assets.engine.machine import this_machine
+from collections.abc import Sequence
+from operator import attrgetter
+
+from compaction_assets.engine.machine import cores
 from compaction_assets.model import FileGroup
 from compaction_assets.parquet.limits import Limits
 from compaction_assets.planning.memory import share_budget
 from compaction_assets.planning.plan import Plan
-from compaction_assets.policy import Policy
+from compaction_assets.policy.resolution import ResolvedPolicy
 
 # Rough figures, which need only tell a moment's work from a minute's.
 _BYTES_PER_SECOND = 100e6
@@ -17,29 +20,39 @@ _SECONDS_PER_FILE = 0.002
 _SECONDS_WORTH_A_STEP = 5
 
 
-def pack(plan: Plan, policy: Policy) -> tuple[list[list[FileGroup]], Limits]:
-    """Steps of about equal work, each with its groups in plan order, and what each may use."""
+Step = dict[int, list[FileGroup]]
+"""Its groups in plan order, by the number of their commit batch."""
+
+
+def pack(
+    plan: Plan, batches: Sequence[Sequence[FileGroup]], policy: ResolvedPolicy
+) -> tuple[list[Step], Limits]:
+    """Steps of about equal work, and what each may use. Batches stay whole if there are enough."""
     groups = plan.groups
     most = len(groups)
-    if policy.max_concurrent_groups is None:
-        most = int(sum(map(_seconds, groups)) / _SECONDS_WORTH_A_STEP)
+    if "max_concurrent_groups" not in policy.sources:
+        most = int(_seconds(groups) / _SECONDS_WORTH_A_STEP)
+    files = sum(len(group.locations) for group in groups)
     memory = share_budget(
-        policy,
-        this_machine(),
-        groups,
-        files=sum(len(group.locations) for group in groups),
-        columns=plan.columns,
-        steps=max(most, 1),
+        policy, cores(), groups, files=files, columns=plan.columns, steps=max(most, 1)
     )
     count = min(memory.groups_at_once, len(groups))
-    steps: list[list[FileGroup]] = [[] for _ in range(count)]
+    units = list(enumerate(batches))
+    if len(units) < count:
+        units = [(number, [group]) for number, batch in units for group in batch]
+    steps: list[Step] = [{} for _ in range(count)]
     loads = [0.0] * count
-    for group in sorted(groups, key=_seconds, reverse=True):
+    for number, unit in sorted(units, key=lambda pair: -_seconds(pair[1])):
         lightest = loads.index(min(loads))
-        steps[lightest].append(group)
-        loads[lightest] += _seconds(group)
-    return [sorted(step, key=lambda group: group.index) for step in steps], memory.limits
+        steps[lightest].setdefault(number, []).extend(unit)
+        loads[lightest] += _seconds(unit)
+    in_order = attrgetter("index")
+    return [
+        {n: sorted(step[n], key=in_order) for n in sorted(step)} for step in steps
+    ], memory.limits
 
 
-def _seconds(group: FileGroup) -> float:
-    return group.size_bytes / _BYTES_PER_SECOND + len(group.locations) * _SECONDS_PER_FILE
+def _seconds(groups: Sequence[FileGroup]) -> float:
+    return sum(
+        g.size_bytes / _BYTES_PER_SECOND + len(g.locations) * _SECONDS_PER_FILE for g in groups
+    )

@@ -4,38 +4,39 @@ A failed step cancels nothing in Dagster. So a rewrite step that meets an error 
 in storage and returns the error as a value; the stage step sees them all, cleans up and raises.
 
 Any step can be executed again, from the UI or by a queue, even after the commit. So a step deletes
-only what it wrote itself, and leaves everything else to `marks.discard`.
+only what it wrote itself, and leaves everything else to `intents.discard`.
 """
 
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from uuid import uuid4
 
 import dagster as dg
 
-from compaction_assets import storage
+from compaction_assets.errors import CancelledError, cleaning_up
 from compaction_assets.model import FileGroup, Owner, RewrittenGroup
 from compaction_assets.orchestration import run_config
 from compaction_assets.orchestration.display import metadata
 from compaction_assets.orchestration.display.progress import BytesRead, logging_progress
-from compaction_assets.orchestration.lake import Lake, overridden
+from compaction_assets.orchestration.location import Location
 from compaction_assets.orchestration.steps import packing, stage_step
 from compaction_assets.orchestration.steps.step_values import (
     IO_MANAGER,
     LeftAlone,
     Planned,
+    Share,
     Task,
     TaskError,
     TaskResult,
 )
-from compaction_assets.pipeline import rewriting
-from compaction_assets.pipeline.rewriting import CancelledError, cleaning_up
-from compaction_assets.staging import recovery
-from compaction_assets.staging.records import STEP, RecordStore
+from compaction_assets.pipeline.driver import Compaction, FailedGroup
+from compaction_assets.staging import intents
+from compaction_assets.staging.records import STEP, TOMBSTONE
 
 
-def build_steps(lake: Lake) -> Callable[..., Any]:
+def build_steps(lake: Location) -> Callable[..., Any]:
     """A function that wires the three ops into the graph or job that calls it."""
 
     @dg.op(
@@ -61,11 +62,11 @@ def build_steps(lake: Lake) -> Callable[..., Any]:
 
     @dg.op(
         name=lake.name_for("rewrite_op"),
-        description="Write the new files of some groups. Readers do not see them yet.",
+        description="Write the new files of some file groups. Readers do not see them yet.",
         out=dg.Out(io_manager_key=IO_MANAGER),
     )
     def rewrite(context: dg.OpExecutionContext, task: Task) -> TaskResult:
-        return _rewrite(context, lake, task)
+        return _RewriteStep(context, lake, task).run()
 
     @dg.op(
         name=lake.name_for("stage_op"),
@@ -74,9 +75,7 @@ def build_steps(lake: Lake) -> Callable[..., Any]:
     )
     def stage(context: dg.OpExecutionContext, planned: Planned, results: list[TaskResult]) -> None:
         with lake.failing_cleanly():
-            table = lake.table(planned.table)
-            record = stage_step.stage_results(context, lake, planned, results)
-        stage_step.announce(context, table, planned, record)
+            stage_step.stage_results(context, lake, planned, results)
 
     def steps(*upstream: Any) -> Any:
         planned, tasks = plan.alias("plan")(**({"upstream": list(upstream)} if upstream else {}))
@@ -85,47 +84,42 @@ def build_steps(lake: Lake) -> Callable[..., Any]:
     return steps
 
 
-def _plan(context: dg.OpExecutionContext, lake: Lake) -> tuple[Planned, list[Task]]:
+def _plan(context: dg.OpExecutionContext, lake: Location) -> tuple[Planned, list[Task]]:
     table, options = lake.table(context.op_config["table"]), context.op_config["policy"]
-    policy = overridden(table.policy, options)
     keys = run_config.selected_keys(context)
-    store = lake.open(table, policy)
-    found = recovery.survey(store)
-    found.warnings += recovery.sweep(store, found)
+    compaction = lake.open(table, options)
+    found = compaction.sweep(compaction.survey())
     # A record that was committed just before the survey must show in the table instead.
-    store.target.reload()
-    plan = recovery.plan_around(
-        store, found, policy, context.op_config.get("partitions") if keys is None else keys
-    )
+    compaction.target.reload()
+    inventory = compaction.inventory(context.op_config.get("partitions") if keys is None else keys)
+    plan = compaction.plan(found.staged, inventory)
     for warning in (*found.warnings, *plan.warnings):
         context.log.warning(warning)
-    packed, limits = packing.pack(plan, policy)
+    batches = compaction.commit_batches(plan)
+    steps, limits = packing.pack(plan, batches, compaction.policy)
     context.log.info(
         f"{table.name}: {sum(len(group.locations) for group in plan.groups):,} files to rewrite. "
-        f"Partitions: {len(plan.partitions):,}. Groups: {len(plan.groups):,}. Steps: {len(packed)}."
+        f"Partitions: {len(plan.partitions):,}. File groups: {len(plan.groups):,}. "
+        f"Steps: {len(steps)}."
     )
-    rewrite_id, tasks = None, []
-    if packed:
-        owner = Owner(run_id=context.run.run_id)
-        store.target.check_writable(plan.groups)
-        rewrite_id = rewriting.begin(store, plan, plan.groups, policy, owner).id
-        tasks = [
-            Task(
-                table=table.name,
-                options=options,
-                rewrite_id=rewrite_id,
-                groups_in=_hand_on(store, rewrite_id, groups),
-                limits=limits,
-            )
-            for groups in packed
-        ]
+    owner = Owner(run_id=context.run.run_id)
+    ids = [compaction.begin(plan, groups, n, owner).id for n, groups in enumerate(batches)]
+    tasks = [
+        Task(
+            table=table.name,
+            options=options,
+            shares=[_hand_on(compaction, ids[n], step[n], list[FileGroup]) for n in step],
+            limits=limits,
+            stages=len(batches) >= max(len(steps), 2),
+        )
+        for step in steps
+    ]
     # Only an asset run marks the partitions that it left alone.
     idle = [part for part in plan.partitions if not part.groups] if keys else []
     planned = Planned(
         table=table.name,
         options=options,
-        rewrite_id=rewrite_id,
-        tasks=len(tasks),
+        shares=Counter(ids[n] for step in steps for n in step),
         left_alone=[
             LeftAlone(part.key, part.files, part.size_bytes, part.sizes, part.reason)
             for part in idle[: stage_step.MAX_DESCRIBED_PARTITIONS]
@@ -135,77 +129,101 @@ def _plan(context: dg.OpExecutionContext, lake: Lake) -> tuple[Planned, list[Tas
     return planned, tasks
 
 
-def _hand_on(store: RecordStore, rewrite_id: str, groups: Sequence[object]) -> str:
-    kind = f"{STEP}{uuid4().hex[:8]}"
-    store.put(rewrite_id, kind, groups)
-    return kind
+def _hand_on(compaction: Compaction, rewrite_id: str, groups: Any, list_type: Any) -> Share:
+    share = Share(rewrite_id=rewrite_id, step_file=f"{STEP}{uuid4().hex[:8]}")
+    compaction.staging.put(rewrite_id, share.step_file, groups, list_type)
+    return share
 
 
-def _rewrite(context: dg.OpExecutionContext, lake: Lake, task: Task) -> TaskResult:
-    store: RecordStore | None = None
-    partition: str | None = None
-    groups_in: str | None = None
-    done: list[RewrittenGroup] = []
-    try:
-        table = lake.table(task.table)
-        policy = overridden(table.policy, task.options)
-        store = lake.open(table, policy)
-        groups = store.get(task.rewrite_id, task.groups_in, list[FileGroup])
-        if groups is None:
-            context.log.warning("Not done: this step was begun before, or its rewrite has ended.")
-            return TaskResult()
+class _RewriteStep:
+    def __init__(self, context: dg.OpExecutionContext, lake: Location, task: Task) -> None:
+        self._context, self._lake, self._task = context, lake, task
+        self._result = TaskResult()
+        self._partition: str | None = None
+        self._failed_at = 0.0
+
+    def run(self) -> TaskResult:
+        task, log = self._task, self._context.log
+        try:
+            compaction = self._lake.open(self._lake.table(task.table), task.options)
+            work = {share: self._take(compaction, share) for share in task.shares}
+            if not all(work.values()):
+                log.warning("Not done: this step was begun before, or its rewrite has ended.")
+                return self._result
+            read = BytesRead([group for groups in work.values() for group in groups])
+            with logging_progress(self._context, read.status):
+                for share, groups in work.items():
+                    self._do(compaction, share.rewrite_id, groups, read)
+        except CancelledError:
+            log.info("Stopped, because the rewrite was cancelled.")
+        except Exception as error:
+            self._result.error = self._told(error)
+        return self._result
+
+    def _take(self, compaction: Compaction, share: Share) -> list[FileGroup]:
+        groups = compaction.staging.get(share.rewrite_id, share.step_file, list[FileGroup])
         # Were a second attempt staged, nothing would ever remove the outputs of the first.
-        store.remove(task.rewrite_id, task.groups_in)
-        watch, read = rewriting.watch(store, task.rewrite_id), BytesRead(groups)
+        compaction.staging.remove(share.rewrite_id, share.step_file)
+        return groups or []
+
+    def _do(
+        self, compaction: Compaction, rewrite_id: str, groups: Sequence[FileGroup], read: BytesRead
+    ) -> None:
+        watch, done, handed = compaction.watch(rewrite_id), list[RewrittenGroup](), None
 
         def heartbeat(size_bytes: int) -> None:
             watch(size_bytes)
             read.add(size_bytes)
 
-        with logging_progress(context, read.status):
+        try:
+            intents.ensure_wanted(compaction.staging, rewrite_id)
             for group in groups:
-                partition = group.partition
+                self._partition = group.partition
                 read.begin(group)
-                done.append(
-                    rewriting.rewrite_group(
-                        store.target, policy, task.rewrite_id, group, heartbeat, task.limits
-                    )
-                )
-                context.log.info(metadata.progress(done[-1], len(done), len(groups)))
-        partition = None
-        groups_in = _hand_on(store, task.rewrite_id, done)
-        # A sweep that came since the last poll has missed the newest files.
-        rewriting.watch(store, task.rewrite_id)(0)
-        return TaskResult(groups_in=groups_in)
-    except BaseException as error:
-        failed_at = time.time()
-        if store:
-            _undo(store, task.rewrite_id, done, groups_in, error)
-        if not isinstance(error, Exception):
+                match compaction.rewrite(rewrite_id, group, self._task.limits, heartbeat):
+                    case FailedGroup(error=error):
+                        self._result.failed_groups.append(self._told(error))
+                    case rewritten:
+                        done.append(rewritten)
+                        self._context.log.info(
+                            metadata.progress(rewritten, read.begun, read.groups)
+                        )
+            self._partition = None
+            handed = _hand_on(compaction, rewrite_id, done, list[RewrittenGroup])
+            # A sweep that came since the last poll has missed the newest files.
+            intents.ensure_wanted(compaction.staging, rewrite_id)
+        except BaseException as error:
+            self._failed_at = time.time()
+            _undo(compaction, rewrite_id, done, handed, error)
             raise
-        if isinstance(error, CancelledError):
-            context.log.info("Stopped, because the rewrite was cancelled.")
-            return TaskResult()
-        message = lake.explain(error)
-        context.log.error(message)
-        return TaskResult(error=TaskError(at=failed_at, message=message, partition=partition))
+        if self._task.stages:
+            stage_step.stage_shares(compaction, rewrite_id, [handed], 1)
+            self._result.staged.append(rewrite_id)
+        else:
+            self._result.rewritten.append(handed)
+
+    def _told(self, error: Exception) -> TaskError:
+        self._context.log.error(message := self._lake.explain(error))
+        return TaskError(
+            at=self._failed_at or time.time(), message=message, partition=self._partition
+        )
 
 
 def _undo(
-    store: RecordStore,
+    compaction: Compaction,
     rewrite_id: str,
     done: Sequence[RewrittenGroup],
-    groups_in: str | None,
+    handed: Share | None,
     cause: BaseException,
 ) -> None:
     if not isinstance(cause, CancelledError):
         with cleaning_up():
-            rewriting.cancel(store, rewrite_id)
+            # The other steps of this rewrite stop when they see it.
+            compaction.staging.put(rewrite_id, TOMBSTONE)
     with cleaning_up():
-        outputs = [output.location for group in done for output in group.outputs]
-        storage.delete_all(store.target.io, outputs)
-        if groups_in:
-            store.remove(rewrite_id, groups_in)
+        compaction.delete_outputs(done)
+        if handed:
+            compaction.staging.remove(rewrite_id, handed.step_file)
         # After an interrupt no stage step will come to remove what finished steps wrote.
         if not isinstance(cause, Exception):
-            stage_step.discard_unless_staged(store, rewrite_id)
+            stage_step.discard_unless_staged(compaction, rewrite_id)

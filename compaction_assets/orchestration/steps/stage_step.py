@@ -1,88 +1,116 @@
 """Stage what a run's rewrite steps wrote, or else remove it all, and tell Dagster."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import dagster as dg
 
-from compaction_assets.errors import CompactionError
+from compaction_assets.errors import CancelledError, CompactionError, cleaning_up
 from compaction_assets.model import Rewrite, RewrittenGroup, StagedRecord, Verdict
 from compaction_assets.orchestration import backoff, run_config
 from compaction_assets.orchestration.display import metadata
-from compaction_assets.orchestration.lake import Lake, LakeTable, overridden
-from compaction_assets.orchestration.steps.step_values import Planned, TaskResult
-from compaction_assets.pipeline import rewriting
-from compaction_assets.pipeline.rewriting import cleaning_up
-from compaction_assets.report import PartitionReport
+from compaction_assets.orchestration.location import AssetTable, Location
+from compaction_assets.orchestration.names import node_name
+from compaction_assets.orchestration.steps.step_values import Planned, Share, TaskResult
+from compaction_assets.pipeline.driver import Compaction, describe_failures
+from compaction_assets.report import PartitionReport, Report, combine
 from compaction_assets.staging import committing, intents
-from compaction_assets.staging.records import STARTED, RecordStore
+from compaction_assets.staging.records import STAGED, STARTED
 
 # Dagster reads every key of the table again for each partition that is given metadata.
 MAX_DESCRIBED_PARTITIONS = 1000
 
 
 def stage_results(
-    context: dg.OpExecutionContext, lake: Lake, planned: Planned, results: Sequence[TaskResult]
-) -> StagedRecord | None:
-    if planned.rewrite_id is None:
-        return None
+    context: dg.OpExecutionContext, lake: Location, planned: Planned, results: Sequence[TaskResult]
+) -> None:
+    """After a failed group, the run fails in its last step: here, or once the rest is committed."""
     table = lake.table(planned.table)
     errors = [result.error for result in results if result.error]
     first = min(errors, key=lambda error: error.at, default=None)
-    if first and first.partition:
-        context.log_event(backoff.setback(table, first.partition, backoff.FAILED, first.message))
-    try:
-        store = lake.open(table, overridden(table.policy, planned.options))
-        if record := _stage_or_discard(store, planned.rewrite_id, results, planned.tasks):
-            return record
-    except CompactionError as error:
-        if not first:
-            raise
-        context.log.warning(f"Clean-up is left to the sweep sensor. {lake.explain(error)}")
+    failed = [*(error for result in results for error in result.failed_groups), first]
+    failures = {error.partition: error.message for error in failed if error and error.partition}
+    for key, message in failures.items():
+        context.log_event(backoff.failure(table, key, backoff.FAILED, message))
+    records, problem = _stage_all(lake, planned, results)
+    if first and problem and not isinstance(problem, CancelledError):
+        context.log.warning(f"Clean-up is left to the sweep sensor. {lake.explain(problem)}")
+    state = "The rest is staged." if records else f"Nothing was staged; {table.name} is unchanged."
     if first:
-        raise CompactionError(f"{first.message} Nothing was staged; {table.name} is unchanged.")
-    raise CompactionError(
-        f"This rewrite of {table.name} was cancelled or has already ended. Start a new run: "
-        "its steps cannot be executed again one by one."
-    )
+        problem = CompactionError(f"{first.message} {state}")
+    elif failures and not problem and not _is_commit_in_run(context, table):
+        problem = CompactionError(
+            f"{describe_failures(failures, Report(table=table.name))} {state}"
+        )
+    _announce(context, table, planned, records, succeeds=not problem)
+    if problem:
+        raise problem
 
 
-def _stage_or_discard(
-    store: RecordStore, rewrite_id: str, results: Sequence[TaskResult], tasks: int
+def _stage_all(
+    lake: Location, planned: Planned, results: Sequence[TaskResult]
+) -> tuple[list[StagedRecord], CompactionError | None]:
+    """The run's records that still wait for their commit, and why a batch was not staged."""
+    records, problem = list[StagedRecord | None](), None
+    shares = [share for result in results for share in result.rewritten]
+    staged = {rewrite_id for result in results for rewrite_id in result.staged}
+    opened = cache(lambda: lake.open(lake.table(planned.table), planned.options))
+    for rewrite_id, count in planned.shares.items():
+        try:
+            if rewrite_id in staged:
+                records.append(opened().staging.get(rewrite_id, STAGED, StagedRecord))
+            else:
+                own = [share for share in shares if share.rewrite_id == rewrite_id]
+                records.append(stage_shares(opened(), rewrite_id, own, count))
+        except CompactionError as error:
+            problem = problem or error
+    return list(filter(None, records)), problem
+
+
+def stage_shares(
+    compaction: Compaction, rewrite_id: str, shares: Sequence[Share], expected: int
 ) -> StagedRecord | None:
-    if not (rewrite := store.get(rewrite_id, STARTED, Rewrite)):
-        return None
-    kinds = [result.groups_in for result in results if result.groups_in]
-    handed = [store.get(rewrite_id, kind, list[RewrittenGroup]) for kind in kinds]
-    # After a partial re-execution, Dagster passes only the results that there are.
-    if len(handed) != tasks or not all(handed):
-        discard_unless_staged(store, rewrite_id)
-        return None
-    groups = [group for some in handed for group in some or ()]
+    staging = compaction.staging
+    rewrite = staging.get(rewrite_id, STARTED, Rewrite)
+    handed = [staging.get(rewrite_id, share.step_file, list[RewrittenGroup]) for share in shares]
     try:
-        record = rewriting.stage(store, rewrite, groups)
-    except BaseException:
+        # After a partial re-execution, Dagster passes only the results that there are.
+        if not rewrite or len(handed) != expected or None in handed:
+            raise CancelledError(
+                f"This rewrite of {compaction.target.name} was cancelled or has already ended. "
+                "Start a new run: its steps cannot be executed again one by one."
+            )
+        record = compaction.stage(rewrite, [group for some in handed for group in some or ()])
+    except CancelledError:
         with cleaning_up():
-            discard_unless_staged(store, rewrite_id)
+            discard_unless_staged(compaction, rewrite_id)
         raise
     with cleaning_up():
-        store.remove_step_files(rewrite_id)
+        staging.remove_step_files(rewrite_id)
     return record
 
 
-def discard_unless_staged(store: RecordStore, rewrite_id: str) -> None:
+def discard_unless_staged(compaction: Compaction, rewrite_id: str) -> None:
     """The outputs are looked for in storage, since a step that was killed reported none."""
-    if rewrite := store.get(rewrite_id, STARTED, Rewrite):
-        intents.discard(store, rewrite)
+    if rewrite := compaction.staging.get(rewrite_id, STARTED, Rewrite):
+        intents.discard(compaction.staging, rewrite)
 
 
-def announce(
+def _is_commit_in_run(context: dg.OpExecutionContext, table: AssetTable) -> bool:
+    return any(map(context.job_def.has_node_named, ("commit", node_name(*table.compacted.path))))
+
+
+def _announce(
     context: dg.OpExecutionContext,
-    table: LakeTable,
+    table: AssetTable,
     planned: Planned,
-    record: StagedRecord | None,
+    records: Sequence[StagedRecord],
+    *,
+    succeeds: bool,
 ) -> None:
-    parts = [
+    reports = (committing.report_of(table.name, r, Verdict(snapshot_id=None)) for r in records)
+    parts = list(combine(table.name, reports).partitions) + [
         PartitionReport(
             key=part.key,
             files_before=part.files,
@@ -91,14 +119,13 @@ def announce(
             skipped=part.reason,
         )
         for part in planned.left_alone
+        if succeeds
     ]
-    if record:
-        parts[:0] = committing.report_of(table.name, record, Verdict(snapshot_id=None)).partitions
 
     def entries(part: PartitionReport) -> dict[str, Any]:
         return {**metadata.of_partition(part), **planned.shared_metadata}
 
-    if run_config.selected_keys(context) is None:
+    if run_config.selected_keys(context) is None or not succeeds:
         for part in parts:
             context.log_event(
                 dg.AssetMaterialization(table.rewritten, partition=part.key, metadata=entries(part))

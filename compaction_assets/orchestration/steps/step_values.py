@@ -3,6 +3,7 @@
 The values are small, and travel in the run's event log. Lists of files go to the staging folder.
 """
 
+from contextlib import suppress
 from typing import Any
 
 import dagster as dg
@@ -24,21 +25,29 @@ class LeftAlone(msgspec.Struct, frozen=True, array_like=True):
     reason: str
 
 
-class Planned(msgspec.Struct, frozen=True, kw_only=True, tag="planned/1"):
+class Planned(msgspec.Struct, frozen=True, kw_only=True, tag="planned/2"):
     table: str
     options: dict[str, Any]
-    rewrite_id: str | None
-    tasks: int
+    shares: dict[str, int]
+    """How many steps work on each commit batch, by its rewrite's id."""
     left_alone: list[LeftAlone]
     shared_metadata: dict[str, Any]
 
 
-class Task(msgspec.Struct, frozen=True, kw_only=True, tag="task/1"):
+class Share(msgspec.Struct, frozen=True, kw_only=True):
+    """The file groups that one step has of a commit batch, in a file of the staging folder."""
+
+    rewrite_id: str
+    step_file: str
+
+
+class Task(msgspec.Struct, frozen=True, kw_only=True, tag="task/2"):
     table: str
     options: dict[str, Any]
-    rewrite_id: str
-    groups_in: str
+    shares: list[Share]
     limits: Limits
+    stages: bool
+    """Whether each share is a whole commit batch, to be staged as soon as it is done."""
 
 
 class TaskError(msgspec.Struct, frozen=True, kw_only=True):
@@ -47,11 +56,12 @@ class TaskError(msgspec.Struct, frozen=True, kw_only=True):
     partition: str | None
 
 
-class TaskResult(msgspec.Struct, frozen=True, kw_only=True, tag="result/1"):
-    """With neither groups nor an error, the task was cancelled."""
-
-    groups_in: str | None = None
+class TaskResult(msgspec.Struct, kw_only=True, tag="result/2"):
+    rewritten: list[Share] = []
+    staged: list[str] = []
+    failed_groups: list[TaskError] = []
     error: TaskError | None = None
+    """What stopped the step, unless it was cancelled."""
 
 
 class _EventLogStore(dg.IOManager):
@@ -69,10 +79,12 @@ class _EventLogStore(dg.IOManager):
             stored: Any = record.event_log_entry.get_dagster_event().event_specific_data
             if name in stored.metadata:
                 text = stored.metadata[name].value
-                return msgspec.json.decode(text, type=Planned | Task | TaskResult)
+                # Another release wrote it.
+                with suppress(msgspec.ValidationError):
+                    return msgspec.json.decode(text, type=Planned | Task | TaskResult)
         raise CompactionError(
             f"The run {run_id} has no value for {name}. Start a new run, and check that all "
-            "workers use the same Dagster instance."
+            "workers use the same release and the same Dagster instance."
         )
 
 

@@ -9,11 +9,10 @@ from itertools import islice
 
 from compaction_assets.orchestration import backoff, run_config
 from compaction_assets.orchestration.jobs import Jobs
-from compaction_assets.orchestration.lake import LakeTable, overridden
+from compaction_assets.orchestration.location import AssetTable
 from compaction_assets.orchestration.triggers import partitions, ticks
 from compaction_assets.orchestration.triggers.ticks import Memo, Tick, Visit
-from compaction_assets.planning.priority import Gain
-from compaction_assets.staging import recovery
+from compaction_assets.planning.priority import Priority
 
 # Each partition costs two events in Dagster's log. The rest go in the next run.
 _MAX_PARTITIONS_PER_RUN = 1000
@@ -94,14 +93,14 @@ def _need(likely: Container[str], waiting: Mapping[str, _Need], visit: Visit) ->
             return known
         if table.name not in likely:
             return None
-    plan = recovery.plan_around(visit.store, found, overridden(table.policy, _options(table)))
+    plan = visit.compaction.plan(found.staged)
     visit.warnings += plan.warnings
     due = partitions.due(plan, found)
     refused = [part for part in plan.partitions if part.refused]
     return _Need(
         state=state,
         due=[part.key for part in due],
-        score=float(f"{Gain.of(group for part in due for group in part.groups).score:.4g}"),
+        score=float(f"{Priority.of(group for part in due for group in part.groups).score:.4g}"),
         quiet_at=min((part.quiet_at for part in plan.partitions if part.quiet_at), default=None),
         refusals=f"partitions refused: {len(refused):,}; in {refused[0].key}, {refused[0].reason}"
         if refused
@@ -109,25 +108,19 @@ def _need(likely: Container[str], waiting: Mapping[str, _Need], visit: Visit) ->
     )
 
 
-def _request(tick: Tick, table: LakeTable, need: _Need, history: backoff.RunHistory) -> None:
-    setbacks = backoff.setbacks(tick.context.instance, table)
-    delayed = setbacks.retry_at
+def _request(tick: Tick, table: AssetTable, need: _Need, history: backoff.RunHistory) -> None:
+    failures = backoff.failures(tick.context.instance, table)
+    delayed = failures.retry_at
     due = [key for key in need.due if key not in delayed]
-    # One error costs the whole run, so partitions that failed before take turns with the others.
-    suspect = [key for key in due if key in setbacks.failed]
-    sound = [key for key in due if key not in setbacks.failed]
+    # Without partial_progress one error costs the whole run, so those that failed run apart.
+    suspect = [key for key in due if key in failures.failed]
+    sound = [key for key in due if key not in failures.failed]
     keys = (sound or suspect) if history.last_failure else (suspect or sound)
     if keys := keys[:_MAX_PARTITIONS_PER_RUN]:
-        ops = run_config.plan_config(table, sorted(keys), _options(table))
+        ops = run_config.plan_config(table, sorted(keys), run_config.sensor_options(table))
         tick.requests.append(run_config.request(table, ops))
         del tick.memos[table.name]
         return
     until = min(filter(None, (need.quiet_at, *delayed.values())))
     tick.memos[table.name] = Memo(need.state, until)
     tick.note(table.name, need.refusals or f"partitions waiting for another try: {len(delayed):,}")
-
-
-def _options(table: LakeTable) -> dict[str, object]:
-    # With rewrite_all, each commit would call for the next.
-    once = {"rewrite_all": False} if table.policy.rewrite_all else {}
-    return {**run_config.unattended_options(table), **once}

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import dagster as dg
 
-from compaction_assets.orchestration.lake import LakeTable
+from compaction_assets.orchestration.location import AssetTable
 from compaction_assets.planning.plan import PartitionPlan, Plan
 from compaction_assets.staging.recovery import Survey
 
@@ -12,7 +12,7 @@ from compaction_assets.staging.recovery import Survey
 _KEYS_AT_ONCE = 10_000
 
 
-def register(instance: dg.DagsterInstance, table: LakeTable, keys: Iterable[str]) -> int:
+def register(instance: dg.DagsterInstance, table: AssetTable, keys: Iterable[str]) -> int:
     """Add the keys that are new, and count them."""
     # Sorted, as ranges follow this order. Not through a sensor's result, which adds them singly.
     new = sorted(set(keys).difference(instance.get_dynamic_partitions(table.partitions_name)))

@@ -1,4 +1,4 @@
-"""Look at many tables at once, for a limited time. No look may use Dagster's context."""
+"""Poll many tables at once, for a limited time. No poll may use Dagster's context."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -16,23 +16,23 @@ _AT_ONCE = 8
 _FRESH_SECONDS = 600
 
 
-class _Look(NamedTuple):
+class _Poll(NamedTuple):
     outcome: Future[Any]
     started_at: float
 
 
-class Looks:
-    """A look that outlasts its tick goes on, and a later tick takes its result."""
+class Poller:
+    """A poll that outlasts its tick goes on, and a later tick takes its result."""
 
     def __init__(self) -> None:
-        self._running: dict[str, _Look] = {}
+        self._running: dict[str, _Poll] = {}
 
     @property
     def unfinished(self) -> list[str]:
         return list(self._running)
 
     def take(
-        self, names: Iterator[str], look: Callable[[str], Any], deadline: float
+        self, names: Iterator[str], poll: Callable[[str], Any], deadline: float
     ) -> Iterator[tuple[str, Future[Any]]]:
         """Results as they come. Names that there was no time for stay in the iterator."""
         oldest = time.monotonic() - _FRESH_SECONDS
@@ -45,8 +45,8 @@ class Looks:
             for name in names if len(ours) < _AT_ONCE else ():
                 if name not in seen:
                     seen.add(name)
-                    outcome = storage.in_background(partial(look, name))
-                    self._running[name], ours[outcome] = _Look(outcome, time.monotonic()), name
+                    outcome = storage.in_background(partial(poll, name))
+                    self._running[name], ours[outcome] = _Poll(outcome, time.monotonic()), name
                     if len(ours) == _AT_ONCE:
                         break
             if not ours:

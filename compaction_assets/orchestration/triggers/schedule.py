@@ -11,15 +11,16 @@ from pyiceberg.catalog import Catalog
 
 from compaction_assets.errors import InvalidPolicyError
 from compaction_assets.orchestration import backoff, run_config
-from compaction_assets.orchestration.lake import Lake
+from compaction_assets.orchestration.location import Location
 from compaction_assets.orchestration.triggers import partitions, poller
-from compaction_assets.planning.priority import Gain
-from compaction_assets.staging import recovery
+from compaction_assets.planning.priority import Priority
 
 _REGISTERING_SECONDS = 6
 
 
-def build_schedule(lake: Lake, job: dg.JobDefinition, cron: str | None) -> dg.ScheduleDefinition:
+def build_schedule(
+    lake: Location, job: dg.JobDefinition, cron: str | None
+) -> dg.ScheduleDefinition:
     def evaluate(context: dg.ScheduleEvaluationContext) -> Iterator[dg.RunRequest | dg.SkipReason]:
         if requests := list(_requests(context, lake, job)):
             yield from requests
@@ -48,9 +49,6 @@ def scheduled(
     usual: str,
 ) -> dg.ScheduleDefinition:
     """Switched on if `cron` is given, which users do under `key`."""
-    refusal = InvalidPolicyError(f"{key} cannot be {cron!r}: give five fields, such as '{usual}'.")
-    if not isinstance(cron, str | None):
-        raise refusal
     try:
         return dg.ScheduleDefinition(
             name=name,
@@ -64,7 +62,9 @@ def scheduled(
             ),
         )
     except dg.DagsterInvalidDefinitionError:
-        raise refusal from None
+        raise InvalidPolicyError(
+            f"{key} cannot be {cron!r}: give five fields, such as '{usual}'."
+        ) from None
 
 
 class _Need(NamedTuple):
@@ -76,7 +76,7 @@ class _Need(NamedTuple):
 
 
 def _requests(
-    context: dg.ScheduleEvaluationContext, lake: Lake, job: dg.JobDefinition
+    context: dg.ScheduleEvaluationContext, lake: Location, job: dg.JobDefinition
 ) -> Iterator[dg.RunRequest]:
     deadline = time.monotonic() + poller.BUDGET_SECONDS
     connect = lake.connector()
@@ -87,7 +87,7 @@ def _requests(
     busy = set(backoff.tables_in_flight(context.instance, job))
     names = [name for name in lake.tables if name not in busy]
     needs: dict[str, _Need] = {}
-    look = partial(_need, lake, connect)
+    poll = partial(_need, lake, connect)
 
     @contextmanager
     def minding(name: str) -> Iterator[None]:
@@ -96,7 +96,7 @@ def _requests(
         except Exception as error:
             context.log.error(f"{name}: {lake.explain(error)}")
 
-    for name, outcome in poller.Looks().take(iter(names), look, deadline):
+    for name, outcome in poller.Poller().take(iter(names), poll, deadline):
         with minding(name):
             needs[name] = outcome.result()
             for warning in needs[name].warnings:
@@ -104,7 +104,7 @@ def _requests(
     # Dagster's queue starts runs in the order that they are requested.
     for name in sorted(names, key=lambda name: -needs[name].score if name in needs else 1):
         table, known = lake.tables[name], needs.get(name)
-        # After the looks, each of which may spare a run. The partition sensor adds what is left.
+        # After the polls, each of which may spare a run. The partition sensor adds what is left.
         if known and time.monotonic() < deadline + _REGISTERING_SECONDS:
             with minding(name):
                 partitions.register(context.instance, table, known.every_key)
@@ -115,18 +115,17 @@ def _requests(
             yield run_config.request(table, plan | run_config.commit_config(table), name)
 
 
-def _need(lake: Lake, connect: Callable[[], Catalog], name: str) -> _Need:
-    table = lake.tables[name]
-    store = lake.open(table, table.policy, connect)
-    found = recovery.survey(store)
-    plan = recovery.plan_around(store, found, table.policy)
+def _need(lake: Location, connect: Callable[[], Catalog], name: str) -> _Need:
+    compaction = lake.open(lake.tables[name], None, connect)
+    found = compaction.survey()
+    plan = compaction.plan(found.staged)
     due = partitions.due(plan, found)
-    # The run ends a swap that was cut short, or else its log says why a group is refused.
+    # The run ends a swap that was cut short, or else its log says why a partition is refused.
     refused = [part for part in plan.partitions if part.refused]
     return _Need(
         every_key=[part.key for part in plan.partitions],
         keys=sorted(part.key for part in (*due, *refused)),
         has_staged=bool(found.staged),
-        score=Gain.of(group for part in due for group in part.groups).score,
+        score=Priority.of(group for part in due for group in part.groups).score,
         warnings=plan.warnings,
     )

@@ -12,10 +12,10 @@ import dagster as dg
 from compaction_assets.model import Rewrite
 from compaction_assets.orchestration import backoff, run_config
 from compaction_assets.orchestration.jobs import Jobs
-from compaction_assets.orchestration.lake import Lake
+from compaction_assets.orchestration.location import Location
 from compaction_assets.orchestration.names import digest
 from compaction_assets.orchestration.triggers import fleet, partitions
-from compaction_assets.orchestration.triggers.poller import Looks
+from compaction_assets.orchestration.triggers.poller import Poller
 from compaction_assets.orchestration.triggers.ticks import Memo, Tick, Visit
 from compaction_assets.staging import recovery
 
@@ -27,7 +27,7 @@ _RECENT_RUNS, _OTHER_TABLES = 50, 100
 
 
 def build_sensors(
-    lake: Lake, jobs: Jobs, *, started: bool, most_runs: int
+    lake: Location, jobs: Jobs, *, started: bool, most_runs: int
 ) -> list[dg.SensorDefinition]:
     def sensor(
         role: str,
@@ -37,10 +37,10 @@ def build_sensors(
         job: dg.JobDefinition | None = None,
         seconds: int = 30,
     ) -> dg.SensorDefinition:
-        looks = Looks()
+        polls = Poller()
 
         def evaluate(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-            work(tick := Tick(context, lake, looks))
+            work(tick := Tick(context, lake, polls))
             return tick.result(idle)
 
         # One that launches no run changes no table, so it need not wait to be asked.
@@ -87,17 +87,17 @@ def build_sensors(
 
 
 def _discover(tick: Tick) -> None:
-    def look(visit: Visit) -> list[str] | None:
+    def poll(visit: Visit) -> list[str] | None:
         if visit.memo.holds_for(visit.state()):
             return None
-        return [partition.key for partition in visit.store.target.inventory().partitions]
+        return [partition.key for partition in visit.compaction.inventory().partitions]
 
     def register(visit: Visit, keys: list[str]) -> None:
         if added := partitions.register(tick.context.instance, visit.table, keys):
             tick.note(visit.table.name, f"partitions added: {added:,}")
         tick.memos[visit.table.name] = Memo(visit.state())
 
-    tick.visit(look, register)
+    tick.visit(poll, register)
 
 
 def _request_commits(jobs: Jobs, tick: Tick) -> None:
@@ -126,13 +126,14 @@ def _sweep(jobs: Jobs, tick: Tick) -> None:
     ended: set[str] = set()
     again: list[str] = []
 
-    def look(visit: Visit) -> recovery.Survey:
+    def poll(visit: Visit) -> recovery.Survey:
         # Only a run that ended before the survey began cannot have staged its rewrite since.
         ended_before = ended.copy()
         found = visit.survey()
         found.abandoned += [rewrite for rewrite in found.running if rewrite.id in ended_before]
         found.running = [rewrite for rewrite in found.running if rewrite.id not in ended_before]
-        visit.warnings += recovery.sweep(visit.store, found)
+        found.warnings = []
+        visit.warnings += visit.compaction.sweep(found).warnings
         return found
 
     def find_ended_runs(visit: Visit, found: recovery.Survey) -> None:
@@ -144,9 +145,9 @@ def _sweep(jobs: Jobs, tick: Tick) -> None:
         if found.needs_sweep:
             tick.note(visit.table.name, "swept abandoned rewrites")
 
-    tick.visit(look, find_ended_runs, first=_lately_rewritten(jobs, tick), most=_OTHER_TABLES)
-    # In a look, since a discard can be slow, and storage can hang.
-    tick.visit(look, find_ended_runs, first=again.copy(), most=0)
+    tick.visit(poll, find_ended_runs, first=_lately_rewritten(jobs, tick), most=_OTHER_TABLES)
+    # In a poll, since a discard can be slow, and storage can hang.
+    tick.visit(poll, find_ended_runs, first=again.copy(), most=0)
 
 
 def _lately_rewritten(jobs: Jobs, tick: Tick) -> list[str]:

@@ -12,11 +12,12 @@ from typing import TypeVar
 import dagster as dg
 import msgspec
 
-from compaction_assets.orchestration.lake import Lake, LakeTable
+from compaction_assets.orchestration import run_config
+from compaction_assets.orchestration.location import AssetTable, Location
 from compaction_assets.orchestration.names import digest
 from compaction_assets.orchestration.triggers import poller
+from compaction_assets.pipeline.driver import Compaction
 from compaction_assets.staging import recovery
-from compaction_assets.staging.records import RecordStore
 
 MAX_REQUESTS = 20
 """The daemon submits them one by one, within the tick, and no other sensor ticks meanwhile."""
@@ -48,28 +49,28 @@ class _Cursor(msgspec.Struct):
 
 @dataclass(kw_only=True)
 class Visit:
-    """A look at one table, on a thread of its own."""
+    """One poll of a table, on a thread of its own."""
 
-    table: LakeTable
-    store: RecordStore
+    table: AssetTable
+    compaction: Compaction
     memo: Memo
     warnings: list[str] = field(default_factory=list)
 
     def survey(self) -> recovery.Survey:
-        found = recovery.survey(self.store)
+        found = self.compaction.survey()
         self.warnings += found.warnings
         return found
 
     def state(self, *more: str) -> str:
-        target = self.store.target
-        return digest(target.id, target.version, self.table.policy.model_dump_json(), *more)
+        target, options = self.compaction.target, self.table.policy.options
+        return digest(target.id, target.version(), options.model_dump_json(), *more)
 
 
 class Tick:
     def __init__(
-        self, context: dg.SensorEvaluationContext, lake: Lake, looking: poller.Looks
+        self, context: dg.SensorEvaluationContext, lake: Location, polls: poller.Poller
     ) -> None:
-        self.context, self.lake, self._looking = context, lake, looking
+        self.context, self.lake, self._polls = context, lake, polls
         self._deadline = time.monotonic() + poller.BUDGET_SECONDS
         cursor = _read_cursor(context.cursor or "{}")
         self._next = cursor.first
@@ -80,7 +81,7 @@ class Tick:
 
     def visit(
         self,
-        look: Callable[[Visit], Finding | None],
+        poll: Callable[[Visit], Finding | None],
         act: Callable[[Visit, Finding], None],
         *,
         first: Iterable[str] = (),
@@ -90,14 +91,14 @@ class Tick:
         """Look at `first`, then at the others in turn, from where the last tick stopped."""
         connect, memos = self.lake.connector(), dict(self.memos)
 
-        def looked_at(name: str) -> tuple[Visit, Finding | None]:
+        def polled(name: str) -> tuple[Visit, Finding | None]:
             table = self.lake.tables[name]
-            store = self.lake.open(table, table.policy, connect)
-            visit = Visit(table=table, store=store, memo=memos.get(name, Memo()))
-            return visit, look(visit)
+            compaction = self.lake.open(table, run_config.sensor_options(table), connect)
+            visit = Visit(table=table, compaction=compaction, memo=memos.get(name, Memo()))
+            return visit, poll(visit)
 
         names = (name for name in self._in_turn(first, most) if name not in skip)
-        for name, outcome in self._looking.take(names, looked_at, self._deadline):
+        for name, outcome in self._polls.take(names, polled, self._deadline):
             with self.minding(name):
                 visit, finding = outcome.result()
                 for warning in visit.warnings:
@@ -131,7 +132,7 @@ class Tick:
         self._notes[name] = f"{text}."
 
     def result(self, idle: str) -> dg.SensorResult:
-        notes = dict.fromkeys(self._looking.unfinished, "it is still being read.") | self._notes
+        notes = dict.fromkeys(self._polls.unfinished, "it is still being read.") | self._notes
         said = [*sorted(self._errors.items()), *sorted(notes.items())]
         text = "\n".join(f"{name}: {text}" for name, text in said[:_MAX_NOTES])
         if self._errors and len(self._errors) == len(self.lake.tables):

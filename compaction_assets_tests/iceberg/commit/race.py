@@ -5,7 +5,7 @@ from collections import Counter
 from compaction_assets import Policy, prepare
 from compaction_assets.iceberg.target import IcebergTarget
 from compaction_assets.staging import committing, recovery
-from compaction_assets.staging.records import RecordStore
+from compaction_assets.staging.records import StagingArea
 from compaction_assets_tests.faults import FaultyCatalog, FaultyFileIO
 from compaction_assets_tests.iceberg.commit import judge
 from compaction_assets_tests.iceberg.commit.rival import Rival, path_of
@@ -55,8 +55,8 @@ class Race:
 
     def elsewhere(self):
         """A store that shares nothing with the planner but storage, and the records in it."""
-        store = RecordStore(IcebergTarget.open(self.table, Policy()))
-        return store, recovery.survey(store).staged
+        store = StagingArea(IcebergTarget.open(self.table, Policy()))
+        return store, recovery.survey(store, "main").staged
 
     def commit_elsewhere(self):
         return committing.commit(*self.elsewhere())

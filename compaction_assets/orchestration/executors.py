@@ -2,37 +2,28 @@
 
 import multiprocessing
 import pkgutil
-from collections.abc import Mapping
 from typing import Any
 
 import dagster as dg
 
 from compaction_assets.engine.machine import cores
 from compaction_assets.errors import InvalidPolicyError, describe
-from compaction_assets.orchestration.configuration.attributes import refuse_unknown_keys
-from compaction_assets.orchestration.lake import Lake
+from compaction_assets.lake.config import Executor
+from compaction_assets.orchestration import compat
+from compaction_assets.orchestration.location import Location
 
-# Loaded once for a run instead of once for each step. A name that no longer exists is ignored.
-_PRELOADED = [
-    "compaction_assets.orchestration",
-    "pyiceberg.catalog.sql",
-    "dagster._core.storage.event_log",
-    "dagster._core.storage.runs",
-    "dagster._core.storage.schedules",
-]
+_PRELOADED = ["compaction_assets.orchestration", "pyiceberg.catalog.sql", *compat.STORAGE_MODULES]
 
 
-def executor_for(lake: Lake, given: object) -> dg.ExecutorDefinition:
+def executor_for(lake: Location, given: Executor | None) -> dg.ExecutorDefinition:
     if given is None:
-        limits = (table.policy.max_concurrent_groups or 1 for table in lake.tables.values())
+        limits = (table.policy.options.max_concurrent_groups or 1 for table in lake.tables.values())
         return forking_executor(max([cores(), *limits]))
-    if isinstance(given, dg.ExecutorDefinition):
-        return given
-    settings = given if isinstance(given, Mapping) else {"type": given}
-    refuse_unknown_keys(settings, ("type", "config"), "executor")
-    executor = _imported(settings.get("type"))
+    if isinstance(given.type, dg.ExecutorDefinition) and given.config is None:
+        return given.type
+    executor = _imported(given.type)
     # Fixed here, it stays out of run config, and so out of the UI.
-    return executor.configured(settings.get("config") or {}, name=executor.name)
+    return executor.configured(given.config or {}, name=executor.name)
 
 
 def _imported(path: object) -> dg.ExecutorDefinition:

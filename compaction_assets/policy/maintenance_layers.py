@@ -11,7 +11,9 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from compaction_assets.errors import InvalidPolicyError
-from compaction_assets.policy import AGE_OF_STEP, Maintenance
+from compaction_assets.policy import Maintenance
+from compaction_assets.policy.maintenance import AGE_OF_STEP
+from compaction_assets.policy.values import no_such
 
 _STEPS = (*AGE_OF_STEP, "rewrite_manifests")
 _DETAIL_OF_SWITCH = {**AGE_OF_STEP, "keep_checkpoints": "checkpoint_keys"}
@@ -27,6 +29,10 @@ class MaintenanceLayers:
 
     def under(self, own: Mapping[str, Any]) -> "MaintenanceLayers":
         """With `own` on top. Refuses whatever would not resolve."""
+        if not own:
+            return self
+        for name in own.keys() - Maintenance.model_fields.keys():
+            raise InvalidPolicyError(no_such("option", name, Maintenance.model_fields))
         options = {**self.options, **own}
         for switch, detail in _DETAIL_OF_SWITCH.items():
             if own.get(detail) not in (None, [], ()):

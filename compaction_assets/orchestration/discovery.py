@@ -4,9 +4,10 @@ import msgspec
 from pyiceberg.typedef import Identifier
 
 from compaction_assets.errors import CompactionError
-from compaction_assets.orchestration.configuration.attributes import Attributes
-from compaction_assets.orchestration.configuration.selection import Selection
-from compaction_assets.orchestration.configuration.settings import bare_lake
+from compaction_assets.lake.config import LakeConfig
+from compaction_assets.lake.selection import Selection
+from compaction_assets.lake.tables import Lake, LakeTable
+from compaction_assets.orchestration import compat
 from compaction_assets.orchestration.names import digest, node_name
 
 _FORMAT_VERSION = 1
@@ -18,9 +19,11 @@ class _Stored(msgspec.Struct):
 
 
 class Discovery:
-    def __init__(self, attributes: Attributes) -> None:
-        self._lake = bare_lake(attributes)
-        self.patterns = [entry.pattern for entry in Selection(attributes).wild]
+    def __init__(self, config: LakeConfig) -> None:
+        self._lake = Lake[LakeTable](
+            catalog=config.catalog, properties=config.catalog_properties, tables={}
+        )
+        self.patterns = [entry.pattern for entry in Selection(config).wild]
 
     @property
     def key(self) -> str:
@@ -40,19 +43,9 @@ class Discovery:
         """Outside a `dg` project there is no state, but runs inherit what their server noted."""
         if not self.patterns:
             return []
-        # Dagster's own integrations use this, but it is not public. Only patterns depend on it.
-        from dagster._core.definitions.definitions_load_context import (
-            DefinitionsLoadContext,
-            DefinitionsLoadType,
-        )
-
-        load = DefinitionsLoadContext.get()
-        is_run = load.load_type == DefinitionsLoadType.RECONSTRUCTION
-        if (
-            found := decoded(load.reconstruction_metadata.get(self.key, "") if is_run else "")
-        ) is None:
+        if (found := decoded(compat.noted_by_code_server(self.key))) is None:
             found = self.ask()
-        load.add_to_pending_reconstruction_metadata(self.key, encoded(found).decode())
+        compat.note_for_runs(self.key, encoded(found).decode())
         return found
 
 

@@ -1,4 +1,4 @@
-"""Refuse what is valid YAML, but would silently widen what is rewritten or erased."""
+"""Read settings from YAML, and refuse what would silently widen what is rewritten or erased."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -9,6 +9,39 @@ import yaml
 from compaction_assets.errors import InvalidPolicyError
 
 _NARROWING = ("where", "name_pattern", "staging_location")
+
+
+class _Loader(yaml.SafeLoader):
+    """Keeps scalars as text, so that `no` stays a name and `0123` a password."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    try:
+        _refuse_repeats(yaml.compose(text := path.read_bytes(), _Loader))
+        content = yaml.load(text, _Loader)
+        if not isinstance(content, dict):
+            raise InvalidPolicyError("It must hold keys and values, such as `tables: [db.events]`.")
+        refuse_blanks(content)
+        if "executor" in content:
+            # Its config goes to Dagster, which wants numbers and switches as such.
+            content["executor"] = yaml.safe_load(text)["executor"]
+        return content
+    except OSError as error:
+        raise InvalidPolicyError(f"{error.strerror}. Check COMPACTION_CONFIG.") from None
+    except yaml.MarkedYAMLError as error:
+        # PyYAML's own message quotes the line, which may hold a secret.
+        line = f" on line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InvalidPolicyError(
+            f"Correct the YAML{line}: {error.problem}. If it looks right, look for a tab, a "
+            "no-break space or a pasted ``` fence on that line or the one before."
+        ) from None
+    except yaml.YAMLError:
+        raise InvalidPolicyError("This is not plain text. Save it as UTF-8.") from None
 
 
 def refuse_blanks(settings: Mapping[str, Any]) -> None:
@@ -36,13 +69,15 @@ def refuse_repeated_keys(path: Path, component: str) -> None:
             _refuse_repeats(document)
 
 
-def _refuse_repeats(node: yaml.Node) -> None:
+def _refuse_repeats(node: yaml.Node | None) -> None:
     if isinstance(node, yaml.SequenceNode):
         for item in node.value:
             _refuse_repeats(item)
     elif isinstance(node, yaml.MappingNode):
         seen = set()
         for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode) or key.tag.endswith(":null"):
+                raise InvalidPolicyError(f"The key on line {key.start_mark.line + 1} must be text.")
             if (name := str(key.value)) in seen:
                 raise InvalidPolicyError(
                     f"{name!r} is given twice, again on line {key.start_mark.line + 1}. Join the "

@@ -1,0 +1,117 @@
+"""A catalog's tables and directories as they are configured, and the one place that opens them."""
+
+import os
+import re
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from traceback import format_tb
+from typing import Any, Generic, TypeVar
+
+from pyiceberg.catalog import Catalog
+
+from compaction_assets.directory import Directory
+from compaction_assets.directory.target import DirectoryTarget
+from compaction_assets.errors import CompactionError, describe
+from compaction_assets.iceberg.catalog.catalogs import load_table, open_catalog
+from compaction_assets.iceberg.target import IcebergTarget
+from compaction_assets.pipeline.driver import Compaction
+from compaction_assets.policy.maintenance_layers import MaintenanceLayers
+from compaction_assets.policy.resolution import LayeredPolicy
+
+FROM_ENVIRONMENT = re.compile(r"\{\{\s*env\.([^\s{}]+)\s*\}\}")
+_SECRET_PROPERTY = re.compile(r"secret|token|password|credential|key$|authorization", re.IGNORECASE)
+
+Connect = Callable[[], Catalog]
+
+
+@dataclass(frozen=True, kw_only=True)
+class LakeTable:
+    """A table, or with a `path` a directory."""
+
+    name: str = ""
+    identifier: tuple[str, ...] = ()
+    path: str | None = None
+    policy: LayeredPolicy
+    maintenance: MaintenanceLayers = field(default_factory=MaintenanceLayers)
+    assets: Mapping[str, Any] = field(default_factory=dict)
+    """The keys of `Assets` that are set for it."""
+
+
+AnyTable = TypeVar("AnyTable", bound=LakeTable)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lake(Generic[AnyTable]):
+    catalog: str
+    properties: Mapping[str, str] = field(repr=False)
+    tables: Mapping[str, AnyTable]
+
+    def table(self, name: str) -> AnyTable:
+        if name not in self.tables:
+            raise CompactionError(
+                f"{name!r} is not among the tables and directories that are compacted under the "
+                f"catalog {self.catalog!r}. Spell it as it is under `tables` or `directories`, or "
+                "add it there."
+            )
+        return self.tables[name]
+
+    def connector(self) -> Connect:
+        """Connects on first use, which directories never make. A failure is not tried again."""
+        outcome: list[Catalog | CompactionError] = []
+        lock = threading.Lock()
+
+        def connect() -> Catalog:
+            with lock:
+                if not outcome:
+                    try:
+                        outcome.append(open_catalog(self.catalog, self._resolved_properties()))
+                    except CompactionError as error:
+                        outcome.append(error)
+            if isinstance(outcome[0], CompactionError):
+                raise outcome[0]
+            return outcome[0]
+
+        return connect
+
+    def _resolved_properties(self) -> dict[str, str]:
+        properties = {}
+        for name, given in self.properties.items():
+            if (value := _value_of(given)) is None:
+                raise CompactionError(
+                    f"The property {name!r} of the catalog {self.catalog!r} comes from an "
+                    "environment variable that is not set. Set it wherever this code runs."
+                )
+            properties[name] = value
+        return properties
+
+    def open(
+        self,
+        table: LakeTable,
+        options: Mapping[str, Any] | None = None,
+        connect: Connect | None = None,
+    ) -> Compaction:
+        """`options` replace the table's own, for this run."""
+        policy = table.policy.under(options, "this run") if options else table.policy
+        if table.path:
+            directory = Directory(table.path, self._resolved_properties())
+            return Compaction(DirectoryTarget(directory, policy.options), policy)
+        loaded = load_table((connect or self.connector())(), table.identifier)
+        return Compaction(IcebergTarget(loaded, policy.options), policy)
+
+    def explain(self, error: Exception) -> str:
+        """An error as text that is safe to log and to store."""
+        text = describe(error)
+        if not isinstance(error, CompactionError):
+            frames = "".join(format_tb(error.__traceback__))
+            text = f"Unexpected {type(error).__name__}: {text}\n{frames}"
+        for name, given in self.properties.items():
+            # Shorter values are switches such as "true", which would blot out ordinary words.
+            if _SECRET_PROPERTY.search(name) and len(value := _value_of(given) or "") > 5:
+                text = text.replace(value, "***")
+        return text
+
+
+def _value_of(given: str) -> str | None:
+    variable = FROM_ENVIRONMENT.fullmatch(given)
+    return os.environ.get(variable[1]) if variable else given

@@ -1,1 +1,0 @@
-"""The user's settings: checked, and worked out for each table."""

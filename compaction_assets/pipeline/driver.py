@@ -1,0 +1,221 @@
+"""The steps of a compaction, and every decision between them.
+
+    survey ──▶ plan ──▶ begin ──▶ rewrite ──▶ stage ──▶ commit
+                        once for each commit batch; rewrite once for each file group
+
+The thread pool and Dagster's ops call these methods, and decide only where each step runs.
+"""
+
+import os
+import time
+import uuid
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from compaction_assets import storage
+from compaction_assets.engine import machine
+from compaction_assets.errors import CancelledError, CompactionError, cleaning_up
+from compaction_assets.model import (
+    FileGroup,
+    Heartbeat,
+    Owner,
+    PartitionSize,
+    Rewrite,
+    RewrittenGroup,
+    StagedRecord,
+)
+from compaction_assets.parquet.limits import Limits
+from compaction_assets.pipeline import rewriting
+from compaction_assets.planning.plan import Plan, make_plan
+from compaction_assets.policy.resolution import LayeredPolicy, ResolvedPolicy
+from compaction_assets.report import Report
+from compaction_assets.staging import committing, intents, recovery
+from compaction_assets.staging.records import STAGED, STARTED, StagingArea
+from compaction_assets.target import Inventory, Target
+
+_POLL_SECONDS = 1.0
+_MAX_NAMED_FAILURES = 5
+
+
+@dataclass(frozen=True, slots=True)
+class FailedGroup:
+    """Under `partial_progress`, a file group that stays as it was."""
+
+    partition: str
+    error: Exception
+
+
+class Compaction:
+    def __init__(
+        self, target: Target, given: LayeredPolicy, staging: StagingArea | None = None
+    ) -> None:
+        self.target, self._given = target, given
+        self.staging = staging or StagingArea(target)
+
+    @cached_property
+    def policy(self) -> ResolvedPolicy:
+        """Resolved on first use, so that a bad table property stops no commit and no sweep."""
+        return self._given.resolved(
+            {
+                "max_concurrent_groups": machine.cores(),
+                "memory_budget": machine.default_budget_bytes(),
+                **self.target.policy_defaults(self._given.options),
+            }
+        )
+
+    def survey(self) -> recovery.Survey:
+        """What earlier runs left in the staging folder. Writes nothing."""
+        return recovery.survey(self.staging, self._given.options.branch)
+
+    def sweep(self, found: recovery.Survey) -> recovery.Survey:
+        """Remove what can never be committed, and add any warnings to `found`."""
+        found.warnings += recovery.sweep(self.staging, found)
+        return found
+
+    def inventory(self, keys: Collection[str] | None = None) -> Inventory:
+        return self.target.inventory(self.policy, keys)
+
+    def plan(self, staged: Sequence[StagedRecord] = (), inventory: Inventory | None = None) -> Plan:
+        """Plan the whole target or an inventory of some of it, less the files that are staged."""
+        held = {
+            path for record in staged for each in record.groups for path in each.group.locations
+        }
+        inventory = inventory or self.inventory()
+        return make_plan(
+            self.target, inventory, self.policy, machine.cores(), held=held, now=time.time()
+        )
+
+    def commit_batches(self, plan: Plan) -> list[list[FileGroup]]:
+        """The groups of each commit. Refuses, before any work, what could never be committed."""
+        units = [part.groups for part in plan.partitions if part.groups]
+        if self.target.is_atomic:
+            units = [(group,) for group in plan.groups]
+        most = max(self.policy.max_commits, 1) if self.policy.partial_progress else 1
+        count = min(len(units), most)
+        cuts = (
+            units[len(units) * n // count : len(units) * (n + 1) // count] for n in range(count)
+        )
+        batches = [[group for unit in cut for group in unit] for cut in cuts]
+        for groups in batches:
+            self.target.check_writable(groups)
+        return batches
+
+    def begin(self, plan: Plan, groups: Sequence[FileGroup], number: int, owner: Owner) -> Rewrite:
+        """Announce the rewrite of a commit batch, so that a sweep can find all that it writes."""
+        keys = {group.partition for group in groups}
+        rewrite = Rewrite(
+            id=uuid.uuid4().hex,
+            target_id=self.target.id,
+            branch=self.policy.branch,
+            started_at=time.time(),
+            owner=owner,
+            all_or_nothing=self.target.is_atomic and not self.policy.partial_progress,
+            output_folders=tuple(dict.fromkeys(map(self._output_folder, groups))),
+            partitions={
+                part.key: PartitionSize(
+                    files=part.files, size_bytes=part.size_bytes, sizes=part.sizes
+                )
+                for part in plan.partitions
+                if part.key in keys
+            },
+            payload=plan.payload,
+            changes_rows=bool(self.policy.deduplicate_by),
+            commit_batch=number,
+        )
+        try:
+            self.staging.put(rewrite.id, STARTED, rewrite, Rewrite)
+        except CompactionError:
+            # A full disk leaves it empty, and a sweep would wait hours before trusting that.
+            with cleaning_up():
+                self.staging.remove(rewrite.id, STARTED)
+            raise
+        return rewrite
+
+    def watch(self, rewrite_id: str) -> Heartbeat:
+        """A heartbeat that stops the work soon after any process has cancelled the rewrite."""
+        next_poll = time.monotonic() + _POLL_SECONDS
+
+        def heartbeat(_: int) -> None:
+            nonlocal next_poll
+            if time.monotonic() >= next_poll:
+                next_poll = time.monotonic() + _POLL_SECONDS
+                intents.ensure_wanted(self.staging, rewrite_id)
+
+        return heartbeat
+
+    def rewrite(
+        self, rewrite_id: str, group: FileGroup, limits: Limits, heartbeat: Heartbeat
+    ) -> RewrittenGroup | FailedGroup:
+        """A group that fails leaves no file. Without `partial_progress`, its error is raised."""
+        try:
+            return rewriting.rewrite_group(
+                self.target, self.policy, rewrite_id, group, heartbeat, limits
+            )
+        except Exception as error:
+            if isinstance(error, CancelledError) or not self.policy.partial_progress:
+                raise
+            storage.release_frames(error)
+            return FailedGroup(group.partition, error)
+
+    def stage(self, rewrite: Rewrite, groups: Sequence[RewrittenGroup]) -> StagedRecord | None:
+        """Make a batch durable, so that any process may commit it. None if every group failed.
+
+        After a `CancelledError` the outputs are still the caller's to remove.
+        """
+        in_plan_order = sorted(groups, key=lambda rewritten: rewritten.group.index)
+        record = StagedRecord(rewrite=rewrite, groups=tuple(in_plan_order))
+        outputs = [output.location for output in record.outputs]
+        try:
+            intents.ensure_wanted(self.staging, rewrite.id)
+            if groups:
+                for location in outputs:
+                    storage.sync(location)
+                self.staging.put(rewrite.id, STAGED, record, StagedRecord)
+            self.staging.remove(rewrite.id, STARTED)
+        except CancelledError:
+            raise
+        except BaseException:
+            # The record may have been written all the same, and another process may hold it by now.
+            with cleaning_up():
+                intents.discard(self.staging, rewrite, outputs)
+            raise
+        return record if groups else None
+
+    def delete_outputs(self, groups: Sequence[RewrittenGroup]) -> None:
+        """Only for groups that the caller rewrote, and that no one can have staged."""
+        outputs = (output.location for rewritten in groups for output in rewritten.outputs)
+        storage.delete_all(self.target.io, outputs)
+
+    def commit(self, records: Sequence[StagedRecord]) -> Report:
+        """A record that conflicts is discarded and reported. After an error, call it again."""
+        return committing.commit(self.staging, records)
+
+    def discard(self, record: StagedRecord) -> bool:
+        """Returns False, and keeps the outputs, if a commit has used them or still may."""
+        return committing.discard(self.staging, record)
+
+    def _output_folder(self, group: FileGroup) -> str:
+        # Some layouts spread files by a hash of the name; their common folder then holds them all.
+        locate = self.target.output_locator(group)
+        samples = [locate(f"{number}.parquet") for number in range(16)]
+        return os.path.commonprefix(samples).rpartition("/")[0]  # noqa: RUF071
+
+
+def describe_failures(failures: Mapping[str, str], committed: Report) -> str:
+    """What a run fails with once its other groups are in. `failures` has errors by partition."""
+    (first, error), *others = failures.items()
+    names = [key for key, _ in others[:_MAX_NAMED_FAILURES]]
+    if unnamed := len(others) - len(names):
+        names.append(f"{unnamed:,} more")
+    also = f" File groups also failed in {', '.join(names)}." if others else ""
+    return (
+        f"A file group in {first} of {committed.table} failed. {error}{also}{what_stays(committed)}"
+    )
+
+
+def what_stays(committed: Report) -> str:
+    """For the end of an error, which speaks only of the work that failed."""
+    ids = ", ".join(map(str, committed.snapshot_ids))
+    where = f": snapshot {ids}" if ids else ""
+    return f" The run's other work is committed, and stays{where}." if committed.work.groups else ""

@@ -1,0 +1,131 @@
+"""The options of a compaction."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    Field,
+)
+
+from compaction_assets.errors import InvalidPolicyError
+from compaction_assets.policy.values import (
+    Columns,
+    Count,
+    Duration,
+    Options,
+    Size,
+    Text,
+    check_pattern,
+)
+
+ONLY_FOR = {
+    "table": ("where", "branch", "delete_file_threshold", "max_overlap_depth", "staging_location"),
+    "directory": ("name_pattern", "max_columns", "assume_plain"),
+}
+
+
+class Policy(Options):
+    """What to compact, and how. An unset option falls back on the table, then on Java's default.
+
+    >>> Policy(target_file_size="256MB", where="day >= '2026-01-01'").target_file_size
+    256000000
+    """
+
+    target_file_size: Size | None = Field(
+        default=None,
+        description="Size to aim for. Default: write.target-file-size-bytes, or 512MiB.",
+    )
+    min_input_files: Count = Field(
+        default=5, ge=1, description="Small files that make a file group worth rewriting."
+    )
+    delete_file_threshold: Count = Field(
+        default=20, ge=1, description="Delete files that make a data file worth rewriting."
+    )
+    rewrite_all: bool = Field(default=False, description="Rewrite every file, whatever its size.")
+    where: Text | None = Field(
+        default=None, description="Take only partitions that may hold rows matching this filter."
+    )
+    branch: Text = Field(default="main", description="The branch to compact.")
+    max_group_size: Size | None = Field(
+        default=None,
+        description="Cap on the bytes on disk that are merged in one go. Default: 100GiB for a "
+        "table, 200MB for a directory.",
+    )
+    max_concurrent_groups: Annotated[Count, Field(ge=0)] | None = Field(
+        default=None,
+        description="File groups rewritten at once; 0 and 1 are sequential. Default: one per core.",
+    )
+    memory_budget: Size | None = Field(
+        default=None,
+        description="Peak memory of the whole rewrite. Default: 2GiB, less in a small container.",
+    )
+    partial_progress: bool = Field(
+        default=False,
+        description="Commit as the work goes on. A file group that fails or conflicts then costs "
+        "only itself.",
+    )
+    max_commits: Count = Field(
+        default=10, ge=0, description="Most snapshots under partial_progress; 0 counts as 1."
+    )
+    strategy: Literal["binpack", "sort", "zorder"] = Field(
+        default="binpack", description="How rows are arranged. binpack keeps their order."
+    )
+    sort_by: Columns = Field(
+        default=(), description="Such as 'day(ts)' or 'id desc'. Default: the table's sort order."
+    )
+    max_overlap_depth: Count = Field(
+        default=4, ge=1, description="Well-sized files that overlap deeper than this are sorted."
+    )
+    deduplicate_by: Columns = Field(
+        default=(), description="Keep one row per key in each partition. This changes the rows."
+    )
+    latest_by: Text | None = Field(
+        default=None, description="Of rows with one key, the highest in this column stays."
+    )
+    copy_pages: bool = Field(
+        default=True, description="Keep compressed pages as they are, where that is provably right."
+    )
+    verify: Literal["counts", "content"] = Field(
+        default="counts",
+        description="The check before a commit. content reads every row back and compares it.",
+    )
+    quiet_period: Duration | None = Field(
+        default=None, description="Leave partitions alone that were written this recently."
+    )
+    staging_location: Text | None = Field(
+        default=None,
+        description="Folder for staged rewrites' records. Default: _compaction/ under the table.",
+    )
+    name_pattern: Annotated[Text, AfterValidator(check_pattern)] | None = Field(
+        default=None,
+        description="A regular expression for whole file names. Files that agree in its "
+        "parenthesized parts form a partition. Default: each folder is one.",
+    )
+    max_columns: Count = Field(
+        default=32_767, ge=1, description="Most columns that merging files may add up to."
+    )
+    assume_plain: bool = Field(
+        default=False,
+        description="Merge files that look like another format's, unless its log is there.",
+    )
+
+    def __init__(self, /, **options: Any) -> None:
+        super().__init__(**options)
+        if self.sort_by and self.strategy == "binpack":
+            raise InvalidPolicyError("sort_by needs a strategy that orders rows: sort or zorder.")
+        if bool(self.deduplicate_by) != bool(self.latest_by):
+            raise InvalidPolicyError(
+                "Give deduplicate_by and latest_by together. Compaction erases the order of "
+                "commits, so a column has to say which row is the latest."
+            )
+
+    def given(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.model_fields_set}
+
+    def refuse_options_of(self, kind: str) -> None:
+        """Passing over them in silence could compact more than was asked for."""
+        for name in ONLY_FOR[kind]:
+            if (value := getattr(self, name)) != type(self).model_fields[name].default:
+                raise InvalidPolicyError(
+                    f"{name} cannot be {value!r}: it applies only to a {kind}. Leave it out."
+                )
