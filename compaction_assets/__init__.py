@@ -43,18 +43,13 @@ __all__ = [
     "prepare",
 ]
 
-_MODULES = {
-    "CompactionComponent": "orchestration",
-    "MaintenanceReport": "report",
-    "Plan": "planning.plan",
-    "Policy": "policy",
-    "Report": "report",
-    "StagedRewrite": "api",
-    "compact": "api",
-    "compaction_definitions": "orchestration",
-    "maintain": "pipeline.maintenance",
-    "plan": "api",
-    "prepare": "api",
+_LAZY = {
+    "api": ("StagedRewrite", "compact", "plan", "prepare"),
+    "orchestration": ("CompactionComponent", "compaction_definitions"),
+    "pipeline.maintenance": ("maintain",),
+    "planning.plan": ("Plan",),
+    "policy": ("Policy",),
+    "report": ("MaintenanceReport", "Report"),
 }
 
 
@@ -64,6 +59,7 @@ def __dir__() -> list[str]:
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    for module, names in _LAZY.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from os import PathLike
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -32,19 +32,15 @@ Subject: TypeAlias = "Table | Directory | str | PathLike[str]"
 logger = logging.getLogger(__name__)
 
 
+@dataclass(repr=False, eq=False)
 class StagedRewrite:
     """Rewritten files that are not in the table yet. They can be committed for 12 hours."""
 
-    def __init__(
-        self,
-        compaction: Compaction,
-        plan: Plan,
-        records: Sequence[StagedRecord],
-        failed: Sequence[FailedGroup],
-        so_far: Report,
-    ) -> None:
-        self.plan, self._compaction, self._so_far = plan, compaction, so_far
-        self._uncommitted, self._failed = list(records), failed
+    plan: Plan
+    _compaction: Compaction
+    _uncommitted: list[StagedRecord]
+    _failed: Sequence[FailedGroup]
+    _so_far: Report
 
     def commit(self) -> Report:
         """Swap the new files in. Committing twice is committing once.
@@ -97,7 +93,7 @@ def prepare(table: Subject, policy: Policy | None = None) -> StagedRewrite:
     so_far = _with_failures(so_far, failed)
     if not records:
         _unless_failed(so_far, failed)
-    return StagedRewrite(compaction, planned, records, failed, so_far)
+    return StagedRewrite(planned, compaction, records, failed, so_far)
 
 
 def compact(table: Subject, policy: Policy | None = None) -> Report:
@@ -202,7 +198,7 @@ def _commit(compaction: Compaction, record: StagedRecord) -> Report:
         raise CommitConflictError(
             f"The rewrite of {report.table} was not committed: {reason}. The table is unchanged "
             "by it. Run the compaction again; with partial_progress, a conflict costs only the "
-            "groups that it touches."
+            "file groups that it touches."
         )
     return report
 

@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from compaction_assets.cli import documents, messages
+from compaction_assets.cli import documents, importing, messages
 from compaction_assets.cli.failures import Exit, explain
 from compaction_assets.cli.options import directory_flags, flags_for, given_for, policy_from
 from compaction_assets.cli.slips import CarefulCommand
-from compaction_assets.cli.startup import importing
 from compaction_assets.errors import InvalidPolicyError
 from compaction_assets.policy import ONLY_FOR, Maintenance, Policy
 

@@ -21,6 +21,7 @@ _DIRECTORY_HELP = {
     "partial_progress": "Swap partitions in as the work goes on. A file group that fails then "
     "costs only itself.",
     "max_commits": "Most rounds of swaps under --partial-progress; 0 counts as 1. Default: 10.",
+    "verify": "The check before a swap. content reads every row back and compares it.",
     "sort_by": "Such as 'id desc', for sort and zorder. Repeat it to give several.",
 }
 
@@ -56,6 +57,7 @@ def naming_flags(message: str) -> str:
     unmistakable = "|".join(name for name in names if "_" in name)
     option = rf"(?:{unmistakable})(?=[.,;:]?(?: |$))|(?:{'|'.join(names)})(?= cannot be |, remove_)"
     message = message.replace("turn keep_checkpoints off", "give --no-keep-checkpoints")
+    message = message.replace("with copy_pages off", "with --no-copy-pages")
     quoted_or_option = rf"(?<!\w)'[^']*'|(?<!\S)({option})"
     return re.sub(
         quoted_or_option, lambda found: _flag(found[1]) if found[1] else found[0], message

@@ -4,7 +4,7 @@
     names       footers,      sources,  under a lock
                 by `shapes`   format    and a journal
 
-What users call a group is the pipeline's partition, and a batch is its file group.
+A partition is a folder, or the files in one that `name_pattern` puts together.
 """
 
 from collections.abc import Mapping

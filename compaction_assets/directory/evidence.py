@@ -1,4 +1,4 @@
-"""Judge from a group's own files whether they are more than the rows of one plain table.
+"""Judge from a partition's own files whether they are more than the rows of one plain table.
 
 A list of known formats always lags, so this goes by what such formats leave in names and footers.
 It reads nothing itself. Our own outputs are never evidence.
@@ -36,10 +36,10 @@ _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
 
 class Evidence:
-    """Gathers what a group's files show, one at a time."""
+    """Gathers what a partition's files show, one at a time."""
 
-    def __init__(self, group: str) -> None:
-        self._group = group
+    def __init__(self, partition: str) -> None:
+        self._partition = partition
         self._in_one_file: str | None = None
         self._shard_sets: dict[str, str] = {}
         self._totals: dict[str, dict[str, str]] = {}
@@ -80,7 +80,7 @@ class Evidence:
                     "(name_pattern can keep them apart)"
                 )
         # Hugging Face takes a file that names no split for a part of `train`.
-        told = {"", "train", *_SPLIT.findall(self._group)}
+        told = {"", "train", *_SPLIT.findall(self._partition)}
         for split, name in self._splits.items():
             if split not in told and _SHARD.match(name):
                 return f"{name} is a shard of the split {split!r}, which only its name tells"

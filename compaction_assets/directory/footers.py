@@ -18,7 +18,7 @@ _TAIL_BYTES = 2**16
 
 class Stamp(msgspec.Struct, frozen=True, kw_only=True):
     format_version: int = 1
-    batch: str
+    group_id: str = msgspec.field(name="batch")
     parts: tuple[str, ...] | None
     """What `name_pattern` found in its inputs' names, which its own name need not match."""
     fingerprint: str = msgspec.field(name="mark")

@@ -125,7 +125,9 @@ class DirectoryGroup:
             plain = bare.schema.to_arrow_schema()
             entries[ARROW_SCHEMA] = arrow_schema.encoded(union, plain, entries, counts)
         stamp = Stamp(
-            batch=self._payload.id, parts=self._payload.parts, fingerprint=self._group.fingerprint
+            group_id=self._payload.id,
+            parts=self._payload.parts,
+            fingerprint=self._group.fingerprint,
         )
         entries[STAMP_KEY] = msgspec.json.encode(stamp)
         pairs = [structs.KeyValue(key, value) for key, value in entries.items()]

@@ -1,4 +1,4 @@
-"""Sort a listing's files into groups, and find out from their footers what can be merged."""
+"""Sort a listing's files into partitions, and find out from their footers what can be merged."""
 
 import math
 import re
@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from msgspec import Raw
+from msgspec import Raw, json
 
 from compaction_assets import storage
 from compaction_assets.directory import naming, sorting
@@ -27,7 +27,7 @@ _Parts = tuple[str, ...]
 
 
 @dataclass(slots=True)
-class _Group:
+class _Partition:
     folder: str
     name: str
     parts: _Parts | None
@@ -49,7 +49,7 @@ class DirectoryInventory:
         self.columns = 1
         self._store, self._listing, self._policy = store, listing, policy
         self._surroundings = Surroundings(store, listing.noted)
-        self._groups: dict[str, _Group] = {}
+        self._by_key: dict[str, _Partition] = {}
         self._paths: dict[frozenset[str], frozenset[str]] = {}
         wanted = None if keys is None else set(keys)
         folder_keys = {k.rpartition("/")[0] if policy.name_pattern else k for k in wanted or ()}
@@ -57,10 +57,11 @@ class DirectoryInventory:
             prefix = _key(folder.removeprefix(store.root).strip("/"))
             if wanted is not None and prefix not in folder_keys and (prefix or "." not in wanted):
                 continue
-            for group in self._groups_in(folder, files):
-                key = f"{prefix}/{_key(group.name)}".lstrip("/") if group.parts else prefix or "."
+            for partition in self._partitions_in(folder, files):
+                named = f"{prefix}/{_key(partition.name)}".lstrip("/")
+                key = named if partition.parts else prefix or "."
                 if wanted is None or key in wanted:
-                    self._take(key, group)
+                    self._take(key, partition)
         if policy.name_pattern and listing.files and not self.partitions and keys is None:
             example = next(iter(next(iter(listing.files.values()))))
             self.warnings.append(f"name_pattern matches no whole file name, such as {example}.")
@@ -74,51 +75,56 @@ class DirectoryInventory:
         return sum(f.rows for part in self.partitions for f in part.files if f.group_id in ids)
 
     def group_payload(self, partition: Partition, files: Sequence[InputFile]) -> Raw:
-        group = self._groups[partition.key]
-        listed, names = self._listing.files[group.folder], [name_of(f.location) for f in files]
-        return GroupPayload(
+        found = self._by_key[partition.key]
+        listed, names = self._listing.files[found.folder], [name_of(f.location) for f in files]
+        payload = GroupPayload(
             id=uuid.uuid4().hex,
-            folder=group.folder,
-            group=group.name,
-            parts=group.parts,
+            folder=found.folder,
+            partition=found.name,
+            parts=found.parts,
             inputs={name: listed[name] for name in names},
-            group_files=sum(not file.refusal for file in partition.files),
-        ).encoded()
+            usable_files=sum(not file.refusal for file in partition.files),
+        )
+        return Raw(json.encode(payload))
 
     def shared_payload(self, partitions: Sequence[Partition]) -> Raw:
         return Raw(b"{}")
 
-    def _groups_in(self, folder: str, files: Mapping[str, Identity]) -> list[_Group]:
+    def _partitions_in(self, folder: str, files: Mapping[str, Identity]) -> list[_Partition]:
         pattern = self._policy.name_pattern
         found = ((name, pattern and re.fullmatch(pattern, name)) for name in files)
         matched = {name: match.groups("") for name, match in found if match}
-        by_name = {naming.pattern_group(parts): parts for parts in matched.values()}
-        groups: dict[str, _Group] = {}
+        by_name = {naming.pattern_partition(parts): parts for parts in matched.values()}
+        partitions: dict[str, _Partition] = {}
         for name, described in self._described(folder, files):
             stamp = described.stamp if isinstance(described, Described) else None
             stamped = stamp.parts if stamp else None
             parts = None
             if pattern:
-                named = naming.groups_named_by(name)
-                is_ours = stamped and naming.pattern_group(stamped) in named
-                known = next((by_name[group] for group in named if group in by_name), None)
-                # A file that does not match needs more than a group's name to be taken for its own.
+                named = naming.partitions_named_by(name)
+                is_ours = stamped and naming.pattern_partition(stamped) in named
+                known = next(
+                    (by_name[partition] for partition in named if partition in by_name), None
+                )
+                # A partition's name alone does not make a file that fails the pattern its own.
                 if known and not (naming.is_dated(known) or (stamp and not stamped)):
                     known = None
                 if not (parts := stamped if is_ours else matched.get(name, known)):
                     continue
-            called = naming.pattern_group(parts) if parts else naming.folder_group(folder)
-            if not (group := groups.get(called)):
+            called = naming.pattern_partition(parts) if parts else naming.folder_partition(folder)
+            if not (partition := partitions.get(called)):
                 evidence = None if self._policy.assume_plain else Evidence(called)
-                group = groups[called] = _Group(folder, called, parts, evidence)
-            if group.parts != parts:
-                group.refusal = f"name_pattern gives both {group.parts} and {parts} its name"
+                partition = partitions[called] = _Partition(folder, called, parts, evidence)
+            if partition.parts != parts:
+                partition.refusal = (
+                    f"name_pattern gives both {partition.parts} and {parts} its name"
+                )
             elif stamped and not pattern:
-                group.refusal = (
+                partition.refusal = (
                     f"{name} was made with a name_pattern, so give one or tables may mix"
                 )
-            self._add(group, name, files[name], described)
-        return list(groups.values())
+            self._add(partition, name, files[name], described)
+        return list(partitions.values())
 
     def _described(
         self, folder: str, files: Mapping[str, Identity]
@@ -139,10 +145,12 @@ class DirectoryInventory:
 
         return storage.concurrently(describe, files, self._store.requests_at_once)
 
-    def _add(self, group: _Group, name: str, listed: Identity, described: Described | str) -> None:
-        location = inside(group.folder, name)
+    def _add(
+        self, partition: _Partition, name: str, listed: Identity, described: Described | str
+    ) -> None:
+        location = inside(partition.folder, name)
         if isinstance(described, str):
-            group.files.append(
+            partition.files.append(
                 InputFile(
                     location=location,
                     size_bytes=listed.size_bytes,
@@ -155,7 +163,7 @@ class DirectoryInventory:
         if (paths := self._paths.get(described.layout.paths)) is None:
             paths = frozenset(map(sys.intern, described.layout.paths))
             self._paths[paths] = paths
-        group.files.append(
+        partition.files.append(
             InputFile(
                 location=location,
                 size_bytes=listed.size_bytes,
@@ -163,32 +171,32 @@ class DirectoryInventory:
                 # Our own outputs bring no new rows.
                 written_at=0.0 if described.stamp else listed.modified_at,
                 fingerprint=described.stamp.fingerprint if described.stamp else "",
-                group_id=described.stamp.batch if described.stamp else "",
+                group_id=described.stamp.group_id if described.stamp else "",
                 columns=paths,
-                is_part=naming.is_part(name, group.name),
-                is_whole=name == group.name + naming.EXTENSION,
+                is_part=naming.is_part(name, partition.name),
+                is_whole=name == partition.name + naming.EXTENSION,
             )
         )
-        if group.evidence:
-            group.evidence.add(described)
-        if group.union and not group.refusal:
+        if partition.evidence:
+            partition.evidence.add(described)
+        if partition.union and not partition.refusal:
             if column := sorting.missing_key_column(described.layout.shape, self._policy):
-                group.refusal = (
+                partition.refusal = (
                     f"{name} has no column {column!r} of single values to deduplicate by"
                 )
                 return
             try:
-                group.union.add(described)
+                partition.union.add(described)
             except ClashError as clash:
-                group.refusal = f"{clash}. Mend one of them, or move it away"
+                partition.refusal = f"{clash}. Fix one of them, or move it away"
 
-    def _take(self, key: str, group: _Group) -> None:
-        policy, shape = self._policy, group.union.shape if group.union else ()
+    def _take(self, key: str, partition: _Partition) -> None:
+        policy, shape = self._policy, partition.union.shape if partition.union else ()
         # Only the folder in hand keeps its schemas in memory.
-        group.union = None
-        width = len(frozenset[str]().union(*{file.columns for file in group.files}))
-        refusal = group.refusal
-        if group.folder in self._listing.swapping:
+        partition.union = None
+        width = len(frozenset[str]().union(*{file.columns for file in partition.files}))
+        refusal = partition.refusal
+        if partition.folder in self._listing.swapping:
             refusal = "a swap is under way in its folder, or waits for the next run to end it"
         elif shape and not refusal and (column := sorting.missing_sort_column(shape, policy)):
             refusal = f"its files have no column {column!r} of single values to sort by"
@@ -196,43 +204,43 @@ class DirectoryInventory:
             refusal = (
                 f"deduplication merges all its files, and their {width:,} columns are too many"
             )
-        refusal = refusal or self._why_keep_files(group)
-        group.evidence = None
+        refusal = refusal or self._why_keep_files(partition)
+        partition.evidence = None
         if refusal:
             self.warnings.append(
-                f"The group {group.name} in {group.folder} was skipped: {refusal}."
+                f"The partition {partition.name} in {partition.folder} was skipped: {refusal}."
             )
         else:
-            widest = max(len(file.columns) for file in group.files)
+            widest = max(len(file.columns) for file in partition.files)
             self.columns = max(self.columns, widest, min(width, policy.max_columns))
         self.warnings += (
-            f"{f.location} was skipped: {f.refusal}." for f in group.files if f.refusal
+            f"{f.location} was skipped: {f.refusal}." for f in partition.files if f.refusal
         )
         # Earlier outputs hold the older rows.
         files = sorted(
-            group.files,
+            partition.files,
             key=lambda f: (
                 not (f.is_part or f.is_whole),
                 naming.in_numeric_order(name_of(f.location)),
             ),
         )
-        self._groups[key] = group
+        self._by_key[key] = partition
         self.partitions.append(Partition(key=key, files=files, refusal=refusal))
 
-    def _why_keep_files(self, group: _Group) -> str | None:
+    def _why_keep_files(self, partition: _Partition) -> str | None:
         """Why its files should not, or cannot, be deleted."""
-        batches = self.choose(group.files, (), now=math.inf).groups
+        groups = self.choose(partition.files, (), now=math.inf).groups
         # Where nothing would be deleted there is nothing to refuse.
-        if not batches:
+        if not groups:
             return None
-        evidence = group.evidence
-        if seen := evidence and (evidence.seen() or self._surroundings.seen(group.folder)):
+        evidence = partition.evidence
+        if seen := evidence and (evidence.seen() or self._surroundings.seen(partition.folder)):
             return (
                 f"{seen}. If these are plain files of one table, and nothing depends on their "
                 "names, set assume_plain to merge and delete them"
             )
-        names = (name_of(file.location) for batch in batches for file in batch)
-        if reason := self._store.why_undeletable(group.folder, names):
+        names = (name_of(file.location) for group in groups for file in group)
+        if reason := self._store.why_undeletable(partition.folder, names):
             return f"{reason}, so its rows would show twice. Run as an account that may delete it"
         return None
 

@@ -22,7 +22,7 @@ class Output(msgspec.Struct):
     name: str = ""
 
 
-class Batch(msgspec.Struct):
+class SwappedGroup(msgspec.Struct):
     id: str
     """Stamped in each output's footer."""
     inputs: dict[str, Identity]
@@ -32,8 +32,8 @@ class Batch(msgspec.Struct):
 
 class Swap(msgspec.Struct):
     state: Literal["prepared", "committed", "undone"]
-    group: str
-    batches: list[Batch]
+    partition: str = msgspec.field(name="group")
+    groups: list[SwappedGroup] = msgspec.field(name="batches")
 
 
 class Journal:
@@ -77,6 +77,6 @@ class Journal:
 
 
 def names_in(swap: Swap) -> set[str]:
-    outputs = [output for batch in swap.batches for output in batch.outputs]
-    inputs = {name for batch in swap.batches for name in batch.inputs}
+    outputs = [output for group in swap.groups for output in group.outputs]
+    inputs = {name for group in swap.groups for name in group.inputs}
     return inputs | {name for output in outputs for name in (output.name, output.temporary)}

@@ -1,10 +1,10 @@
-"""Which group a file belongs to, and what a group's outputs are called."""
+"""Which partition a file belongs to, and what a partition's outputs are called."""
 
 import re
 from collections.abc import Collection, Container, Iterator, Sequence
 from itertools import count
 
-from compaction_assets.directory.journal import Batch
+from compaction_assets.directory.journal import SwappedGroup
 from compaction_assets.directory.stores.store import name_of
 
 EXTENSION = ".parquet"
@@ -23,17 +23,17 @@ def temporary(name: str) -> str:
     return f".{name}.tmp"
 
 
-def folder_group(folder: str) -> str:
+def folder_partition(folder: str) -> str:
     # A reader could take `day=1.parquet` for a partition, or `*` for a glob.
     return _usable(re.sub(r"[^\w.-]", "_", name_of(folder)))
 
 
-def pattern_group(parts: Sequence[str]) -> str:
+def pattern_partition(parts: Sequence[str]) -> str:
     return _usable("_".join(part for part in parts if part))
 
 
-def groups_named_by(name: str) -> list[str]:
-    """The groups of which a file could be an output, going by its name."""
+def partitions_named_by(name: str) -> list[str]:
+    """The partitions of which a file could be an output, going by its name."""
     part = _PART.fullmatch(name)
     return [*([part[1]] if part else []), name.removesuffix(EXTENSION)]
 
@@ -48,36 +48,36 @@ def in_numeric_order(name: str) -> str:
     return _NUMBER_OR_ID.sub(lambda found: found[1].zfill(24) if found[1] else found[0], name)
 
 
-def is_part(name: str, group: str) -> bool:
-    return bool((part := _PART.fullmatch(name)) and part[1] == group)
+def is_part(name: str, partition: str) -> bool:
+    return bool((part := _PART.fullmatch(name)) and part[1] == partition)
 
 
-def free_parts(group: str, taken: Container[str]) -> Iterator[str]:
-    names = (f"{group}_pt{number:03}{EXTENSION}" for number in count(1))
+def free_parts(partition: str, taken: Container[str]) -> Iterator[str]:
+    names = (f"{partition}_pt{number:03}{EXTENSION}" for number in count(1))
     return (name for name in names if name not in taken and _checksum(name) not in taken)
 
 
 def name_outputs(
-    group: str, batches: Sequence[Batch], present: Collection[str], *, are_all_files: bool
+    partition: str, groups: Sequence[SwappedGroup], present: Collection[str], *, are_all_files: bool
 ) -> None:
-    """An output replaces only an input of its own batch, and only as the last to be promoted.
+    """An output replaces only an input of its own group, and only as the last to be promoted.
 
     Any other input may have rows in an output that readers cannot see yet.
     """
-    whole = group + EXTENSION
-    if are_all_files and sum(len(batch.outputs) for batch in batches) == 1:
-        is_held = whole in present and whole not in batches[0].inputs
+    whole = partition + EXTENSION
+    if are_all_files and sum(len(group.outputs) for group in groups) == 1:
+        is_held = whole in present and whole not in groups[0].inputs
         if not is_held and _checksum(whole) not in present:
-            batches[0].outputs[0].name = whole
+            groups[0].outputs[0].name = whole
             return
-    free = free_parts(group, present)
-    for batch in batches:
-        own = [n for n in batch.inputs if is_part(n, group) and _checksum(n) not in present]
-        first, *others = batch.outputs
+    free = free_parts(partition, present)
+    for group in groups:
+        own = [n for n in group.inputs if is_part(n, partition) and _checksum(n) not in present]
+        first, *others = group.outputs
         first.name = min(own) if own else next(free)
         for output in others:
             output.name = next(free)
-        batch.outputs = [*others, first]
+        group.outputs = [*others, first]
 
 
 def _checksum(name: str) -> str:

@@ -1,4 +1,4 @@
-"""What a plan records of a batch, for the steps that rewrite it and swap it in."""
+"""What a plan records of a file group, for the steps that rewrite it and swap it in."""
 
 import msgspec
 
@@ -9,14 +9,12 @@ from compaction_assets.model import FileGroup
 class GroupPayload(msgspec.Struct, frozen=True, kw_only=True):
     id: str
     folder: str
-    group: str
+    partition: str = msgspec.field(name="group")
+    """Its name, which the outputs take."""
     parts: tuple[str, ...] | None
     inputs: dict[str, Identity]
-    group_files: int
-    """Usable files in the whole group."""
-
-    def encoded(self) -> msgspec.Raw:
-        return msgspec.Raw(msgspec.json.encode(self))
+    usable_files: int = msgspec.field(name="group_files")
+    """In the whole partition."""
 
 
 def payload_of(group: FileGroup) -> GroupPayload:

@@ -1,4 +1,4 @@
-"""Turn a policy's columns into keys for the rows of a directory's batch."""
+"""Turn a policy's columns into keys for the rows of a directory's file group."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -45,7 +45,7 @@ def missing_key_column(shape: Shape, policy: Policy) -> str | None:
 def arrangement_of(union: Shape, policy: Policy) -> Arrangement:
     known = dict(_sortable(union)) if signature(policy) else {}
     terms = [split_sort_term(term, known) for term in policy.sort_by]
-    # A column that only other batches have is null in all of this one's rows.
+    # A column that only other file groups have is null in all of this one's rows.
     keys = [_key(*known[name], *order) for name, *order in terms if name in known]
     return Arrangement(
         strategy=policy.strategy if keys else "binpack",

@@ -1,6 +1,5 @@
 """What the footers of some files say, each alone and all together."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -116,12 +115,10 @@ def _count_rows(footer: FileMetaData, layout: Layout) -> int:
 class Union:
     """Adding a file that does not go with the others raises `ClashError`."""
 
-    def __init__(self, files: Iterable[Described] = ()) -> None:
+    def __init__(self) -> None:
         self.shape: Shape = ()
         self.key_values = key_values.KeyValues()
         self._last: tuple[Layout, dict[bytes, bytes]] | None = None
-        for file in files:
-            self.add(file)
 
     def add(self, file: Described) -> None:
         if not self._last or self._last[0] is not file.layout:

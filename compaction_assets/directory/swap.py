@@ -1,6 +1,6 @@
-"""Replace a group's inputs with its outputs, so that a crash at any step loses and doubles no row.
+"""Swap a partition's outputs in, so that a crash at any step loses and doubles no row.
 
-    journal ──▶ check again ──▶ commit mark ──▶ promote ──▶ delete inputs ──▶ remove journal
+    journal ──▶ check again ──▶ committed  ──▶ promote ──▶ delete inputs ──▶ remove journal
     └─────── undone ────────┘   └──────────────── only ever finished ────────────────────┘
 
 All outputs are in place before the first input is deleted. So a reader that lists the folder
@@ -16,11 +16,11 @@ from compaction_assets import storage
 from compaction_assets.directory import naming
 from compaction_assets.directory.footers import stamp_at
 from compaction_assets.directory.journal import (
-    Batch,
     Journal,
     Output,
     StuckSwapError,
     Swap,
+    SwappedGroup,
     names_in,
 )
 from compaction_assets.directory.ownership import refuse_owned
@@ -52,29 +52,29 @@ class LockedFolder:
             refuse_owned(self._store, [self._folder])
             if storage.is_local(self._folder):
                 self._follow_new_inodes(swap)
-            self._finish(swap, [self._still_to_promote(swap, batch) for batch in [*swap.batches]])
+            self._finish(swap, [self._still_to_promote(swap, group) for group in [*swap.groups]])
         elif swap:
             self._undo(swap)
 
     def swap(
-        self, group: str, batches: list[Batch], *, are_all_files: bool, deadline: float
+        self, partition: str, groups: list[SwappedGroup], *, are_all_files: bool, deadline: float
     ) -> str | None:
         """Returns why nothing was swapped, or None if all was."""
         self._store.try_deleting(self._folder)
-        if objection := self._objection(batches):
+        if objection := self._objection(groups):
             return objection
         present = self._store.list_folder(self._folder).names
-        naming.name_outputs(group, batches, present, are_all_files=are_all_files)
-        swap = Swap("prepared", group, batches)
+        naming.name_outputs(partition, groups, present, are_all_files=are_all_files)
+        swap = Swap("prepared", partition, groups)
         self._journal.write(swap)
         is_late = time.time() > deadline
-        if objection := "the staged rewrite is too old" if is_late else self._objection(batches):
+        if objection := "the staged rewrite is too old" if is_late else self._objection(groups):
             self._undo(swap)
             return objection
         swap.state = "committed"
         try:
             self._journal.write(swap)
-            self._finish(swap, [batch.outputs for batch in batches])
+            self._finish(swap, [group.outputs for group in groups])
         except CompactionError as error:
             error.args = (
                 f"{error} The swap in {self._folder} is unfinished: no row is lost, but some may "
@@ -86,73 +86,73 @@ class LockedFolder:
     def delete(self, names: Sequence[str]) -> None:
         self._delete_all(dict.fromkeys(names))
 
-    def _objection(self, batches: Sequence[Batch]) -> str | None:
+    def _objection(self, groups: Sequence[SwappedGroup]) -> str | None:
         files = self._store.list_folder(self._folder).files
-        for batch in batches:
-            for name, identity in batch.inputs.items():
+        for group in groups:
+            for name, identity in group.inputs.items():
                 if files.get(name) != identity:
                     return f"{name} was changed or removed since the plan"
-            for output in batch.outputs:
+            for output in group.outputs:
                 found = files.get(output.temporary)
                 if not found or found.size_bytes != output.size_bytes:
                     return f"its output {output.temporary} is gone or has changed"
         # An input that outlived the swap would show its rows twice for ever.
-        return self._store.why_undeletable(self._folder, (n for b in batches for n in b.inputs))
+        return self._store.why_undeletable(self._folder, (n for b in groups for n in b.inputs))
 
     def _undo(self, swap: Swap) -> None:
-        # A holder whose lease lapsed can no longer set the commit mark after this write.
+        # A holder whose lease lapsed can no longer set the state to committed after this write.
         swap.state = "undone"
         self._journal.write(swap)
-        self.delete([output.temporary for batch in swap.batches for output in batch.outputs])
+        self.delete([output.temporary for group in swap.groups for output in group.outputs])
         self._journal.remove()
 
     def _follow_new_inodes(self, swap: Swap) -> None:
         """A folder that was restored or mounted again keeps its files' sizes and times."""
         files = self._store.list_folder(self._folder).files
-        for batch in swap.batches:
-            for name, planned in batch.inputs.items():
+        for group in swap.groups:
+            for name, planned in group.inputs.items():
                 found = files.get(name, planned)
                 if (found.size_bytes, found.modified_at) == (
                     planned.size_bytes,
                     planned.modified_at,
                 ):
-                    batch.inputs[name] = found
+                    group.inputs[name] = found
 
-    def _still_to_promote(self, swap: Swap, batch: Batch) -> list[Output]:
+    def _still_to_promote(self, swap: Swap, group: SwappedGroup) -> list[Output]:
         waiting = [
-            output for output in batch.outputs if not self._holds(output.name, batch, output)
+            output for output in group.outputs if not self._holds(output.name, group, output)
         ]
         # A temporary file can be cut off, or overwritten through the name that it was linked to.
-        lost = [output for output in waiting if not self._holds(output.temporary, batch, output)]
+        lost = [output for output in waiting if not self._holds(output.temporary, group, output)]
         if not lost:
             return waiting
         if any(
-            self._store.identity(self._at(name)) != found for name, found in batch.inputs.items()
+            self._store.identity(self._at(name)) != found for name, found in group.inputs.items()
         ):
             raise StuckSwapError(
                 f"The swap in {self._folder} cannot be finished: someone has moved or deleted its "
                 f"output {lost[0].name}. Put that file back. Or check the folder's rows against "
                 f"{self._journal.location}, and delete that."
             )
-        # Someone cleaned up after the crash, and the inputs still hold all of this batch's rows.
-        self.delete([output.name for output in batch.outputs if output not in waiting])
+        # Someone cleaned up after the crash, and the inputs still hold all of this group's rows.
+        self.delete([output.name for output in group.outputs if output not in waiting])
         self._store.flush(self._folder)
-        swap.batches.remove(batch)
+        swap.groups.remove(group)
         self._journal.write(swap)
-        self.delete([output.temporary for output in batch.outputs])
+        self.delete([output.temporary for output in group.outputs])
         return []
 
     def _finish(self, swap: Swap, waiting: Sequence[Sequence[Output]]) -> None:
         temporaries = {output.temporary for output in chain.from_iterable(waiting)}
-        for batch in swap.batches:
-            for output in batch.outputs:
+        for group in swap.groups:
+            for output in group.outputs:
                 if output.temporary in temporaries:
-                    self._promote(swap, batch, output)
+                    self._promote(swap, group, output)
         self._store.flush(self._folder)
 
-        outputs = [output for batch in swap.batches for output in batch.outputs]
+        outputs = [output for group in swap.groups for output in group.outputs]
         names = {output.name for output in outputs}
-        inputs = {n: i for batch in swap.batches for n, i in batch.inputs.items() if n not in names}
+        inputs = {n: i for group in swap.groups for n, i in group.inputs.items() if n not in names}
         for name in self._delete_all(inputs):
             self._warnings.append(
                 f"{self._at(name)} changed during a swap, so it was kept. The rows that it had "
@@ -162,30 +162,30 @@ class LockedFolder:
         self._store.flush(self._folder)
         self._journal.remove()
 
-    def _promote(self, swap: Swap, batch: Batch, output: Output) -> None:
+    def _promote(self, swap: Swap, group: SwappedGroup, output: Output) -> None:
         source = self._at(output.temporary)
         while True:
             self._check_lock()
-            replaced = batch.inputs.get(output.name)
+            replaced = group.inputs.get(output.name)
             if self._store.promote(source, self._at(output.name), replaced):
                 return
             # A request that was sent again fails on its own first success.
-            if self._holds(output.name, batch, output):
+            if self._holds(output.name, group, output):
                 return
             if not self._store.identity(source):
                 raise CompactionError(f"{source} was deleted by someone else.")
             if self._store.identity(self._at(output.name)) == replaced:
                 raise CompactionError(f"The store refused to copy {source} to {output.name}.")
             taken = self._store.list_folder(self._folder).names | names_in(swap)
-            output.name = next(naming.free_parts(swap.group, taken))
+            output.name = next(naming.free_parts(swap.partition, taken))
             self._journal.write(swap)
 
-    def _holds(self, name: str, batch: Batch, output: Output) -> bool:
+    def _holds(self, name: str, group: SwappedGroup, output: Output) -> bool:
         found = self._store.identity(self._at(name))
         if found and found.size_bytes == output.size_bytes:
             with suppress(storage.MissingFileError):
                 stamp = stamp_at(self._store, self._at(name))
-                return bool(stamp and stamp.batch == batch.id)
+                return bool(stamp and stamp.group_id == group.id)
         return False
 
     def _delete_all(self, expected: dict[str, Identity] | dict[str, None]) -> list[str]:

@@ -13,7 +13,7 @@ from compaction_assets.directory import Directory, naming, paths, swap
 from compaction_assets.directory.footers import stamp_at
 from compaction_assets.directory.group import DirectoryGroup
 from compaction_assets.directory.inventory import DirectoryInventory
-from compaction_assets.directory.journal import JOURNAL, Batch, Output, StuckSwapError
+from compaction_assets.directory.journal import JOURNAL, Output, StuckSwapError, SwappedGroup
 from compaction_assets.directory.listing import Listing, walk
 from compaction_assets.directory.ownership import refuse_owned
 from compaction_assets.directory.payloads import payload_of
@@ -103,28 +103,28 @@ class DirectoryTarget:
         was_tried: Callable[[str], bool] = lambda _: False,
     ) -> Publication:
         self.reload()
-        groups = [rewritten.group for record in records for rewritten in record.groups]
-        refuse_owned(self._store, {folder_of(group.locations[0]) for group in groups})
+        inputs = (each.group.locations[0] for record in records for each in record.groups)
+        refuse_owned(self._store, set(map(folder_of, inputs)))
         verdicts, warnings = {}, list[str]()
         for record in records:
             conflicts: dict[int, str] = {}
-            for batches in _by_partition(record):
+            for groups in _by_partition(record):
                 try:
-                    objection = self._swap(batches, deadline, warnings)
+                    objection = self._swap(groups, deadline, warnings)
                 except StuckSwapError as error:
                     # It must not keep the other folders from being compacted.
                     objection = str(error).rstrip(".")
                 if objection:
-                    conflicts |= dict.fromkeys((batch.group.index for batch in batches), objection)
+                    conflicts |= dict.fromkeys((each.group.index for each in groups), objection)
             verdicts[record.rewrite.id] = Verdict(snapshot_id=None, conflicts=conflicts)
         return Publication(verdicts=verdicts, cost=CommitCost(), warnings=tuple(warnings))
 
     def landed(self, record: StagedRecord) -> Verdict | None:
         conflicts = {
-            batch.group.index: "the staged rewrite was discarded"
-            for batches in _by_partition(record)
-            if not self._has_landed(batches)
-            for batch in batches
+            each.group.index: "the staged rewrite was discarded"
+            for groups in _by_partition(record)
+            if not self._has_landed(groups)
+            for each in groups
         }
         is_any_in = len(conflicts) < len(record.groups)
         return Verdict(snapshot_id=None, conflicts=conflicts) if is_any_in else None
@@ -159,37 +159,33 @@ class DirectoryTarget:
     def _swap(
         self, rewritten: Sequence[RewrittenGroup], deadline: float, warnings: list[str]
     ) -> str | None:
-        planned = [payload_of(batch.group) for batch in rewritten]
-        batches = [
-            Batch(
-                payload.id,
-                payload.inputs,
-                [Output(name_of(o.location), o.size_bytes) for o in outputs],
-            )
-            for payload, outputs in zip(
-                planned, (batch.outputs for batch in rewritten), strict=True
-            )
+        planned = [payload_of(each.group) for each in rewritten]
+        outputs = (
+            [Output(name_of(o.location), o.size_bytes) for o in r.outputs] for r in rewritten
+        )
+        groups = [
+            SwappedGroup(p.id, p.inputs, own) for p, own in zip(planned, outputs, strict=True)
         ]
         first = planned[0]
         if not self._store.list_folder(first.folder).names:
             return "its folder is gone"
-        are_all_files = sum(len(payload.inputs) for payload in planned) == first.group_files
+        are_all_files = sum(len(payload.inputs) for payload in planned) == first.usable_files
         with swap.locked(self._store, first.folder, warnings) as held:
             objection = held.swap(
-                first.group, batches, are_all_files=are_all_files, deadline=deadline
+                first.partition, groups, are_all_files=are_all_files, deadline=deadline
             )
             # Another process may have swapped this very record in.
             return objection if objection and not self._has_landed(rewritten) else None
 
-    def _has_landed(self, batches: Sequence[RewrittenGroup]) -> bool:
-        wanted = {payload_of(batch.group).id for batch in batches}
-        sizes = {output.size_bytes for batch in batches for output in batch.outputs}
-        folder = folder_of(batches[0].group.locations[0])
+    def _has_landed(self, groups: Sequence[RewrittenGroup]) -> bool:
+        wanted = {payload_of(each.group).id for each in groups}
+        sizes = {output.size_bytes for each in groups for output in each.outputs}
+        folder = folder_of(groups[0].group.locations[0])
         for name, found in self._store.list_folder(folder).files.items():
             if found.size_bytes in sizes and not naming.is_hidden(name):
                 with suppress(storage.MissingFileError):
                     stamp = stamp_at(self._store, inside(folder, name))
-                    if stamp and stamp.batch in wanted:
+                    if stamp and stamp.group_id in wanted:
                         return True
         return False
 

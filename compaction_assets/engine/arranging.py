@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain
 
 import pyarrow as pa
@@ -33,16 +33,9 @@ _SURVEY_BYTES = 2**16
 _MEMORY_CHECK_SECONDS = 0.01
 
 
-@dataclass(frozen=True, slots=True)
-class Arranged:
-    merged: Merged
-    runs: int = 0
-    peak_fan_in: int = 0
-
-
-def write_arranged(job: Job, arrangement: Arrangement, policy: Policy) -> Arranged:
+def write_arranged(job: Job, arrangement: Arrangement, policy: Policy) -> Merged:
     if arrangement.strategy == "binpack":
-        result = Arranged(concatenate(job, copy_pages=policy.copy_pages))
+        result = concatenate(job, copy_pages=policy.copy_pages)
         expected: Iterator[Batch] = chain.from_iterable(scan(job.io, job.sources, job.limits))
     else:
         # Threads would hold a second row group, in memory that sorting needs.
@@ -58,15 +51,16 @@ def write_arranged(job: Job, arrangement: Arrangement, policy: Policy) -> Arrang
         written = job.write(encoder, ordered.segments())
         size_bytes = sum(source.size_bytes for source in job.sources)
         job.heartbeat(size_bytes)
-        merged = Merged(written, 0, {_REORDERED: size_bytes})
-        result = Arranged(merged, ordered.runs, ordered.sorter.peak_fan_in)
+        result = Merged(
+            written, 0, {_REORDERED: size_bytes}, ordered.runs, ordered.sorter.peak_fan_in
+        )
         expected = ordered.each_row_once()
-    for output in result.merged.files:
+    for output in result.files:
         verification.check_footer(job.io, output)
         storage.start_sync(output.location)
     if policy.verify == "content":
         verification.check_content(
-            job.io, result.merged.files, expected, job.limits, job.heartbeat, job.sources[0].relabel
+            job.io, result.files, expected, job.limits, job.heartbeat, job.sources[0].relabel
         )
     return result
 

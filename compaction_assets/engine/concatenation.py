@@ -97,6 +97,8 @@ class Merged:
     bytes_copied: int = 0
     bytes_not_copied: Mapping[str, int] = field(default_factory=dict)
     """By the reason."""
+    runs: int = 0
+    peak_fan_in: int = 0
 
 
 def concatenate(job: Job, *, copy_pages: bool) -> Merged:

@@ -20,16 +20,11 @@ from compaction_assets.parquet.read.source import BadFileError, ColumnMapping, S
 from compaction_assets.parquet.write.output import WrittenFile
 
 
-class BadOutputError(CompactionError):
-    def __init__(self, location: str, problem: str) -> None:
-        super().__init__(
-            f"The new file {location} failed its check: {problem}. It was removed, and no data "
-            "was changed. Check the storage and the inputs, and try copy_pages=False."
-        )
-        self.location, self.problem = location, problem
-
-    def __reduce__(self) -> tuple[type, tuple[str, str]]:
-        return type(self), (self.location, self.problem)
+def _bad_output(location: str, problem: str) -> CompactionError:
+    return CompactionError(
+        f"The new file {location} failed its check: {problem}. It was removed, and no data "
+        "was changed. Check the storage and the inputs, and try with copy_pages off."
+    )
 
 
 def check_footer(io: FileIO, file: WrittenFile) -> None:
@@ -38,7 +33,7 @@ def check_footer(io: FileIO, file: WrittenFile) -> None:
         metadata = pq.read_metadata(pa.BufferReader(stored.tail()))
     found = metadata.num_rows, metadata.num_row_groups, metadata.num_columns
     if found != (file.rows, len(file.row_group_offsets), len(file.columns)):
-        raise BadOutputError(file.location, "its footer is not the one that was written")
+        raise _bad_output(file.location, "its footer is not the one that was written")
 
 
 def check_content(
@@ -68,20 +63,16 @@ def check_content(
             while start < rows:
                 count, originals = wanted.take(rows - start)
                 if not count:
-                    raise BadOutputError(file.location, "it has more rows than its inputs")
+                    raise _bad_output(file.location, "it has more rows than its inputs")
                 for column, original in originals.items():
                     if not _same(original, arrays[column].slice(start, count)):
                         place = f"column {column + 1}, at or after row {done + start:,}"
-                        raise BadOutputError(
-                            file.location, f"it differs from its inputs in {place}"
-                        )
+                        raise _bad_output(file.location, f"it differs from its inputs in {place}")
                 start += count
             done += rows
             heartbeat(0)
     if wanted.take(1)[0]:
-        raise BadOutputError(
-            files[-1].location if files else "set", "rows are missing from its end"
-        )
+        raise _bad_output(files[-1].location if files else "set", "rows are missing from its end")
 
 
 class _Rows:
@@ -103,7 +94,7 @@ def _checking(location: str) -> Iterator[None]:
     try:
         yield
     except BadFileError as error:
-        raise BadOutputError(location, error.problem) from error
+        raise _bad_output(location, error.problem) from error
 
 
 def _checked(location: str, batches: Iterator[Batch]) -> Iterator[Batch]:

@@ -5,18 +5,8 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    PlainValidator,
-    StrictStr,
-    TypeAdapter,
-    ValidationError,
-    WrapValidator,
-    model_validator,
-)
+import pydantic
+from pydantic import BeforeValidator, Field, PlainValidator, StrictStr
 
 from compaction_assets.errors import InvalidPolicyError
 from compaction_assets.iceberg.catalog.patterns import Pattern, names_in
@@ -25,7 +15,6 @@ from compaction_assets.policy.values import Count, no_such
 
 PLACEHOLDER = r"\{(namespace|table)\}"
 _KEY_PART = rf"([^/{{}}]|{PLACEHOLDER})+"
-_SWITCH = TypeAdapter(bool)
 
 
 def _expect(remedy: str, tidy: Callable[[Any], Any] = lambda value: value, typed: Any = Any) -> Any:
@@ -37,7 +26,9 @@ def _expect(remedy: str, tidy: Callable[[Any], Any] = lambda value: value, typed
         except (ValueError, TypeError):
             raise ValueError(remedy) from None
 
-    return WrapValidator(validate, **({} if typed is Any else {"json_schema_input_type": typed}))
+    return pydantic.WrapValidator(
+        validate, **({} if typed is Any else {"json_schema_input_type": typed})
+    )
 
 
 def _listed(given: object) -> Sequence[Any]:
@@ -49,6 +40,12 @@ def _as_options(given: object) -> object:
     return given.given() if isinstance(given, Policy) else given
 
 
+def _as_steps(given: object) -> object:
+    return (
+        given if isinstance(given, Mapping) else pydantic.TypeAdapter(bool).validate_python(given)
+    )
+
+
 def _as_property(value: Any) -> Any:
     if isinstance(value, bool):
         return str(value).lower()
@@ -57,46 +54,57 @@ def _as_property(value: Any) -> Any:
 
 
 _Name = Annotated[StrictStr, Field(pattern=r"\S")]
+_Switch = Annotated[bool, _expect("give true or false")]
+_Positive = Annotated[Count, Field(gt=0), _expect("give a number above 0")]
+_Cron = Annotated[StrictStr, _expect("give five fields, such as '0 3 * * *'")]
+_Path = Annotated[_Name, _expect("must be a path, as in {logs: /data/logs}", os.fspath)]
 _Options = Annotated[
     dict[str, Any], _expect("must hold options, as in {target_file_size: 256MB}", _as_options)
 ]
 _Steps = Annotated[
     dict[str, Any] | Literal[False],
-    _expect(
-        "must hold options, as in {expire: true}, or false",
-        lambda given: given if isinstance(given, Mapping) else _SWITCH.validate_python(given),
-    ),
+    _expect("must hold options, as in {expire: true}, or false", _as_steps),
+]
+_Catalog = Annotated[
+    _Name,
+    _expect("must be a name, in quotes if it looks like a number. Leave it out for `default`"),
 ]
 _Property = Annotated[
     StrictStr,
     _expect(
-        "must be text. Put quotes around a number, and dots in nested names, as in s3.endpoint",
+        "must be text. Put quotes around a number, and dots in nested names",
         _as_property,
         str | bool,
     ),
 ]
-_Cron = Annotated[StrictStr, _expect("give five fields, such as '0 3 * * *'")]
+_Prefix = Annotated[list[_Name], _expect("give a name or a list of them", _listed)]
 _AssetKey = Annotated[
-    str,
-    Field(strict=True, pattern=f"^{_KEY_PART}(/{_KEY_PART})*$"),
+    StrictStr,
+    Field(pattern=f"^{_KEY_PART}(/{_KEY_PART})*$"),
     _expect(
-        "give an asset key in quotes, as in 'lake/{namespace}/{table}'. There are no other "
-        "placeholders",
+        "give an asset key in quotes, with no placeholders but those of 'lake/{namespace}/{table}'",
         lambda key: key.to_user_string() if hasattr(key, "to_user_string") else key,
     ),
 ]
+_GroupName = Annotated[
+    StrictStr,
+    Field(pattern=f"^([A-Za-z0-9_]|{PLACEHOLDER})+$"),
+    _expect("use letters, digits, _, and in quotes {namespace} or {table}"),
+]
 
 
-class _Section(BaseModel):
+class _Section(pydantic.BaseModel):
     # Dagster would refuse an unknown key itself, without suggesting the right one.
-    model_config = ConfigDict(frozen=True, extra="allow", defer_build=True)
+    model_config = pydantic.ConfigDict(
+        frozen=True, extra="allow", defer_build=True, use_attribute_docstrings=True
+    )
     takes_options: ClassVar[bool] = False
 
     @classmethod
     def of(cls, given: object, *under: str) -> Self:
         try:
             return cls.model_validate(given)
-        except ValidationError as error:
+        except pydantic.ValidationError as error:
             problem = error.errors()[0]
         keys = [*under, *(key for key in problem["loc"] if isinstance(key, str))]
         remedy = problem["msg"].removeprefix("Value error, ")
@@ -108,7 +116,7 @@ class _Section(BaseModel):
         )
         raise InvalidPolicyError(f"{': '.join(keys)} {verdict}.")
 
-    @model_validator(mode="before")
+    @pydantic.model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, given: Any) -> Any:
         known = [*cls.model_fields, *(Policy.model_fields if cls.takes_options else ())]
@@ -124,18 +132,8 @@ class Assets(_Section):
     """Templates, in which `{namespace}` and `{table}` stand for the parts of a table's name."""
 
     key: _AssetKey | None = None
-    deps: (
-        Annotated[list[_AssetKey], BeforeValidator(_listed, json_schema_input_type=list[str] | str)]
-        | None
-    ) = None
-    group_name: (
-        Annotated[
-            str,
-            Field(strict=True, pattern=f"^([A-Za-z0-9_]|{PLACEHOLDER})+$"),
-            _expect("use letters, digits, _, and in quotes {namespace} or {table}"),
-        ]
-        | None
-    ) = None
+    deps: Annotated[list[_AssetKey], BeforeValidator(_listed, Any)] | None = None
+    group_name: _GroupName | None = None
 
 
 class OwnOptions(_Section):
@@ -146,13 +144,11 @@ class OwnOptions(_Section):
 
 
 class TableOptions(OwnOptions):
-    maintenance: Annotated[_Steps, Field(default_factory=dict)]
+    maintenance: _Steps = Field({})
 
 
 class DirectoryOptions(OwnOptions):
-    path: Annotated[_Name, _expect("must be a path, as in {logs: /data/logs}", os.fspath)] = Field(
-        default="", validate_default=True
-    )
+    path: _Path = Field("", validate_default=True)
 
 
 class Executor(_Section):
@@ -171,17 +167,23 @@ def _entries(tables: object) -> list[Entry]:
         _pattern(tables, "tables")  # Refused as a name, with the list that was meant.
     if isinstance(tables, str) or not isinstance(tables, Mapping | Sequence):
         raise ValueError("must list at least one name, as in [db.events], or map each to options")
+    entries = []
     # In YAML it is natural to give options to just one item of a list.
-    items = [tables] if isinstance(tables, Mapping) else tables
-    pairs = (
-        pair
-        for item in items
-        for pair in (item.items() if isinstance(item, Mapping) else [(item, None)])
-    )
-    return [
-        Entry(_pattern(name, "tables"), TableOptions.of({} if own is None else own, "tables", name))
-        for name, own in pairs
-    ]
+    for item in [tables] if isinstance(tables, Mapping) else tables:
+        for name, own in item.items() if isinstance(item, Mapping) else [(item, None)]:
+            pattern = _pattern(name, "tables")
+            entries.append(
+                Entry(pattern, TableOptions.of({} if own is None else own, "tables", name))
+            )
+    return entries
+
+
+def _exclusions(given: object) -> list[Pattern]:
+    return [_pattern(name, "exclude") for name in _listed(given)]
+
+
+def _executor(given: object) -> object:
+    return given if isinstance(given, Mapping) else {"type": given}
 
 
 def _properties(given: object) -> object:
@@ -218,72 +220,41 @@ def _pattern(name: object, key: str) -> Pattern:
     )
 
 
-def _setting(description: str, example: object, default: object = None) -> Any:
-    return Field(default=default, description=description, examples=[example], repr=False)
-
-
 class LakeConfig(_Section):
-    catalog: Annotated[
-        _Name,
-        _expect(
-            "must be a name, in quotes if it looks like a number or a switch. Leave the key out "
-            "for the catalog `default`, and give settings as catalog_properties"
-        ),
-    ] = _setting("Its name, which is looked up as pyiceberg does.", "prod", "default")
-    tables: Annotated[
-        Sequence[Entry], PlainValidator(_entries, json_schema_input_type=list[Any] | dict[str, Any])
-    ] = _setting(
-        "Names or patterns, each with any options of its own.",
-        ["shop.*", {"shop.events": {"quiet_period": "10m"}}],
-        (),
+    catalog: _Catalog = "default"
+    """The catalog's name, which is looked up as pyiceberg does."""
+    tables: Annotated[Sequence[Entry], PlainValidator(_entries, list[Any] | dict[str, Any])] = ()
+    """Names or patterns such as shop.*, each with any options of its own."""
+    exclude: Annotated[Sequence[Pattern], PlainValidator(_exclusions, list[str])] = ()
+    """Names or patterns that the patterns under tables must not take."""
+    directories: Annotated[dict[str, DirectoryOptions], BeforeValidator(_directories, dict)] = (
+        Field({})
     )
-    exclude: Annotated[
-        Sequence[Pattern],
-        PlainValidator(
-            lambda given: [_pattern(name, "exclude") for name in _listed(given)],
-            json_schema_input_type=list[str],
-        ),
-    ] = _setting("Names or patterns that the patterns must not take.", ["shop.tmp_*"], ())
-    directories: Annotated[
-        dict[str, DirectoryOptions],
-        BeforeValidator(_directories, json_schema_input_type=dict[str, Any]),
-    ] = _setting("Folders of Parquet files, by name.", {"logs": "/data/logs"}, {})
-    policy: _Options = _setting("Options for every table.", {"target_file_size": "256MB"}, {})
-    catalog_properties: Annotated[dict[str, _Property], BeforeValidator(_properties)] = _setting(
-        "Added to pyiceberg's own configuration.", {"token": "{{ env.CATALOG_TOKEN }}"}, {}
+    """Folders of Parquet files, by name: a path, or options that include path."""
+    policy: _Options = Field({})
+    """Compaction options for every table and directory."""
+    catalog_properties: Annotated[dict[str, _Property], BeforeValidator(_properties)] = Field(
+        {}, repr=False
     )
-    key_prefix: Annotated[
-        Sequence[Annotated[StrictStr, Field(min_length=1)]],
-        _expect("give a name or a list of them", _listed, list[str]),
-    ] = _setting("Goes before every asset key.", "lake", ())
-    assets: Assets | None = _setting(
-        "The assets' key, group_name and deps.", {"deps": ["{namespace}/{table}"]}
-    )
-    start_sensors: Annotated[bool, _expect("give true or false")] = _setting(
-        "Whether to rewrite and commit unasked.", True, False
-    )
-    max_runs_in_flight: Annotated[Count, Field(gt=0), _expect("give a number above 0")] = _setting(
-        "The rewrite sensor's cap on unfinished runs.", 4, 8
-    )
-    cron_schedule: _Cron | None = _setting(
-        "When to compact whatever needs it, in UTC.", "0 3 * * *"
-    )
-    maintenance: _Steps = _setting(
-        "Which space to give back, for every table.", {"expire": True}, {}
-    )
-    maintenance_schedule: _Cron | None = _setting("When to maintain, in UTC.", "0 5 * * *")
-    executor: (
-        Annotated[
-            Executor,
-            BeforeValidator(lambda given: given if isinstance(given, Mapping) else {"type": given}),
-        ]
-        | None
-    ) = _setting(
-        "The executor of the jobs that rewrite.",
-        {"type": "dagster.multiprocess_executor", "config": {"max_concurrent": 4}},
-    )
+    """Added to pyiceberg's own configuration. Give a secret as "{{ env.NAME }}"."""
+    key_prefix: _Prefix = Field([])
+    """Goes before every asset key."""
+    assets: Assets | None = None
+    """The assets' key, group_name and deps."""
+    start_sensors: _Switch = False
+    """Whether the sensors that rewrite and commit start switched on."""
+    max_runs_in_flight: _Positive = 8
+    """The rewrite sensor requests no run while this many are unfinished."""
+    cron_schedule: _Cron | None = None
+    """When to compact whatever needs it, in UTC."""
+    maintenance: _Steps = Field({})
+    """Maintenance options for every table."""
+    maintenance_schedule: _Cron | None = None
+    """When to maintain, in UTC."""
+    executor: Annotated[Executor, BeforeValidator(_executor)] | None = Field(None, repr=False)
+    """The type and config of the executor of the jobs that rewrite."""
 
-    @model_validator(mode="before")
+    @pydantic.model_validator(mode="before")
     @classmethod
     def _without_blanks(cls, given: Mapping[str, Any]) -> Any:
         """A key with no value counts as left out, but never stands for the default catalog."""

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 from uuid import uuid4
 
 import dagster as dg
@@ -15,13 +15,10 @@ from pyiceberg.typedef import Identifier
 
 from compaction_assets.errors import InvalidPolicyError
 from compaction_assets.lake.config import LakeConfig
-from compaction_assets.lake.config_file import (
-    refuse_blanks,
-    refuse_repeated_keys,
-)
+from compaction_assets.lake.config_file import refuse_blanks, refuse_repeated_keys
 from compaction_assets.lake.tables import FROM_ENVIRONMENT
-from compaction_assets.orchestration.assembly import assemble
 from compaction_assets.orchestration.discovery import Discovery, decoded, encoded
+from compaction_assets.orchestration.factory import assemble
 
 # A code server loads a project twice, and each thousand tables take seconds.
 _last_assembled: dict[str, tuple[object, dg.Definitions]] = {}
@@ -32,18 +29,11 @@ def _attributes_model() -> type[BaseModel]:
     """The settings' types, for editors and `dg`. Any value may still be a template, so they are
     checked only once those are filled in.
     """
-    fields: dict[str, Any] = {
-        name: (
-            SkipValidation[field.rebuild_annotation() | str | None],  # type: ignore[misc]
-            Field(
-                default=field.default,
-                description=field.description,
-                examples=field.examples,
-                repr=False,
-            ),
-        )
-        for name, field in LakeConfig.model_fields.items()
-    }
+    fields: dict[str, Any] = {}
+    for name, field in LakeConfig.model_fields.items():
+        typed: Any = field.rebuild_annotation()
+        shown = Field(field.default, description=field.description, repr=False)
+        fields[name] = Annotated[typed | str | None, SkipValidation], shown
     state = Field(None, description="Where Dagster keeps the list of tables that patterns match.")
     return create_model(
         "CompactionAttributes",

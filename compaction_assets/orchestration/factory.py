@@ -1,17 +1,25 @@
-"""The way in from Python: one catalog's assets, jobs, sensors and schedules."""
+"""Put together one catalog's assets, jobs, sensors and schedules."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import dagster as dg
+from pyiceberg.typedef import Identifier
 
 from compaction_assets.errors import InvalidPolicyError
+from compaction_assets.lake import settings
 from compaction_assets.lake.config import LakeConfig
 from compaction_assets.lake.config_file import read_config
-from compaction_assets.orchestration.assembly import assemble
+from compaction_assets.orchestration import assets, jobs
 from compaction_assets.orchestration.discovery import Discovery
+from compaction_assets.orchestration.executors import executor_for
+from compaction_assets.orchestration.location import Location
+from compaction_assets.orchestration.maintenance import maintenance_definitions
+from compaction_assets.orchestration.steps import rewrite_ops
+from compaction_assets.orchestration.steps.step_values import IO_MANAGER, VALUE_STORE
+from compaction_assets.orchestration.triggers import schedule, sensors
 from compaction_assets.policy import Policy
 
 
@@ -80,3 +88,23 @@ def definitions_from_file(path: Path) -> dg.Definitions:
 def _standalone(given: Mapping[str, Any]) -> dg.Definitions:
     config = LakeConfig.of(given)
     return assemble(config, Discovery(config).once_per_code_server())
+
+
+def assemble(config: LakeConfig, found: Iterable[Identifier] = ()) -> dg.Definitions:
+    """`found` holds the tables that the patterns match."""
+    lake = Location.of(settings.describe_lake(config, found), config.key_prefix)
+    started, most_runs = config.start_sensors, config.max_runs_in_flight
+    cron = config.maintenance_schedule
+    is_maintained = any(table.maintenance.resolved() for table in lake.tables.values())
+    if cron and lake.tables and not is_maintained:
+        raise InvalidPolicyError("maintenance_schedule needs maintenance, as in {expire: true}.")
+    steps = rewrite_ops.build_steps(lake)
+    built = jobs.build_jobs(lake, steps, executor_for(lake, config.executor))
+    compaction = dg.Definitions(
+        assets=assets.build_assets(lake, steps),
+        jobs=list(built),
+        sensors=sensors.build_sensors(lake, built, started=started, most_runs=most_runs),
+        schedules=[schedule.build_schedule(lake, built.backfill, config.cron_schedule)],
+        resources={IO_MANAGER: VALUE_STORE},
+    )
+    return dg.Definitions.merge(compaction, maintenance_definitions(lake, cron))

@@ -1,6 +1,7 @@
 """How much memory, and how many threads, each part of one group's rewrite may use."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from compaction_assets.errors import InvalidPolicyError
 
@@ -35,16 +36,8 @@ class Limits:
     may_compile: bool = False
 
     @classmethod
-    def within(
-        cls,
-        work_bytes: int,
-        *,
-        cores: int,
-        shared_bytes: int,
-        overhead_bytes: int,
-        most_groups: int,
-        process_bytes: int,
-    ) -> "Limits":
+    def within(cls, work_bytes: int, *, cores: int, **others: Any) -> "Limits":
+        """Shares `work_bytes` out. `others` are the fields that do not follow from it."""
         threads = max(1, min(cores, work_bytes // THREAD_WORK_BYTES))
         # Threads keep a segment each under way, and a second row group that is being written.
         segments, row_groups = (1, 1) if threads == 1 else ((threads + 2) / 2, 2)
@@ -55,10 +48,7 @@ class Limits:
             row_group_bytes=int(0.42 * work_bytes / row_groups),
             read_ahead_bytes=min(work_bytes // 12, 32 * MIB),
             work_bytes=work_bytes,
-            shared_bytes=shared_bytes,
-            overhead_bytes=overhead_bytes,
-            most_groups=most_groups,
-            process_bytes=process_bytes,
+            **others,
         )
 
     @property

@@ -2,8 +2,8 @@
 
 import time
 import uuid
+from collections.abc import Callable
 from dataclasses import replace
-from itertools import count
 
 from compaction_assets import histogram, storage
 from compaction_assets.engine.arranging import write_arranged
@@ -11,12 +11,7 @@ from compaction_assets.engine.concatenation import Job
 from compaction_assets.engine.deduplication import without_duplicates
 from compaction_assets.engine.machine import peak_memory_bytes
 from compaction_assets.errors import CompactionError, cleaning_up
-from compaction_assets.model import (
-    FileGroup,
-    Heartbeat,
-    OutputFile,
-    RewrittenGroup,
-)
+from compaction_assets.model import FileGroup, Heartbeat, OutputFile, RewrittenGroup
 from compaction_assets.parquet.limits import Limits
 from compaction_assets.policy import Policy
 from compaction_assets.report import Work
@@ -32,21 +27,28 @@ def rewrite_group(
     limits: Limits,
 ) -> RewrittenGroup:
     """Write one group's outputs. If it fails or is interrupted, it removes them all."""
+    locate, locations = target.output_locator(group), list[str]()
     unwanted: list[str] = []
-    reported = 0
+    done = reported = 0
+
+    def report_once(size_bytes: int) -> None:
+        nonlocal done, reported
+        done += size_bytes
+        news, reported = max(done - reported, 0), max(done, reported)
+        heartbeat(news)
 
     def attempt() -> RewrittenGroup:
-        locations: list[str] = []
-        done = 0
+        nonlocal done
+        # A step that is run again must not write over its earlier self, which may still be alive.
+        prefix, done = f"{rewrite_id}-{group.index:05}-{uuid.uuid4().hex[:8]}", 0
+        locations.clear()
 
-        def report_once(size_bytes: int) -> None:
-            nonlocal done, reported
-            done += size_bytes
-            news, reported = max(done - reported, 0), max(done, reported)
-            heartbeat(news)
+        def next_location() -> str:
+            locations.append(locate(f"{prefix}-{len(locations):05}-{group.fingerprint}.parquet"))
+            return locations[-1]
 
         try:
-            return _rewrite_once(target, policy, rewrite_id, group, report_once, limits, locations)
+            return _rewrite_once(target, policy, group, report_once, limits, next_location)
         except BaseException:
             unwanted.extend(locations)
             raise
@@ -63,24 +65,13 @@ def rewrite_group(
 def _rewrite_once(
     target: Target,
     policy: Policy,
-    rewrite_id: str,
     group: FileGroup,
     heartbeat: Heartbeat,
     limits: Limits,
-    locations: list[str],
+    next_location: Callable[[], str],
 ) -> RewrittenGroup:
-    """Adds each output to `locations` before creating it."""
     started = time.monotonic()
     heartbeat(0)
-    locate = target.output_locator(group)
-    # A step that is run again must not write over its earlier self, which may still be alive.
-    prefix = f"{rewrite_id}-{group.index:05}-{uuid.uuid4().hex[:8]}"
-    numbers = count()
-
-    def next_location() -> str:
-        locations.append(locate(f"{prefix}-{next(numbers):05}-{group.fingerprint}.parquet"))
-        return locations[-1]
-
     with target.open_group(group, policy, limits, heartbeat) as opened:
         job = Job(
             io=target.io,
@@ -95,8 +86,7 @@ def _rewrite_once(
         if arrangement.latest:
             unique = without_duplicates(job, arrangement.unique_keys, arrangement.latest)
             job = replace(job, sources=unique)
-        arranged = write_arranged(job, arrangement, policy)
-        merged = arranged.merged
+        merged = write_arranged(job, arrangement, policy)
         outputs = tuple(
             OutputFile(
                 location=file.location,
@@ -128,8 +118,8 @@ def _rewrite_once(
         rows_read=group.rows,
         rows_deleted=group.rows - undeleted,
         rows_deduplicated=undeleted - live_rows,
-        runs=arranged.runs,
-        peak_fan_in=arranged.peak_fan_in,
+        runs=merged.runs,
+        peak_fan_in=merged.peak_fan_in,
         rows_written=rows_written,
         peak_memory_bytes=peak_memory_bytes(),
         rewrite_seconds=time.monotonic() - started,

@@ -3,10 +3,7 @@
 from datetime import timedelta
 from typing import Annotated, Any
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-)
+from pydantic import BeforeValidator, Field
 
 from compaction_assets.errors import InvalidPolicyError
 from compaction_assets.policy.values import Duration, Options, Text, not_a_switch, parse_keys

@@ -85,7 +85,8 @@ def test_sensors_compact_around_a_broken_file_in_one_snapshot(site):
     assert (site.files_by_day(), len(site.compactions())) == ({1: 5, 2: 1, 3: 1}, 1)
 
 
-def test_schedule_compacts_around_a_broken_file(site):
+def test_schedule_compacts_around_a_broken_file(shared_site):
+    site = shared_site
     site.create()
     restore = cut_off_a_file_of(site, 3)
     defs = site.definitions()

@@ -86,4 +86,4 @@ def test_group_that_is_read_twice_counts_once_and_one_that_is_skipped_counts_who
     read.begin(groups[1])
     read.begin(groups[2])
     read.add(200)
-    assert read.status() == "In file group 3 of 3, with 3.2 KB of 4.0 KB read (80%)"
+    assert read.status() == "In file group 3 of 3, with 3.1 KiB of 3.9 KiB read (80%)"

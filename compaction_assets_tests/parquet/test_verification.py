@@ -8,8 +8,7 @@ import pytest
 from pyiceberg import types as t
 from pyiceberg.schema import Schema
 
-from compaction_assets import Policy, compact
-from compaction_assets.engine.verification import BadOutputError
+from compaction_assets import CompactionError, Policy, compact
 from compaction_assets.parquet.write.encoder import Encoder
 from compaction_assets.parquet.write.output_file import OutputFile
 from compaction_assets_tests.lake import local
@@ -47,7 +46,7 @@ def test_verifying_content_stops_a_wrong_output_and_passes_a_right_one(
 
     with monkeypatch.context() as patch, lake.unchanged(table):
         patch.setattr(Encoder, "encode", encode_wrongly)
-        with pytest.raises(BadOutputError, match=r"/data/\S+\.parquet .* differs .* column 1"):
+        with pytest.raises(CompactionError, match=r"/data/\S+\.parquet .* differs .* column 1"):
             compact(table, CONTENT)
 
     assert compact(table, CONTENT).snapshot_id
@@ -68,7 +67,7 @@ def test_verifying_content_names_the_one_wrong_file_among_several(lake, monkeypa
 
     monkeypatch.setattr(OutputFile, "close", close_and_spoil_the_second)
 
-    with lake.unchanged(table), pytest.raises(BadOutputError) as caught:
+    with lake.unchanged(table), pytest.raises(CompactionError, match="failed its check") as caught:
         compact(table, Policy(rewrite_all=True, verify="content", target_file_size=8000))
 
     assert len(spoiled) > 2
@@ -85,5 +84,5 @@ def test_an_output_that_storage_cut_short_is_caught_by_default(lake, monkeypatch
 
     monkeypatch.setattr(OutputFile, "close", close_and_cut)
 
-    with lake.unchanged(table), pytest.raises(BadOutputError, match="cut off"):
+    with lake.unchanged(table), pytest.raises(CompactionError, match="cut off"):
         compact(table)

@@ -135,10 +135,12 @@ def test_prepared_groups_are_committed_before_the_failed_one_is_raised(lake):
     FaultyFileIO.on(table, failing("close", "city=Rome"))
     staged = prepare(table, Policy(partial_progress=True, max_commits=1))
 
-    errors = [str(pytest.raises(CompactionError, staged.commit).value) for _ in range(2)]
+    for _ in range(2):
+        with pytest.raises(
+            CompactionError, match=r"^A file group in city=Rome \S+ \S+ failed. Cannot"
+        ):
+            staged.commit()
 
-    assert "in city=Rome" in errors[0]
-    assert errors[0] == errors[1]
     assert cities_by_snapshot(lake, table) == [["Bern", "Lima", "Oslo"]]
     assert_tidy(lake, table)
 

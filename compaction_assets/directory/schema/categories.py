@@ -72,5 +72,5 @@ def _in_both_orders(first: Any, second: Any, name: str) -> Any:
     except graphlib.CycleError:
         raise MappingError(
             f"its ordered column {name!r} ranks its categories otherwise than the files before "
-            "it. Give them one order, or keep them in separate groups"
+            "it. Give them one order, or keep them in separate folders"
         ) from None

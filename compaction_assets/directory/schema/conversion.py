@@ -1,4 +1,4 @@
-"""Carry a file's columns into those of its batch's union."""
+"""Carry a file's columns into those of its file group's union."""
 
 from collections.abc import Callable
 from typing import Any
@@ -101,7 +101,7 @@ def _leaf(stored: Column, wanted: Column, carrier: Any, path: str) -> _Convert:
         except pa.ArrowInvalid as error:
             raise MappingError(
                 f"its column {path!r} has a value that does not fit {wanted}, the type in "
-                f"{wanted.origin}. Give both files one type, or keep them in separate groups"
+                f"{wanted.origin}. Give both files one type, or keep them in separate folders"
             ) from error
 
     return convert

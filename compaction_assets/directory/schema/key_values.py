@@ -1,4 +1,4 @@
-"""Unite the key-value metadata of a batch's files, so that it is true of their output.
+"""Unite the key-value metadata of a file group's files, so that it is true of their output.
 
 Arrow's, pandas's, GeoParquet's and Spark's entries are understood. Any other is kept only if all
 files have it with one value.

@@ -23,14 +23,15 @@ AnyStruct = TypeVar("AnyStruct", bound=Struct)
 ABSENT: Any = None
 
 
-def described(struct: type[AnyStruct]) -> type[AnyStruct]:
-    hints = get_type_hints(struct, include_extras=True)
-    spec: list[Any] = [None]
-    for number, name in enumerate(struct.__struct_fields__, 1):
-        kind, arguments = _type_of(hints[name])
-        spec.append((number, kind, name, arguments, None))
-    struct.thrift_spec = tuple(spec)
-    return struct
+def describe_structs() -> None:
+    """Give each struct the table by which Thrift reads it. Those that it holds come before it."""
+    for struct in Struct.__subclasses__():
+        hints = get_type_hints(struct, include_extras=True)
+        spec: list[Any] = [None]
+        for number, name in enumerate(struct.__struct_fields__, 1):
+            kind, arguments = _type_of(hints[name])
+            spec.append((number, kind, name, arguments, None))
+        struct.thrift_spec = tuple(spec)
 
 
 class _Input:

@@ -10,7 +10,7 @@ from compaction_assets.parquet.format.compact_protocol import (
     I32,
     I64,
     Struct,
-    described,
+    describe_structs,
 )
 
 MAGIC = b"PAR1"
@@ -25,48 +25,40 @@ CODECS = {0: "none", 1: "snappy", 2: "gzip", 4: "brotli", 6: "zstd", 7: "lz4"}
 """By number, as pyarrow's writer names them. Its "lz4" is the raw kind."""
 
 
-@described
 class Empty(Struct):
     pass
 
 
-@described
 class DecimalType(Struct):
     scale: I32
     precision: I32
 
 
-@described
 class TimeUnit(Struct):
     millis: Empty | None = None
     micros: Empty | None = None
     nanos: Empty | None = None
 
 
-@described
 class TimeType(Struct):
     is_adjusted_to_utc: bool
     unit: TimeUnit
 
 
-@described
 class IntType(Struct):
     bit_width: I8
     is_signed: bool
 
 
-@described
 class VariantType(Struct):
     specification_version: I8 | None = None
 
 
-@described
 class SpatialType(Struct):
     crs: bytes | None = None
     algorithm: I32 | None = None
 
 
-@described
 class LogicalType(Struct):
     string: Empty | None = None
     map: Empty | None = None
@@ -88,7 +80,6 @@ class LogicalType(Struct):
     geography: SpatialType | None = None
 
 
-@described
 class SchemaElement(Struct, kw_only=True):
     type: I32 | None = None
     type_length: I32 | None = None
@@ -102,7 +93,6 @@ class SchemaElement(Struct, kw_only=True):
     logical_type: LogicalType | None = None
 
 
-@described
 class Statistics(Struct):
     max: bytes | None = None
     min: bytes | None = None
@@ -115,27 +105,23 @@ class Statistics(Struct):
     nan_count: I64 | None = None
 
 
-@described
 class SizeStatistics(Struct):
     unencoded_byte_array_data_bytes: I64 | None = None
     repetition_level_histogram: list[I64] | None = None
     definition_level_histogram: list[I64] | None = None
 
 
-@described
 class KeyValue(Struct):
     key: bytes
     value: bytes | None = None
 
 
-@described
 class PageEncodingStats(Struct):
     page_type: I32
     encoding: I32
     count: I32
 
 
-@described
 class ColumnMetaData(Struct, kw_only=True):
     type: I32
     encodings: list[I32]
@@ -164,7 +150,6 @@ class ColumnMetaData(Struct, kw_only=True):
         return self.start + self.total_compressed_size
 
 
-@described
 class ColumnChunk(Struct, kw_only=True):
     file_path: bytes | None = None
     file_offset: I64
@@ -176,14 +161,12 @@ class ColumnChunk(Struct, kw_only=True):
     column_index_length: I32 | None = None
 
 
-@described
 class SortingColumn(Struct):
     column_idx: I32
     descending: bool
     nulls_first: bool
 
 
-@described
 class RowGroup(Struct):
     columns: list[ColumnChunk]
     total_byte_size: I64
@@ -194,13 +177,11 @@ class RowGroup(Struct):
     ordinal: I16 | None = None
 
 
-@described
 class ColumnOrder(Struct):
     type_order: Empty | None = None
     ieee_754_total_order: Empty | None = None
 
 
-@described
 class FileMetaData(Struct):
     version: I32
     schema: list[SchemaElement]
@@ -211,19 +192,16 @@ class FileMetaData(Struct):
     column_orders: list[ColumnOrder] | None = None
 
 
-@described
 class PageLocation(Struct):
     offset: I64
     compressed_page_size: I32
     first_row_index: I64
 
 
-@described
 class OffsetIndex(Struct):
     page_locations: list[PageLocation]
 
 
-@described
 class ColumnIndex(Struct):
     null_pages: list[bool]
     min_values: list[bytes]
@@ -232,14 +210,12 @@ class ColumnIndex(Struct):
     null_counts: list[I64] | None = None
 
 
-@described
 class BloomFilterHeader(Struct):
     """Only to be read. The fields that follow each have one possible value."""
 
     num_bytes: I32
 
 
-@described
 class DataPageHeader(Struct):
     num_values: I32
     encoding: I32
@@ -248,14 +224,12 @@ class DataPageHeader(Struct):
     statistics: Statistics | None = None
 
 
-@described
 class DictionaryPageHeader(Struct):
     num_values: I32
     encoding: I32
     is_sorted: bool | None = None
 
 
-@described
 class DataPageHeaderV2(Struct):
     num_values: I32
     num_nulls: I32
@@ -267,7 +241,6 @@ class DataPageHeaderV2(Struct):
     statistics: Statistics | None = None
 
 
-@described
 class PageHeader(Struct):
     type: I32
     uncompressed_page_size: I32
@@ -277,3 +250,6 @@ class PageHeader(Struct):
     index_page_header: Empty | None = None
     dictionary_page_header: DictionaryPageHeader | None = None
     data_page_header_v2: DataPageHeaderV2 | None = None
+
+
+describe_structs()
