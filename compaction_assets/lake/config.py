@@ -55,7 +55,7 @@ def _as_property(value: Any) -> Any:
 
 _Name = Annotated[StrictStr, Field(pattern=r"\S")]
 _Switch = Annotated[bool, _expect("give true or false")]
-_Positive = Annotated[Count, Field(gt=0), _expect("give a number above 0")]
+_Positive = Annotated[Count, Field(gt=0), _expect("give a number above 0", typed=int)]
 _Cron = Annotated[StrictStr, _expect("give five fields, such as '0 3 * * *'")]
 _Path = Annotated[_Name, _expect("must be a path, as in {logs: /data/logs}", os.fspath)]
 _Options = Annotated[
@@ -84,12 +84,13 @@ _AssetKey = Annotated[
     _expect(
         "give an asset key in quotes, with no placeholders but those of 'lake/{namespace}/{table}'",
         lambda key: key.to_user_string() if hasattr(key, "to_user_string") else key,
+        str,
     ),
 ]
 _GroupName = Annotated[
     StrictStr,
     Field(pattern=f"^([A-Za-z0-9_]|{PLACEHOLDER})+$"),
-    _expect("use letters, digits, _, and in quotes {namespace} or {table}"),
+    _expect("use letters, digits, _, and in quotes {namespace} or {table}", typed=str),
 ]
 
 

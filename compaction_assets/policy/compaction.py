@@ -117,7 +117,7 @@ class Policy(Options):
             )
 
     def given(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.model_fields_set}
+        return {name: value for name, value in self if name in self.model_fields_set}
 
     def refuse_options_of(self, kind: str) -> None:
         """Passing over them in silence could compact more than was asked for."""
