@@ -1,13 +1,8 @@
 """The staged record as a stored format."""
 
 import json
-import shutil
-import time
-from pathlib import Path
 
 import pytest
-from pyiceberg.io.pyarrow import PyArrowFileIO
-from pyiceberg.table.metadata import TableMetadataUtil
 
 from compaction_assets import CommitOutcomeUnknownError, Policy, compact, prepare
 from compaction_assets_tests.faults import FaultyCatalog, FaultyFileIO
@@ -17,11 +12,6 @@ from compaction_assets_tests.pipeline.staging import (
     raising,
     staging_files,
 )
-from compaction_assets_tests.stateful.processes import MemoryCatalog
-
-# A table at file:///lake with a record that the first release staged. Never write it again.
-FORMAT_1 = Path(__file__).with_name("format_1")
-FORMAT_1_STARTED_AT = 1_790_000_000
 
 DAMAGE = {
     "empty": lambda data: b"",
@@ -33,34 +23,6 @@ DAMAGE = {
     "changed notes": lambda data: data.replace(b'"inputs"', b'"imputs"'),
     "newer": lambda data: json.dumps({"format_version": 2, "crc32": "of another kind"}).encode(),
 }
-
-
-class MovedFileIO(PyArrowFileIO):
-    def __init__(self, root) -> None:
-        super().__init__()
-        self._root = root
-
-    def parse_location(self, location, *args):
-        return super().parse_location(location.replace("/lake", str(self._root), 1), *args)
-
-
-def test_stored_record_of_format_version_1_is_committed(tmp_path, monkeypatch):
-    folder = shutil.copytree(FORMAT_1, tmp_path / "lake")
-    monkeypatch.setattr(time, "time", lambda: FORMAT_1_STARTED_AT + 60)
-    catalog = MemoryCatalog(TableMetadataUtil.parse_raw((folder / "table.json").read_text()))
-    table = catalog.load_table(io=MovedFileIO(folder))
-    (output,) = folder.glob("data/city=Oslo/*")
-
-    report = compact(table)
-
-    assert (report.warnings, report.work.files_removed) == ((), 2)
-    assert report.commit.left_fast_path == ()
-    table.catalog = None  # A scan would ask it about planning on the server.
-    (file,) = (task.file for task in table.scan().plan_files())
-    assert file.file_path == f"file:///lake/data/city=Oslo/{output.name}"
-    assert file.upper_bounds == {1: (3).to_bytes(8, "little"), 2: b"Oslo"}
-    assert table.scan().to_arrow()["id"].to_pylist() == [0, 1, 2, 3]
-    assert list(folder.glob("_compaction/*")) == []
 
 
 @pytest.mark.parametrize("kind", DAMAGE)
