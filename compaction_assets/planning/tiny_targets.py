@@ -34,5 +34,5 @@ def warnings(target_bytes: int) -> list[str]:
     )
     return [
         f"The target file size is only {target_bytes:,} bytes: a number with no unit means bytes. "
-        f"{limit}. For megabytes, give target_file_size as {target_bytes}MB."
+        f"{limit}. For megabytes, write {target_bytes}MB."
     ]
