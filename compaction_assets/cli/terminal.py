@@ -1,7 +1,7 @@
 """Plans and reports for people. Each list is cut to a screenful; `--json` has all of it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from rich import box
@@ -11,16 +11,9 @@ from rich.table import Column, Table
 from compaction_assets.cli.messages import printable
 from compaction_assets.cli.options import naming_flags
 from compaction_assets.planning.plan import PartitionPlan, Plan
-from compaction_assets.report import (
-    TRANSCODED,
-    Freed,
-    MaintenanceReport,
-    PartitionReport,
-    Report,
-    Work,
-    format_count,
-    format_size,
-)
+from compaction_assets.report import TRANSCODED, MaintenanceReport, PartitionReport, Report, Work
+from compaction_assets.report import format_count as count
+from compaction_assets.report import format_size as size
 
 if TYPE_CHECKING:
     from compaction_assets.lake.ranking import Ranking
@@ -31,104 +24,101 @@ _PIPE_WIDTH = 1000
 
 _Part = TypeVar("_Part", PartitionPlan, PartitionReport)
 
-
+_Lines: TypeAlias = Iterator[str | Table]
+"""The first line is the headline."""
 Result: TypeAlias = "Plan | Report | MaintenanceReport | Ranking"
 
 
 def print_result(result: Result) -> None:
-    match result:
-        case Plan():
-            print_plan(result)
-        case Report():
-            print_report(result)
-        case MaintenanceReport():
-            print_maintenance(result)
-        case _:
-            print_ranking(result)
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        # A log has no edge, and a folded key cannot be searched for.
+        console.width = _PIPE_WIDTH
+    for number, line in enumerate(_lines(result)):
+        if isinstance(line, Table):
+            console.print(line)
+        else:
+            console.print(printable(line), style=None if number else "bold", soft_wrap=True)
 
 
-def print_plan(plan: Plan) -> None:
-    console = _console()
-    taken = [part for part in plan.partitions if part.groups]
-    if taken:
-        files = format_count(_files_to_rewrite(taken), "file")
-        target = format_size(plan.target_file_bytes)
-        _line(console, f"{plan.table}: would rewrite {files}, aiming at {target} each.", "bold")
-        headers = ("Partition", "Files", "Size", "To rewrite", "File groups")
-        console.print(_table(headers, plan.partitions, taken, _plan_cells, _files_to_rewrite))
-        _print_runs(console, plan.runs, plan.peak_fan_in)
-        memory = plan.memory
-        _line(
-            console,
-            f"Memory: about {format_size(memory.expected_peak_bytes)} "
-            f"of {format_size(memory.budget_bytes)}, "
-            f"with {format_count(memory.groups_at_once, 'file group')} at once",
-        )
-        _reasons(console, "Selected", ((part.key, part.reason) for part in taken))
-    else:
-        _line(console, f"{plan.table}: {_nothing(plan.partitions)}.", "bold")
-    skipped = ((part.key, part.reason) for part in plan.partitions if not part.groups)
-    _reasons(console, "Skipped", skipped)
+def _lines(result: Result) -> _Lines:
+    if isinstance(result, Plan):
+        return _plan(result)
+    if isinstance(result, Report):
+        return _report(result)
+    return _maintenance(result) if isinstance(result, MaintenanceReport) else _ranking(result)
 
 
-def print_ranking(ranking: "Ranking") -> None:
-    console, name, everything = _console(), ranking.pattern, ranking.tables
-    due = [each for each in everything if each.gain.score]
-    _line(
-        console,
-        f"{name}: {len(due):,} of {format_count(len(everything), 'table')} to compact.",
-        "bold",
-    )
+def _ranking(ranking: "Ranking") -> _Lines:
+    due = [each for each in ranking.tables if each.gain.score]
+    yield f"{ranking.pattern}: {len(due):,} of {count(len(ranking.tables), 'table')} to compact."
     if due:
         table = _grid(("Table", "Files", "Size", "To rewrite", "Files removed", "Per GiB"))
         for each in due[:_MAX_ROWS]:
-            table.add_row(
-                printable(each.table),
-                f"{each.files:,}",
-                format_size(each.size_bytes),
-                format_size(each.gain.bytes_to_rewrite),
-                f"{each.gain.files_removed:,}",
-                f"{each.gain.score:,.1f}",
-            )
-        console.print(table)
+            sizes = size(each.size_bytes), size(each.gain.bytes_to_rewrite)
+            gain = f"{each.gain.files_removed:,}", f"{each.gain.score:,.1f}"
+            table.add_row(printable(each.table), f"{each.files:,}", *sizes, *gain)
+        yield table
         if len(due) > _MAX_ROWS:
-            _line(console, f"And {len(due) - _MAX_ROWS:,} more; --json lists all")
-    broken = ((each.table, each.error) for each in everything if each.error)
-    _reasons(console, "Not planned", broken)
+            yield f"And {len(due) - _MAX_ROWS:,} more; --json lists all"
+    yield from _reasons("Not planned", ((e.table, e.error) for e in ranking.tables if e.error))
 
 
-def print_report(report: Report) -> None:
-    console = _console()
-    parts = report.partitions
-    if taken := [part for part in parts if part.work.groups]:
-        work = report.work
-        done = f"{format_count(work.files_removed, 'file')} into {work.files_added:,}"
-        rows = format_count(work.rows_written, "row")
-        _line(
-            console, f"{report.table}: rewrote {done}, {rows}, in {report.seconds:.1f} s.", "bold"
-        )
-        headers = (
-            "Partition",
-            "Files before",
-            "Files after",
-            "Size before",
-            "Size after",
-        )
-        console.print(_table(headers, parts, taken, _report_cells, _files_removed))
+def _plan(plan: Plan) -> _Lines:
+    if taken := [part for part in plan.partitions if part.groups]:
+        files, memory = count(_files_to_rewrite(taken), "file"), plan.memory
+        yield f"{plan.table}: would rewrite {files}, aiming at {size(plan.target_file_bytes)} each."
+        headers = ("Partition", "Files", "Size", "To rewrite", "File groups")
+        yield _table(headers, plan.partitions, taken, _plan_cells, _files_to_rewrite)
+        yield from _sorting(plan)
+        peak = f"about {size(memory.expected_peak_bytes)} of {size(memory.budget_bytes)}"
+        yield f"Memory: {peak}, with {count(memory.groups_at_once, 'file group')} at once"
+        yield from _reasons("Selected", ((part.key, part.reason) for part in taken))
     else:
-        outcome = (
-            "nothing was committed" if report.conflicts or report.failures else _nothing(parts)
-        )
-        _line(console, f"{report.table}: {outcome}.", "bold")
-    _print_runs(console, report.work.runs, report.work.peak_fan_in)
-    if duplicates := report.work.rows_deduplicated:
-        _line(console, f"Dropped {format_count(duplicates, 'duplicate row')}")
-    _print_copying(console, report.work)
-    _print_commit(console, report)
+        yield f"{plan.table}: {_nothing(plan.partitions)}."
+    yield from _reasons("Skipped", ((p.key, p.reason) for p in plan.partitions if not p.groups))
+
+
+def _report(report: Report) -> _Lines:
+    parts, work = report.partitions, report.work
+    if taken := [part for part in parts if part.work.groups]:
+        done = f"{count(work.files_removed, 'file')} into {work.files_added:,}"
+        rows = count(work.rows_written, "row")
+        yield f"{report.table}: rewrote {done}, {rows}, in {report.seconds:.1f} s."
+        headers = ("Partition", "Files before", "Files after", "Size before", "Size after")
+        yield _table(headers, parts, taken, _report_cells, _files_removed)
+        yield from _sorting(work)
+        if work.rows_deduplicated:
+            yield f"Dropped {count(work.rows_deduplicated, 'duplicate row')}"
+        yield f"Pages: {'; '.join(_ways(work))}"
+    else:
+        was_tried = report.conflicts or report.failures
+        yield f"{report.table}: {'nothing was committed' if was_tried else _nothing(parts)}."
+    yield from _commit(report)
     if taken:
-        _line(console, f"Memory: peaked at {format_size(report.peak_memory_bytes)}")
-    _reasons(console, "Skipped", ((part.key, part.skipped) for part in parts if part.skipped))
-    _reasons(console, "Not committed, because of a conflict", report.conflicts.items())
+        yield f"Memory: peaked at {size(report.peak_memory_bytes)}"
+    yield from _reasons("Skipped", ((part.key, part.skipped) for part in parts if part.skipped))
+    yield from _reasons("Not committed, because of a conflict", report.conflicts.items())
+
+
+def _maintenance(report: MaintenanceReport) -> _Lines:
+    freed = f"{count(report.files_freed, 'file')}, {size(report.bytes_freed)}"
+    yield f"{report.table}: {'would free' if report.dry_run else 'freed'} {freed}."
+    if merged := report.manifests:
+        change = f"into {merged.after:,}" if merged.after != merged.before else "left as they are"
+        yield f"Manifests: {merged.before:,} {change}"
+    expired = ""
+    if expiry := report.expiry:
+        refs = "".join(f"the ref {name}, " for name in expiry.refs)
+        cutoff = f" older than {expiry.cutoff}" if expiry.cutoff else ""
+        expired = f"Expiry: {count(len(expiry.snapshot_ids), 'snapshot')}{cutoff}, {refs}"
+    for label, step in ((expired, expiry), ("Orphans: ", report.orphans)):
+        if step:
+            yield f"{label}{count(len(step.files), 'file')}, {size(step.size_bytes)}"
+        if step and report.dry_run:
+            yield from (f"  {location}" for location in step.files[:_MAX_ROWS])
+            if len(step.files) > _MAX_ROWS:
+                yield f"  and {len(step.files) - _MAX_ROWS:,} more; --json lists all"
 
 
 def _nothing(parts: Sequence[object]) -> str:
@@ -136,67 +126,29 @@ def _nothing(parts: Sequence[object]) -> str:
     return "nothing to compact" if parts else "nothing to compact: found no Parquet files"
 
 
-def print_maintenance(report: MaintenanceReport) -> None:
-    console, verb = _console(), "would free" if report.dry_run else "freed"
-    freed = f"{format_count(report.files_freed, 'file')}, {format_size(report.bytes_freed)}"
-    _line(console, f"{report.table}: {verb} {freed}.", "bold")
-    if merged := report.manifests:
-        change = f"into {merged.after:,}" if merged.after != merged.before else "left as they are"
-        _line(console, f"Manifests: {merged.before:,} {change}")
-    steps: list[tuple[str, Freed]] = []
-    if expiry := report.expiry:
-        refs = "".join(f"the ref {name}, " for name in expiry.refs)
-        snapshots = format_count(len(expiry.snapshot_ids), "snapshot")
-        cutoff = f" older than {expiry.cutoff}" if expiry.cutoff else ""
-        steps.append((f"Expiry: {snapshots}{cutoff}, {refs}", expiry))
-    if report.orphans:
-        steps.append(("Orphans: ", report.orphans))
-    for label, step in steps:
-        _line(
-            console,
-            f"{label}{format_count(len(step.files), 'file')}, {format_size(step.size_bytes)}",
-        )
-        for location in step.files[:_MAX_ROWS] if report.dry_run else ():
-            _line(console, f"  {location}")
-        if report.dry_run and len(step.files) > _MAX_ROWS:
-            _line(console, f"  and {len(step.files) - _MAX_ROWS:,} more; --json lists all")
+def _sorting(of: Plan | Work) -> _Lines:
+    if of.runs:
+        yield f"Sorting: {count(of.runs, 'run')}, at most {of.peak_fan_in:,} open at once"
 
 
-def _print_runs(console: Console, runs: int, peak_fan_in: int) -> None:
-    if runs:
-        _line(
-            console, f"Sorting: {format_count(runs, 'run')}, at most {peak_fan_in:,} open at once"
-        )
+def _ways(work: Work) -> Iterator[str]:
+    yield f"{size(work.bytes_copied)} copied"
+    if work.bytes_transcoded:
+        yield f"{size(work.bytes_transcoded)} transcoded"
+    reasons = sorted(work.bytes_not_copied.items(), key=lambda item: -item[1])
+    yield from (f"{size(n)} decoded ({why})" for why, n in reasons if why != TRANSCODED)
 
 
-def _print_copying(console: Console, work: Work) -> None:
-    if work.groups:
-        reasons = sorted(work.bytes_not_copied.items(), key=lambda item: -item[1])
-        ways = [f"{format_size(work.bytes_copied)} copied"]
-        if work.bytes_transcoded:
-            ways.append(f"{format_size(work.bytes_transcoded)} transcoded")
-        ways += [f"{format_size(n)} decoded ({why})" for why, n in reasons if why != TRANSCODED]
-        _line(console, f"Pages: {'; '.join(ways)}")
-
-
-def _print_commit(console: Console, report: Report) -> None:
-    cost = report.commit
+def _commit(report: Report) -> _Lines:
     if ids := report.snapshot_ids:
-        label = "Snapshot" if len(ids) == 1 else "Snapshots"
-        _line(console, f"{label}: {', '.join(map(str, ids))}")
-    if cost.attempts:
-        _line(
-            console,
-            f"Commit: {format_count(cost.attempts, 'attempt')}; manifests: "
-            f"{cost.manifests_read:,} read, {cost.manifests_written:,} written, "
-            f"{cost.manifests_reused:,} reused",
+        yield f"{'Snapshot' if len(ids) == 1 else 'Snapshots'}: {', '.join(map(str, ids))}"
+    if (cost := report.commit).attempts:
+        yield (
+            f"Commit: {count(cost.attempts, 'attempt')}; manifests: {cost.manifests_read:,} read, "
+            f"{cost.manifests_written:,} written, {cost.manifests_reused:,} reused"
         )
-    if cost.left_fast_path:
-        _line(
-            console,
-            f"Another writer changed the table meanwhile, so the commit was checked again: "
-            f"{'; '.join(cost.left_fast_path)}",
-        )
+    if why := "; ".join(cost.left_fast_path):
+        yield f"Another writer changed the table meanwhile, so the commit was checked again: {why}"
 
 
 def _table(
@@ -233,7 +185,7 @@ def _grid(headers: Sequence[str]) -> Table:
 def _plan_cells(parts: Sequence[PartitionPlan]) -> Sequence[str]:
     return (
         f"{sum(part.files for part in parts):,}",
-        format_size(sum(part.size_bytes for part in parts)),
+        size(sum(part.size_bytes for part in parts)),
         f"{_files_to_rewrite(parts):,}",
         f"{sum(len(part.groups) for part in parts):,}",
     )
@@ -243,8 +195,8 @@ def _report_cells(parts: Sequence[PartitionReport]) -> Sequence[str]:
     return (
         f"{sum(part.files_before for part in parts):,}",
         f"{sum(part.files_after for part in parts):,}",
-        format_size(sum(part.bytes_before for part in parts)),
-        format_size(sum(part.bytes_after for part in parts)),
+        size(sum(part.bytes_before for part in parts)),
+        size(sum(part.bytes_after for part in parts)),
     )
 
 
@@ -256,28 +208,15 @@ def _files_removed(parts: Sequence[PartitionReport]) -> int:
     return sum(part.work.files_removed for part in parts)
 
 
-def _reasons(console: Console, heading: str, reason_by_key: Iterable[tuple[str, str]]) -> None:
+def _reasons(heading: str, reason_by_key: Iterable[tuple[str, str]]) -> _Lines:
     keys_by_reason: dict[str, list[str]] = defaultdict(list)
     for key, reason in reason_by_key:
         keys_by_reason[reason].append(key)
-    if not keys_by_reason:
-        return
-    _line(console, f"{heading}:", "bold")
+    if keys_by_reason:
+        yield f"{heading}:"
     ranked = sorted(keys_by_reason.items(), key=lambda item: -len(item[1]))
     for reason, (first, *others) in ranked[:_MAX_REASONS]:
         more = f" and {len(others):,} more" if others else ""
-        _line(console, f"  {first}{more}: {naming_flags(reason)}")
+        yield f"  {first}{more}: {naming_flags(reason)}"
     if unlisted := sum(len(keys) for _, keys in ranked[_MAX_REASONS:]):
-        _line(console, f"  {unlisted:,} more for other reasons; --json lists all")
-
-
-def _console() -> Console:
-    console = Console(markup=False, emoji=False, highlight=False)
-    if not console.is_terminal:
-        # A log has no edge, and a folded key cannot be searched for.
-        console.width = _PIPE_WIDTH
-    return console
-
-
-def _line(console: Console, text: str, style: str | None = None) -> None:
-    console.print(printable(text), style=style, soft_wrap=True)
+        yield f"  {unlisted:,} more for other reasons; --json lists all"

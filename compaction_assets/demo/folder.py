@@ -10,8 +10,9 @@ import yaml
 
 from compaction_assets.demo import demo_lake, tables
 from compaction_assets.errors import CompactionError, describe
+from compaction_assets.report import format_size
 
-_MAX_BYTES = 10**9
+_MAX_BYTES = 2**30
 _MARKER = ".compaction-demo"
 _INSTANCE_SETTINGS = {
     "telemetry": {"enabled": False},
@@ -44,7 +45,7 @@ def refuse_to_outgrow(folder: Path) -> None:
                 size_bytes += Path(parent, name).lstat().st_size
     if size_bytes > _MAX_BYTES:
         raise CompactionError(
-            f"The demo has stopped, because {folder} has grown past {_MAX_BYTES / 10**9:g} GB. "
+            f"The demo has stopped, because {folder} has grown past {format_size(_MAX_BYTES)}. "
             "Start it again, which empties the folder."
         )
 

@@ -10,6 +10,7 @@ from compaction_assets.demo import demo_lake
 from compaction_assets.demo.writer import FLUSH_INTERVAL
 from compaction_assets.errors import CompactionError
 from compaction_assets.iceberg.catalog.catalogs import load_table
+from compaction_assets.report import format_count
 
 _ROLES = {
     demo_lake.EVENTS: f"a writer adds one every {FLUSH_INTERVAL.seconds} seconds",
@@ -77,7 +78,7 @@ def _size(snapshot: Snapshot) -> str:
 
 
 def _files(count: int, deletes: int = 0) -> str:
-    text = f"{count:,} {'file' if count == 1 else 'files'}"
+    text = format_count(count, "file")
     return f"{text} and {deletes:,} delete files" if deletes else text
 
 

@@ -17,106 +17,89 @@ from compaction_assets.staging.owner import this_process
 from compaction_assets.staging.records import TOMBSTONE
 
 
-class _Failure:
-    """The first error of the earliest batch that has failed."""
+class _Batches:
+    """What the threads share."""
 
-    def __init__(self, batches: int) -> None:
-        self.batch = batches
-        self.error: BaseException | None = None
-        self._lock = threading.Lock()
+    def __init__(self, compaction: Compaction, plan: Plan, progress: Heartbeat) -> None:
+        self._compaction, self._plan, self._progress = compaction, plan, progress
+        self.groups = compaction.commit_batches(plan)
+        self.unstaged: dict[int, Rewrite] = {}
+        self.finished: list[list[RewrittenGroup]] = [[] for _ in self.groups]
+        self.errors: dict[int, BaseException] = {}
+        """The first of each batch."""
+        self._watches: dict[int, Heartbeat] = {}
+        self._changed, self._running = threading.Condition(), 0
 
-    def record(self, batch: int, error: BaseException) -> None:
-        with self._lock:
-            if batch < self.batch:
-                self.batch, self.error = batch, error
+    def run(self, batch: int, group: FileGroup, failed: list[FailedGroup]) -> None:
+        def heartbeat(bytes_done: int) -> None:
+            self._ensure_wanted(batch)
+            self._watches[batch](bytes_done)
+            self._progress(bytes_done)
 
-
-class _Running:
-    """Counts groups under way. An interrupt inside `submit` hides a thread from its own pool."""
-
-    def __init__(self) -> None:
-        self._count = 0
-        self._changed = threading.Condition()
-
-    def __enter__(self) -> None:
         with self._changed:
-            self._count += 1
-
-    def __exit__(self, *_: object) -> None:
+            self._running += 1
+        try:
+            limits = self._plan.memory.limits
+            match self._compaction.rewrite(self.begun(batch), group, limits, heartbeat):
+                case FailedGroup() as lost:
+                    failed.append(lost)
+                case done:
+                    self.finished[batch].append(done)
+        except BaseException as error:
+            self.errors.setdefault(batch, error)
         with self._changed:
-            self._count -= 1
+            self._running -= 1
             self._changed.notify_all()
 
-    def wait_for_none(self) -> None:
+    def begun(self, batch: int) -> str:
         with self._changed:
-            self._changed.wait_for(lambda: not self._count)
+            self._ensure_wanted(batch)
+            if batch not in self.unstaged:
+                groups, owner = self.groups[batch], this_process()
+                self.unstaged[batch] = self._compaction.begin(self._plan, groups, batch, owner)
+                self._watches[batch] = self._compaction.watch(self.unstaged[batch].id)
+            return self.unstaged[batch].id
+
+    def stop(self) -> None:
+        """An interrupt inside `submit` hides a thread from its own pool, so they are counted."""
+        self.errors[-1] = CancelledError("The run was stopped.")
+        with self._changed:
+            self._changed.wait_for(lambda: not self._running)
+
+    def _ensure_wanted(self, batch: int) -> None:
+        if self.errors and min(self.errors.copy()) <= batch:
+            raise CancelledError("Another file group failed.")
 
 
 def rewrite_and_stage(
     compaction: Compaction, plan: Plan, progress: Heartbeat, failed: list[FailedGroup]
 ) -> Generator[StagedRecord, None, None]:
     """Yield each batch's record while later ones are rewritten. `failed` gains what fails."""
-    batches = compaction.commit_batches(plan)
-    failure = _Failure(len(batches))
-    running = _Running()
-    unstaged: dict[int, Rewrite] = {}
-    finished: list[list[RewrittenGroup]] = [[] for _ in batches]
-    watches: dict[int, Heartbeat] = {}
-    beginning = threading.Lock()
-
-    def ensure_wanted(batch: int) -> None:
-        if failure.batch <= batch:
-            raise CancelledError("Another group failed.")
-
-    def begun(batch: int) -> str:
-        with beginning:
-            ensure_wanted(batch)
-            if batch not in unstaged:
-                unstaged[batch] = compaction.begin(plan, batches[batch], batch, this_process())
-                watches[batch] = compaction.watch(unstaged[batch].id)
-            return unstaged[batch].id
-
-    def run(batch: int, group: FileGroup) -> None:
-        def heartbeat(bytes_done: int) -> None:
-            ensure_wanted(batch)
-            watches[batch](bytes_done)
-            progress(bytes_done)
-
-        with running:
-            try:
-                match compaction.rewrite(begun(batch), group, plan.memory.limits, heartbeat):
-                    case FailedGroup() as lost:
-                        failed.append(lost)
-                    case done:
-                        finished[batch].append(done)
-            except BaseException as error:
-                failure.record(batch, error)
-
+    batches = _Batches(compaction, plan, progress)
     pool = ThreadPoolExecutor(plan.memory.groups_at_once, thread_name_prefix="compaction-group")
     try:
-        if batches:
-            begun(0)
+        if batches.groups:
+            batches.begun(0)
         futures = [
-            [pool.submit(run, batch, group) for group in groups]
-            for batch, groups in enumerate(batches)
+            [pool.submit(batches.run, batch, group, failed) for group in groups]
+            for batch, groups in enumerate(batches.groups)
         ]
-        for batch in range(len(batches)):
-            wait(futures[batch])
-            if failure.error and failure.batch <= batch:
-                raise failure.error
-            rewrite = unstaged.pop(batch)
+        for batch, own in enumerate(futures):
+            wait(own)
+            if batch in batches.errors:
+                raise batches.errors[batch]
+            rewrite = batches.unstaged.pop(batch)
             try:
-                record = compaction.stage(rewrite, finished[batch])
+                record = compaction.stage(rewrite, batches.finished[batch])
             except CancelledError:
-                unstaged[batch] = rewrite
+                batches.unstaged[batch] = rewrite
                 raise
             if record:
                 yield record
     finally:
-        failure.record(-1, CancelledError("The run was stopped."))
+        batches.stop()
         pool.shutdown()
-        running.wait_for_none()
-        for batch, rewrite in unstaged.items():
+        for batch, rewrite in batches.unstaged.items():
             with cleaning_up():
-                compaction.delete_outputs(finished[batch])
+                compaction.delete_outputs(batches.finished[batch])
                 intents.forget(compaction.staging, rewrite.id, {TOMBSTONE})

@@ -143,7 +143,7 @@ def test_demo_stops_once_its_folder_has_passed_a_gigabyte(tmp_path):
     folder.refuse_to_outgrow(tmp_path)
 
     (tmp_path / "dagster.log").write_text("more")
-    with pytest.raises(CompactionError, match="has grown past 1 GB"):
+    with pytest.raises(CompactionError, match="has grown past 1.0 GiB"):
         folder.refuse_to_outgrow(tmp_path)
 
 

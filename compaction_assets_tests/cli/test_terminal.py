@@ -1,4 +1,4 @@
-from compaction_assets.cli.terminal import print_report
+from compaction_assets.cli.terminal import print_result
 from compaction_assets.report import CommitCost, PartitionReport, Report, Work
 
 
@@ -14,7 +14,7 @@ def test_thousands_of_partitions_fit_a_screen_and_the_worst_is_named(capsys):
         for n in range(2000)
     ]
 
-    print_report(Report(table="db.t", partitions=(*taken, rewritten("worst", 900), *skipped)))
+    print_result(Report(table="db.t", partitions=(*taken, rewritten("worst", 900), *skipped)))
 
     out = capsys.readouterr().out
     assert len(out.splitlines()) < 50
@@ -26,7 +26,7 @@ def test_thousands_of_partitions_fit_a_screen_and_the_worst_is_named(capsys):
 
 
 def test_names_are_never_read_as_markup_or_terminal_commands(capsys):
-    print_report(Report(table="db.[/t]\x1b[2J", partitions=(rewritten("k=[red]:smile:", 5),)))
+    print_result(Report(table="db.[/t]\x1b[2J", partitions=(rewritten("k=[red]:smile:", 5),)))
 
     out = capsys.readouterr().out
     assert "db.[/t]\\x1b[2J" in out
@@ -42,7 +42,7 @@ def test_commit_cost_says_why_the_fast_path_was_left(capsys):
         left_fast_path=("manifests were merged",),
     )
 
-    print_report(Report(table="db.t", partitions=(rewritten("k=1", 5),), commit=cost))
+    print_result(Report(table="db.t", partitions=(rewritten("k=1", 5),), commit=cost))
 
     out = capsys.readouterr().out
     assert "2 attempts; manifests: 3 read, 4 written, 5 reused" in out

@@ -24,6 +24,7 @@ from compaction_assets.directory.stores.store import (
 )
 from compaction_assets.errors import CompactionError, UnsupportedTableError, describe
 from compaction_assets.storage import DiskFileIO, accessing, drop_from_cache
+from compaction_assets.storage.local import sync
 
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
 _ABSENT = (FileNotFoundError, NotADirectoryError)
@@ -91,7 +92,7 @@ class LocalStore:
     def seal(self, location: str, inputs: Sequence[str]) -> None:
         with accessing(location, "write"):
             originals = [os.stat(name) for name in inputs]
-            _sync(location)
+            sync(location)
             for name in (location, *inputs):
                 with suppress(OSError), open(name, "rb") as file:
                     drop_from_cache(file.fileno())
@@ -103,7 +104,7 @@ class LocalStore:
 
     def flush(self, folder: str) -> None:
         with accessing(folder, "flush"):
-            _sync(folder)
+            sync(folder)
 
     def promote(self, source: str, location: str, expected: Identity | None) -> bool:
         with accessing(location, "write"):
@@ -140,7 +141,7 @@ class LocalStore:
         with accessing(location, "write"):
             try:
                 Path(draft).write_bytes(data)
-                _sync(draft)
+                sync(draft)
                 os.replace(draft, location)
             except OSError:
                 Path(draft).unlink(missing_ok=True)
@@ -208,11 +209,3 @@ def _protection(location: str, folder: os.stat_result) -> str | None:
 
 def _identity(status: os.stat_result) -> Identity:
     return Identity(status.st_size, f"{status.st_ino}-{status.st_mtime_ns}", status.st_mtime)
-
-
-def _sync(location: str) -> None:
-    descriptor = os.open(location, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -7,7 +7,6 @@ Any step can be executed again, from the UI or by a queue, even after the commit
 only what it wrote itself, and leaves everything else to `intents.discard`.
 """
 
-import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -140,7 +139,6 @@ class _RewriteStep:
         self._context, self._lake, self._task = context, lake, task
         self._result = TaskResult()
         self._partition: str | None = None
-        self._failed_at = 0.0
 
     def run(self) -> TaskResult:
         task, log = self._task, self._context.log
@@ -193,7 +191,6 @@ class _RewriteStep:
             # A sweep that came since the last poll has missed the newest files.
             intents.ensure_wanted(compaction.staging, rewrite_id)
         except BaseException as error:
-            self._failed_at = time.time()
             _undo(compaction, rewrite_id, done, handed, error)
             raise
         if self._task.stages:
@@ -204,9 +201,7 @@ class _RewriteStep:
 
     def _told(self, error: Exception) -> TaskError:
         self._context.log.error(message := self._lake.explain(error))
-        return TaskError(
-            at=self._failed_at or time.time(), message=message, partition=self._partition
-        )
+        return TaskError(message=message, partition=self._partition)
 
 
 def _undo(

@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 import dagster as dg
+from msgspec.structs import asdict
 
 from compaction_assets.errors import CancelledError, CompactionError, cleaning_up
 from compaction_assets.model import Rewrite, RewrittenGroup, StagedRecord, Verdict
@@ -27,8 +28,8 @@ def stage_results(
 ) -> None:
     """After a failed group, the run fails in its last step: here, or once the rest is committed."""
     table = lake.table(planned.table)
-    errors = [result.error for result in results if result.error]
-    first = min(errors, key=lambda error: error.at, default=None)
+    # Steps that it cancelled have no error of their own.
+    first = next((result.error for result in results if result.error), None)
     failed = [*(error for result in results for error in result.failed_groups), first]
     failures = {error.partition: error.message for error in failed if error and error.partition}
     for key, message in failures.items():
@@ -110,17 +111,8 @@ def _announce(
     succeeds: bool,
 ) -> None:
     reports = (committing.report_of(table.name, r, Verdict(snapshot_id=None)) for r in records)
-    parts = list(combine(table.name, reports).partitions) + [
-        PartitionReport(
-            key=part.key,
-            files_before=part.files,
-            bytes_before=part.size_bytes,
-            sizes=part.sizes,
-            skipped=part.reason,
-        )
-        for part in planned.left_alone
-        if succeeds
-    ]
+    idle = [PartitionReport(**asdict(part)) for part in planned.left_alone if succeeds]
+    parts = [*combine(table.name, reports).partitions, *idle]
 
     def entries(part: PartitionReport) -> dict[str, Any]:
         return {**metadata.of_partition(part), **planned.shared_metadata}

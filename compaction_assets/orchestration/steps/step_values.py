@@ -19,10 +19,10 @@ IO_MANAGER = "compaction_io_manager"
 
 class LeftAlone(msgspec.Struct, frozen=True, array_like=True):
     key: str
-    files: int
-    size_bytes: int
+    files_before: int
+    bytes_before: int
     sizes: Histogram
-    reason: str
+    skipped: str
 
 
 class Planned(msgspec.Struct, frozen=True, kw_only=True, tag="planned/2"):
@@ -51,7 +51,6 @@ class Task(msgspec.Struct, frozen=True, kw_only=True, tag="task/2"):
 
 
 class TaskError(msgspec.Struct, frozen=True, kw_only=True):
-    at: float
     message: str
     partition: str | None
 
