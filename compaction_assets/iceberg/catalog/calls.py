@@ -1,15 +1,15 @@
 """Call a catalog within its time limit, again where that is safe, and never quote its answer."""
 
-import traceback
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import pydantic
-from pyiceberg import exceptions, serializers
-from pyiceberg.catalog import Catalog, MetastoreCatalog
+from pyiceberg import exceptions
+from pyiceberg.table import CommitTableResponse
 
 from compaction_assets import storage
 from compaction_assets.iceberg.catalog.timeouts import Answer, answered
+from compaction_assets.iceberg.compat import WatchedCommit
 
 _BUSY = (
     exceptions.TooManyRequestsError,
@@ -27,19 +27,13 @@ def read(
     )
 
 
-def commit(catalog: Catalog, call: Callable[[], Answer]) -> Answer:
+def commit(
+    properties: Mapping[str, Any], watched: WatchedCommit, *request: Any
+) -> CommitTableResponse:
     """Never sent again while it may be under way: a second copy's refusal would prove nothing."""
-
-    def failed_at_metadata_file(error: BaseException) -> bool:
-        frames = traceback.walk_tb(error.__traceback__)
-        return (
-            isinstance(catalog, MetastoreCatalog)
-            and any(frame.f_code.co_filename == serializers.__file__ for frame, _ in frames)
-            and storage.is_passing(error)
-        )
-
     return storage.outlasting(
-        failed_at_metadata_file, lambda: answered(catalog.properties, lambda: _discreetly(call))
+        lambda error: error is watched.error_before_swap and storage.is_passing(error),
+        lambda: answered(properties, lambda: _discreetly(lambda: watched.send(*request))),
     )
 
 

@@ -12,9 +12,8 @@ from pyiceberg.typedef import Identifier
 from pyiceberg.utils.config import Config, merge_config
 
 from compaction_assets.errors import CompactionError, UnsupportedTableError, describe
-from compaction_assets.iceberg.catalog import calls, nanosecond_defaults
-
-nanosecond_defaults.register()
+from compaction_assets.iceberg import compat
+from compaction_assets.iceberg.catalog import calls
 
 # Few, since here a wrong address is likelier than a passing fault.
 _OPENING_ATTEMPTS = 3
@@ -42,6 +41,7 @@ def open_catalog(name: str, properties: Mapping[str, str] | None = None) -> Cata
 
 def load_table(catalog: Catalog, identifier: str | Identifier) -> Table:
     name = identifier if isinstance(identifier, str) else ".".join(identifier)
+    compat.support_nanosecond_defaults()
     try:
         return calls.read(catalog.properties, lambda: catalog.load_table(identifier))
     except (NoSuchTableError, NoSuchNamespaceError) as error:

@@ -7,24 +7,19 @@ with locks turned off does not wait for that lock, so a commit of its own could 
 from pyiceberg.table import Table
 
 from compaction_assets.errors import UnsupportedTableError
+from compaction_assets.iceberg import compat
 
 _SETTING = "engine.hive.lock-enabled"
 
 
 def refuse_hive_without_locks(table: Table) -> None:
-    if _is_hive(table) and (setting := _turning_locks_off(table)):
+    if compat.is_hive(table.catalog) and (setting := _turning_locks_off(table)):
         raise UnsupportedTableError(
             f"{'.'.join(table.name())} is in a Hive metastore, and {setting} tells its writers to "
             "take no lock. pyiceberg relies on that lock, so our commit could overwrite theirs. "
             f"Nothing was committed. Set the table property {_SETTING}=true, or reach the table "
             "through a REST catalog."
         )
-
-
-def _is_hive(table: Table) -> bool:
-    # By name, since importing the class needs Thrift.
-    modules = {kind.__module__ for kind in type(table.catalog).__mro__}
-    return "pyiceberg.catalog.hive" in modules
 
 
 def _turning_locks_off(table: Table) -> str | None:

@@ -1,9 +1,10 @@
 """Send one commit to the catalog, and tell a rejection from an answer that says nothing."""
 
 import random
+import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 
 from pyiceberg import exceptions
 from pyiceberg.table import CommitTableResponse, Table
@@ -19,6 +20,7 @@ from pyiceberg.table.update import (
     TableUpdate,
 )
 
+from compaction_assets import storage
 from compaction_assets.errors import (
     CommitConflictError,
     CompactionError,
@@ -27,10 +29,12 @@ from compaction_assets.errors import (
 )
 from compaction_assets.iceberg import properties
 from compaction_assets.iceberg.catalog import calls
+from compaction_assets.iceberg.catalog.catalogs import load_table
 from compaction_assets.iceberg.catalog.hive_locks import refuse_hive_without_locks
-from compaction_assets.iceberg.catalog.lost_metadata import erase_lost_metadata
+from compaction_assets.iceberg.compat import WatchedCommit
 
 _JITTER = 1.5
+_VERSION = re.compile(r".*/(\d+)-[^/]+\.metadata\.json")
 
 _REFUSALS = (
     exceptions.BadRequestError,
@@ -104,7 +108,7 @@ def _adding(snapshot: Snapshot, format_version: int) -> AddSnapshotUpdate:
     if format_version < 3:
         return AddSnapshotUpdate(snapshot=snapshot)
     # Imported late, since building its models takes as long as a small commit.
-    from compaction_assets.iceberg.catalog.client_side import AddV3Snapshot
+    from compaction_assets.iceberg.compat.updates import AddV3Snapshot
 
     return AddV3Snapshot(snapshot=snapshot)
 
@@ -112,15 +116,33 @@ def _adding(snapshot: Snapshot, format_version: int) -> AddSnapshotUpdate:
 def send_updates(
     table: Table, requirements: Sequence[TableRequirement], updates: Sequence[TableUpdate]
 ) -> CommitTableResponse | Failure:
+    watched = WatchedCommit(table.catalog)
     try:
         # Here too, for maintenance and for a rewrite that was staged while locks were on.
         refuse_hive_without_locks(table)
-        commit = partial(table.catalog.commit_table, table, tuple(requirements), tuple(updates))
-        return calls.commit(table.catalog, commit)
+        request = table, tuple(requirements), tuple(updates)
+        return calls.commit(table.catalog.properties, watched, *request)
     except Exception as error:
-        if isinstance(error, exceptions.CommitFailedException):
-            erase_lost_metadata(table, error)
+        if isinstance(error, exceptions.CommitFailedException) and watched.written_location:
+            _erase_if_lost(table, watched.written_location)
         return Failure(error)
+
+
+def _erase_if_lost(table: Table, location: str) -> None:
+    """pyiceberg leaves behind the metadata file of a commit that lost its swap."""
+    # What cannot be erased now is an orphan like any other.
+    with suppress(CompactionError):
+        now = load_table(table.catalog, table.name())
+        kept = {now.metadata_location, *(old.metadata_file for old in now.metadata.metadata_log)}
+        # A success can come back as a conflict. The proof is another file with the same version.
+        has_lost = location not in kept and _version(location) in set(map(_version, kept)) - {None}
+        # Another table that has taken the name has the same version numbers.
+        if has_lost and now.metadata.table_uuid == table.metadata.table_uuid:
+            storage.delete(table.io, location)
+
+
+def _version(location: str) -> int | None:
+    return int(found[1]) if (found := _VERSION.fullmatch(location)) else None
 
 
 def outdated_metadata(before: TableMetadata, after: TableMetadata) -> set[str]:

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 from pyiceberg.io import FileIO
 from pyroaring import BitMap64
 
+from compaction_assets.iceberg import compat
 from compaction_assets.iceberg.deletes import puffin
 from compaction_assets.iceberg.deletes.delete_index import is_older
 from compaction_assets.iceberg.manifests.entries import Entry
@@ -138,7 +138,7 @@ def _file_positions(file: InputFile, delete: Entry) -> Iterator[tuple[list[str],
 
 
 def _open(stream: Any, path_leaf: int) -> Any:
-    reader = pq.ParquetReader()
+    reader = compat.ParquetReader()
     reader.open(
         stream,
         read_dictionary=[path_leaf],

@@ -29,7 +29,6 @@ from compaction_assets.errors import (
     describe,
 )
 from compaction_assets.iceberg import properties
-from compaction_assets.iceberg.catalog.client_side import AssertSameRefs, RemoveSnapshots
 from compaction_assets.iceberg.catalog.handle import TableHandle
 from compaction_assets.iceberg.catalog.sending import (
     Backoff,
@@ -37,6 +36,7 @@ from compaction_assets.iceberg.catalog.sending import (
     outdated_metadata,
     send_updates,
 )
+from compaction_assets.iceberg.compat.updates import AssertSameRefs, RemoveSnapshots
 from compaction_assets.iceberg.maintenance import retention
 from compaction_assets.iceberg.maintenance.cut_lists import Tallies
 from compaction_assets.iceberg.maintenance.path_matching import file_key, misread_among

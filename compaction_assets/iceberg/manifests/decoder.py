@@ -8,7 +8,7 @@ import re
 from functools import cache
 from typing import Any
 
-from pyiceberg.avro.decoder import new_decoder
+from compaction_assets.iceberg.compat import new_decoder
 
 _NUMBERS_AT_A_TIME, _PAIRS_AT_A_TIME = 256, 32
 # A zero ends a number, so a run of numbers that begins inside the block ends inside these.

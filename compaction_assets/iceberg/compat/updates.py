@@ -1,11 +1,12 @@
-"""Mend our commits on the catalogs that write metadata themselves, such as the SQL one.
+"""Fix our commits on the catalogs that write metadata themselves, such as the SQL one.
 
 pyiceberg 0.12 refuses to serialize v3, checks for a stale sequence number on v2 only, and removes
-snapshots otherwise than Java. Classes of our own mend that for our commits alone; a REST catalog
-sends each as the plain one that it extends. This module alone uses pyiceberg's private names.
+snapshots otherwise than Java. Classes of our own fix that for our commits alone; a REST catalog
+sends each as the plain one that it extends. pyiceberg is told of each class when it is first used.
 """
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 from pydantic import Field
@@ -22,11 +23,13 @@ from pyiceberg.typedef import IcebergBaseModel
 
 
 class AddV3Snapshot(AddSnapshotUpdate):
-    pass
+    def model_post_init(self, _: Any) -> None:
+        _register()
 
 
 class RemoveSnapshots(RemoveSnapshotsUpdate):
-    pass
+    def model_post_init(self, _: Any) -> None:
+        _register()
 
 
 class AssertSameRefs(AssertTableUUID):
@@ -51,14 +54,18 @@ def _writable(metadata: TableMetadata) -> TableMetadata:
     return _WritableMetadata.model_construct(metadata.model_fields_set, **dict(metadata))
 
 
-@_apply_table_update.register(AddV3Snapshot)
+@cache
+def _register() -> None:
+    _apply_table_update.register(AddV3Snapshot, _add)
+    _apply_table_update.register(RemoveSnapshots, _remove)
+
+
 def _add(update: AddV3Snapshot, base: TableMetadataV3, context: Any) -> TableMetadata:
     if (update.snapshot.sequence_number or 0) <= base.last_sequence_number:
         raise CommitFailedException("Another branch has taken this sequence number")
     return _writable(_apply_table_update.dispatch(AddSnapshotUpdate)(update, base, context))
 
 
-@_apply_table_update.register(RemoveSnapshots)
 def _remove(update: RemoveSnapshots, base: TableMetadata, context: Any) -> TableMetadata:
     """Survivors keep their parent's id, by which Java tells a gap in history from its start."""
     gone = set(update.snapshot_ids)
