@@ -152,9 +152,9 @@ class TableInventory:
         likely: list[Manifest] = []
         others: list[Manifest] = []
         for manifest in reversed(self._manifests):
-            (likely if not manifest.holds_deletes and scope.may_reach(manifest) else others).append(
-                manifest
-            )
+            (
+                likely if not manifest.holds_deletes and scope.may_include(manifest) else others
+            ).append(manifest)
         self._read(likely, lambda entry: scope.includes(entry.partition_id))
 
         # Whatever the filter made of the summaries, a partition is seen whole or not at all.

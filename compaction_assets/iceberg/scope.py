@@ -5,10 +5,8 @@ from decimal import Decimal
 from functools import cache
 from typing import Any
 
-from pyiceberg.expressions import AlwaysTrue, BooleanExpression
-from pyiceberg.expressions.parser import parse
+from pyiceberg.expressions import AlwaysTrue
 from pyiceberg.expressions.visitors import (
-    bind,
     expression_evaluator,
     inclusive_projection,
     manifest_evaluator,
@@ -17,7 +15,7 @@ from pyiceberg.schema import Schema
 from pyiceberg.typedef import Record
 from pyiceberg.types import NestedField
 
-from compaction_assets.errors import InvalidPolicyError, describe
+from compaction_assets.iceberg.filters import parse_filter
 from compaction_assets.iceberg.manifests.entries import PartitionId
 from compaction_assets.iceberg.manifests.list_checks import allows
 from compaction_assets.iceberg.manifests.manifest_list import Manifest
@@ -33,14 +31,14 @@ class Scope:
         keys: Collection[str] | None,
     ) -> None:
         self._schema, self._specs = schema, specs
-        self._where = _parse_filter(where, schema) if where else AlwaysTrue()
+        self._where = parse_filter(where, schema) if where else AlwaysTrue()
         self._keys = None if keys is None else set(keys)
         self.is_everything = not where and keys is None
         self._filter = cache(self._project)
         self._key_test = cache(self._make_key_test)
         self.includes = cache(self._includes)
 
-    def may_reach(self, manifest: Manifest) -> bool:
+    def may_include(self, manifest: Manifest) -> bool:
         """Whether a manifest's summaries allow for a partition in scope."""
         spec_id = manifest.partition_spec_id
         if not allows(self._key_test(spec_id), manifest.partitions):
@@ -84,16 +82,3 @@ def _literal(field: Field, value: Value) -> Any:
     if value is not None and field.kind == "decimal":
         return Decimal(field.text(value))
     return field.native(value)
-
-
-def _parse_filter(where: str, schema: Schema) -> BooleanExpression:
-    try:
-        expression = parse(where)
-        bind(schema, expression, case_sensitive=True)
-    except Exception as error:
-        columns = ", ".join(field.name for field in schema.fields[:30])
-        raise InvalidPolicyError(
-            f"where cannot be {where!r}: {describe(error)}. Write a filter such as "
-            f"\"day >= '2026-01-01'\" on the table's columns ({columns})."
-        ) from error
-    return expression

@@ -1,0 +1,107 @@
+"""Parse the `where` option. Unlike pyiceberg, take timestamps in the forms that SQL does."""
+
+import re
+from datetime import datetime
+from typing import Any
+
+from pyiceberg import expressions
+from pyiceberg.expressions.literals import TimestampLiteral
+from pyiceberg.expressions.parser import parse
+from pyiceberg.expressions.visitors import BindVisitor, visit
+from pyiceberg.schema import Schema
+from pyiceberg.utils.datetime import datetime_to_micros
+
+from compaction_assets.errors import InvalidPolicyError, describe
+from compaction_assets.iceberg.values import kind_of
+
+_TIMESTAMP = re.compile(
+    r"(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d)(?:(:\d\d)(?:\.(\d{1,9}))?)? ?(Z|[-+]\d\d(?::?\d\d)?)?)?"
+)
+_EXAMPLES = {
+    "boolean": "true",
+    "date": "'2026-01-31'",
+    "time": "'14:30:00'",
+    "timestamp": "'2026-01-31' or '2026-01-31 14:30:00', with no time zone",
+    "timestamptz": "'2026-01-31' or '2026-01-31 14:30:00+01:00' (UTC if no zone is given)",
+    "string": "'Oslo', in single quotes",
+    "uuid": "'f79c3e09-677c-4bbd-a479-3f349cb785e7'",
+    **dict.fromkeys(("int", "long", "float", "double"), "42"),
+}
+
+
+def parse_filter(where: str, schema: Schema) -> expressions.BooleanExpression:
+    try:
+        expression = parse(where)
+    except Exception as error:
+        raise InvalidPolicyError(
+            f"where cannot be {where!r}: {describe(error)}. Compare columns with values as in SQL, "
+            "with text and dates in single quotes: \"city = 'Oslo' AND id >= 42\"."
+        ) from error
+    try:
+        return visit(expression, _Checker(schema, case_sensitive=True))
+    except ValueError as error:
+        raise InvalidPolicyError(f"where cannot be {where!r}: {error}.") from error
+
+
+class _Instant(TimestampLiteral):
+    """Already in its column's unit. pyiceberg converts no literal to nanoseconds."""
+
+    def to(self, _: Any) -> Any:  # type: ignore[override]
+        return self
+
+
+class _Checker(BindVisitor):
+    """Gives the filter back unbound, with its timestamps parsed. Raises `ValueError`."""
+
+    def visit_unbound_predicate(self, predicate: Any) -> Any:
+        name = predicate.term.name
+        try:
+            column_type = self.schema.find_type(name)
+        except ValueError:
+            names = ", ".join(field.name for field in self.schema.fields[:30])
+            raise ValueError(f"the table has no column {name!r}. Choose from {names}") from None
+        kind = kind_of(column_type)
+        is_like = isinstance(predicate, expressions.StartsWith | expressions.NotStartsWith)
+        if is_like and kind.startswith("timestamp"):
+            raise ValueError(f"{name!r} is a timestamp, and LIKE is for text. Use >= and < instead")
+        try:
+            if kind.startswith("timestamp"):
+                predicate = _with_instants(predicate, kind)
+            predicate.bind(self.schema)
+        except Exception as error:
+            example = _EXAMPLES.get(kind.removesuffix("_ns"))
+            if kind == "decimal":
+                example = f"{42:.{column_type.scale}f}"  # type: ignore[attr-defined]
+            advice = f"Write its values like {example}" if example else "Filter on another column"
+            raise ValueError(
+                f"{describe(error)}. The column {name!r} has the type {column_type}. {advice}"
+            ) from error
+        return predicate
+
+
+def _with_instants(predicate: Any, kind: str) -> Any:
+    if isinstance(predicate, expressions.SetPredicate):
+        instants: Any = {_instant(literal.value, kind) for literal in predicate.literals}
+    elif isinstance(predicate, expressions.LiteralPredicate):
+        instants = _instant(predicate.literal.value, kind)
+    else:
+        return predicate
+    return type(predicate)(predicate.term, instants)
+
+
+def _instant(value: Any, kind: str) -> _Instant:
+    if type(value) is int:
+        return _Instant(value)
+    if not (parts := _TIMESTAMP.fullmatch(str(value))):
+        raise ValueError(f"'{value}' is not a timestamp")
+    day, minute, second, fraction, zone = parts.groups("")
+    if zone and "tz" not in kind:
+        raise ValueError(f"'{value}' has a time zone")
+    moment = datetime.fromisoformat(f"{day}T{minute or '00:00'}{second}{zone}")
+    # Without a zone, this counts from 1970 as UTC does, whatever the machine's zone is.
+    nanos = datetime_to_micros(moment) * 1000 + int(fraction.ljust(9, "0"))
+    if kind.endswith("_ns"):
+        return _Instant(nanos)
+    if nanos % 1000:
+        raise ValueError(f"'{value}' is finer than a microsecond")
+    return _Instant(nanos // 1000)
