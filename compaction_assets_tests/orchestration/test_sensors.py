@@ -92,7 +92,7 @@ def test_one_commit_takes_many_runs_and_a_conflict_holds_back_no_other(site):
     assert (len(site.outputs()), site.records()) == (2, [])
     shown = site.shown(COMPACTED)
     assert shown.keys() == {"day=2", "day=3"}
-    assert "a known manifest was removed or replaced" in shown["day=2"]["left_fast_path"]
+    assert "existing files were removed" in shown["day=2"]["left_fast_path"]
     (setback,) = site.instance.fetch_observations(COMPACTED, limit=9).records
     assert setback.partition_key == "day=1"
     assert "input-0.parquet" in setback.asset_observation.metadata["conflict"].value

@@ -9,6 +9,7 @@ from pyiceberg.table.snapshots import Snapshot
 
 from compaction_assets.iceberg import payloads
 from compaction_assets.iceberg.catalog.handle import TableHandle, last_sequence_number
+from compaction_assets.iceberg.commits.summary import REWRITES, is_append, properties_of
 from compaction_assets.iceberg.manifests.entries import fetch_manifests
 from compaction_assets.iceberg.manifests.manifest_list import Manifest, read_manifest_list
 from compaction_assets.iceberg.partitions import partitionings
@@ -16,23 +17,33 @@ from compaction_assets.storage import concurrently
 
 
 def beyond_appends(
-    before: payloads.SharedPayload, metadata: TableMetadata, listed: Sequence[tuple[str, Manifest]]
+    before: payloads.SharedPayload, table: TableHandle, listed: Sequence[tuple[str, Manifest]]
 ) -> Iterator[str]:
-    """What has changed since `before`, other than by plain appends."""
+    """What other writers did since `before`, plain appends aside. Only for the report."""
+    metadata, changed = table.metadata, "existing files were removed or moved to other manifests"
     if metadata.format_version != before.format_version:
-        yield "the format version changed"
-    if before.manifests - {digest for digest, _ in listed}:
-        yield "a known manifest was removed or replaced"
-    for manifest in (manifest for digest, manifest in listed if digest not in before.manifests):
+        yield "the table was upgraded to a newer format version"
+    line = _lineage(metadata, table.head.snapshot_id if table.head else None)
+    newer = [s for s in _maybe_newer(metadata, before) if s.snapshot_id in line]
+    # Such as the earlier commit batches of this run.
+    ours = {s.snapshot_id for s in newer if properties_of(s).get(REWRITES)}
+    others_only_appended = before.base_snapshot_id in line and all(
+        is_append(s) for s in newer if s.snapshot_id not in ours
+    )
+    if before.manifests - {digest for digest, _ in listed} and not (ours and others_only_appended):
+        yield changed
+    for digest, manifest in listed:
+        if digest in before.manifests or manifest.added_snapshot_id in ours:
+            continue
         if manifest.holds_deletes:
-            yield "a delete manifest was added"
+            yield "delete files were added or changed"
         elif manifest.existing_files_count != 0 or manifest.deleted_files_count != 0:
-            yield "a new manifest has existing or deleted entries"
+            yield changed
         elif metadata.format_version > 1 and (
             min(manifest.sequence_number, manifest.min_sequence_number)
             <= before.last_sequence_number
         ):
-            yield "a new manifest has a backdated or unassigned sequence number"
+            yield "older data was added again in new files or manifests, as a compaction does"
 
 
 def is_unbroken(before: payloads.SharedPayload, table: TableHandle) -> bool:

@@ -96,7 +96,7 @@ class Attempts(ABC):
     def _note_changes(self, listed: Sequence[tuple[str, Manifest]], head_id: int) -> None:
         metadata = self._table.metadata
         for before in self._last_seen:
-            self._detours |= dict.fromkeys(history.beyond_appends(before, metadata, listed))
+            self._detours |= dict.fromkeys(history.beyond_appends(before, self._table, listed))
         now = payloads.SharedPayload(
             format_version=metadata.format_version,
             base_snapshot_id=head_id,

@@ -36,27 +36,36 @@ def summarize(
         counters[f"{'deleted' if name in ('records', 'data-files') else 'removed'}-{name}"] = amount
     counters["changed-partition-count"] = len({entry.partition_id for entry in (*added, *removed)})
     counters |= {f"manifests-{name}": amount for name, amount in manifests.items()}
-    inherited = parent.summary.additional_properties if parent.summary else {}
     for name in _TOTALS:
-        before = str(inherited.get(f"total-{name}"))
-        if before.isdecimal() and (total := int(before) + gained[name] - lost[name]) >= 0:
+        before = counter(parent, f"total-{name}")
+        if before is not None and (total := before + gained[name] - lost[name]) >= 0:
             counters[f"total-{name}"] = total
     rewrites = ",".join("!".join([id, *map(str, groups)]) for id, groups in left_out.items())
     texts = {name: str(amount) for name, amount in counters.items()}
     return Summary(operation, **texts, **({REWRITES: rewrites} if rewrites else {}))
 
 
+def properties_of(snapshot: Snapshot) -> Mapping[str, str]:
+    return snapshot.summary.additional_properties if snapshot.summary else {}
+
+
+def counter(snapshot: Snapshot, name: str) -> int | None:
+    text = str(properties_of(snapshot).get(name))
+    return int(text) if text.isdecimal() else None
+
+
+def is_append(snapshot: Snapshot) -> bool:
+    return snapshot.summary is not None and snapshot.summary.operation == Operation.APPEND
+
+
 def committed_rewrites(metadata: TableMetadata) -> dict[str, Verdict]:
     """The verdicts that retained snapshots bear witness to, by rewrite id."""
     verdicts = {}
     for snapshot in metadata.snapshots:
-        if snapshot.summary is not None:
-            for rewrite in filter(None, (snapshot.summary[REWRITES] or "").split(",")):
-                rewrite_id, *left_out = rewrite.split("!")
-                conflicts = dict.fromkeys(map(int, left_out), "it conflicted with another commit")
-                verdicts[rewrite_id] = Verdict(
-                    snapshot_id=snapshot.snapshot_id, conflicts=conflicts
-                )
+        for rewrite in filter(None, (properties_of(snapshot).get(REWRITES) or "").split(",")):
+            rewrite_id, *left_out = rewrite.split("!")
+            conflicts = dict.fromkeys(map(int, left_out), "it conflicted with another commit")
+            verdicts[rewrite_id] = Verdict(snapshot_id=snapshot.snapshot_id, conflicts=conflicts)
     return verdicts
 
 

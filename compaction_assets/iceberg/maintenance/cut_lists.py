@@ -21,6 +21,7 @@ from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.snapshots import Operation, Snapshot
 
 from compaction_assets import storage
+from compaction_assets.iceberg.commits.summary import counter, is_append
 from compaction_assets.iceberg.manifests.manifest_list import ListReader, Manifest
 from compaction_assets.parquet.read.source import BadFileError
 
@@ -76,7 +77,7 @@ class CutListCheck:
 
     def note(self, snapshot: Snapshot, rows: Sequence[Manifest]) -> None:
         """Remember an unchecked list, if a child is likely to be compared with it."""
-        if not _counter(snapshot, "total-data-files"):
+        if not counter(snapshot, "total-data-files"):
             self._tallies[snapshot.snapshot_id] = _tallies(snapshot, rows)
 
     def refuse_if_cut(self, snapshot: Snapshot, rows: Sequence[Manifest]) -> None:
@@ -178,10 +179,10 @@ class CutListCheck:
 
 def _totals_vouch(snapshot: Snapshot, parent: Snapshot | None, kind: str, tally: _Tally) -> bool:
     """The total is the list's own count, and no lower than the parent's total implies."""
-    total = _counter(snapshot, f"total-{kind}-files")
+    total = counter(snapshot, f"total-{kind}-files")
     if total != tally.live or (kind == "data" and not total):
         return False
-    earlier = _counter(parent, f"total-{kind}-files") if parent else 0
+    earlier = counter(parent, f"total-{kind}-files") if parent else 0
     return earlier is not None and tally.live >= earlier + tally.added - tally.removed
 
 
@@ -191,22 +192,18 @@ def _lost(snapshot: Snapshot, kind: str, tally: _Tally, before: _Tally) -> int:
     if tally.missing or lost <= 0:
         return lost
     # No total says that files are lacking, so whatever else could explain it counts.
-    removes_nothing = _is_append(snapshot) or (
+    removes_nothing = is_append(snapshot) or (
         snapshot.summary is not None
         and snapshot.summary.operation == Operation.REPLACE
-        and _counter(snapshot, "manifests-replaced") is not None
+        and counter(snapshot, "manifests-replaced") is not None
     )
-    if not removes_nothing and _counter(snapshot, _REMOVED[kind]) is None:
+    if not removes_nothing and counter(snapshot, _REMOVED[kind]) is None:
         return 0
-    if _counter(snapshot, f"added-{kind}-files") is None:
+    if counter(snapshot, f"added-{kind}-files") is None:
         # Its added entries may be copies, except for an append's one new file.
-        surely_new = min(tally.added, 1) if _is_append(snapshot) else 0
+        surely_new = min(tally.added, 1) if is_append(snapshot) else 0
         return max(lost - tally.added + surely_new, 0)
     return lost
-
-
-def _is_append(snapshot: Snapshot) -> bool:
-    return snapshot.summary is not None and snapshot.summary.operation == Operation.APPEND
 
 
 def _tallies(snapshot: Snapshot, rows: Sequence[Manifest]) -> dict[str, _Tally | None]:
@@ -219,11 +216,11 @@ def _tally(snapshot: Snapshot, rows: Iterable[Manifest], kind: str) -> _Tally | 
     if any(row.added_files_count is None or row.existing_files_count is None for row in rows):
         return None
     live = sum((row.added_files_count or 0) + (row.existing_files_count or 0) for row in rows)
-    total = _counter(snapshot, f"total-{kind}-files")
+    total = counter(snapshot, f"total-{kind}-files")
     # A total that is absent or too low still leaves the files that the snapshot added.
-    missing = max(max(total or 0, _counter(snapshot, f"added-{kind}-files") or 0) - live, 0)
+    missing = max(max(total or 0, counter(snapshot, f"added-{kind}-files") or 0) - live, 0)
     if missing:
-        totals = [_counter(snapshot, name) for name in _ROW_TOTALS[kind]]
+        totals = [counter(snapshot, name) for name in _ROW_TOTALS[kind]]
         found = sum((row.added_rows_count or 0) + (row.existing_rows_count or 0) for row in rows)
         if found and None not in totals and sum(filter(None, totals)) == found:
             missing = 0
@@ -233,16 +230,11 @@ def _tally(snapshot: Snapshot, rows: Iterable[Manifest], kind: str) -> _Tally | 
     # Some writers copy entries as added, or drop a manifest without deleted entries.
     return _Tally(
         live=live,
-        added=min(added, _counter(snapshot, f"added-{kind}-files") or added),
-        removed=max(removed, _counter(snapshot, _REMOVED[kind]) or 0),
+        added=min(added, counter(snapshot, f"added-{kind}-files") or added),
+        removed=max(removed, counter(snapshot, _REMOVED[kind]) or 0),
         missing=missing,
-        is_oddly_empty=kind == "data" and not rows and total is None and _is_append(snapshot),
+        is_oddly_empty=kind == "data" and not rows and total is None and is_append(snapshot),
     )
-
-
-def _counter(snapshot: Snapshot, name: str) -> int | None:
-    text = str(snapshot.summary[name]) if snapshot.summary else ""
-    return int(text) if text.isdecimal() else None
 
 
 def _name(location: str) -> str:

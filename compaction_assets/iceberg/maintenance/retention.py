@@ -10,7 +10,7 @@ from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
 from pyiceberg.table.snapshots import Snapshot
 
 from compaction_assets.iceberg import properties
-from compaction_assets.iceberg.commits.summary import committed_rewrites
+from compaction_assets.iceberg.commits.summary import committed_rewrites, properties_of
 from compaction_assets.policy import Maintenance
 
 _DAY_MS = 86_400_000
@@ -75,7 +75,7 @@ def choose(
             for_checkpoints.update(s.snapshot_id for s in line[: _checkpoint_depth(line)])
         # A writer that the user has named never counts as retired.
         for key in options.checkpoint_keys:
-            if depth := next((n for n, s in enumerate(line, 1) if key in _summary(s)), 0):
+            if depth := next((n for n, s in enumerate(line, 1) if key in properties_of(s)), 0):
                 for_checkpoints.update(s.snapshot_id for s in line[:depth])
                 keys_not_found.discard(key)
     kept.update(
@@ -97,7 +97,11 @@ def choose(
 
 def misspelled_keys(metadata: TableMetadata, keys: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Each key that no snapshot holds, with a similar one that is held but was not named."""
-    held = {key for snapshot in metadata.snapshots for key in _summary(snapshot)} if keys else set()
+    held = (
+        {key for snapshot in metadata.snapshots for key in properties_of(snapshot)}
+        if keys
+        else set()
+    )
     others = {key.casefold(): key for key in sorted(held.difference(keys))}
     for key in keys:
         if key not in held:
@@ -109,10 +113,6 @@ def _as_date(time_ms: float) -> str:
     # A retention of "for ever" reaches back before any date, and no snapshot is older than 1970.
     moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(milliseconds=max(time_ms, 0))
     return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
-def _summary(snapshot: Snapshot) -> Mapping[str, str]:
-    return snapshot.summary.additional_properties if snapshot.summary else {}
 
 
 def _ancestors(snapshots: Mapping[int, Snapshot], head: int | None) -> Iterator[Snapshot]:
@@ -136,7 +136,7 @@ def _checkpoint_depth(line: Sequence[Snapshot]) -> int:
 
 
 def _writers(snapshot: Snapshot) -> set[str]:
-    summary = _summary(snapshot)
+    summary = properties_of(snapshot)
     writers = {key for key in summary if key.startswith(_KAFKA_OFFSETS)}
     if _FLINK_CHECKPOINT in summary:
         writers.add(f"flink {summary.get('flink.job-id')} {summary.get('flink.operator-id')}")

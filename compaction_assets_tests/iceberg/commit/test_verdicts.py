@@ -17,10 +17,9 @@ from compaction_assets_tests.iceberg.commit.race import Race
 from compaction_assets_tests.iceberg.commit.rival import PATH_ID, added, path_of
 from compaction_assets_tests.lake import local
 
-REPLACED = "a known manifest was removed or replaced"
-DELETES = "a delete manifest was added"
-NOT_ADDED = "a new manifest has existing or deleted entries"
-BACKDATED = "a new manifest has a backdated or unassigned sequence number"
+REPLACED = NOT_ADDED = "existing files were removed or moved to other manifests"
+DELETES = "delete files were added or changed"
+BACKDATED = "older data was added again in new files or manifests, as a compaction does"
 
 SAFE, CONFLICTING = {}, {}
 
@@ -437,7 +436,7 @@ def test_upgrade_to_version_2_keeps_the_data_and_later_deletes_reach_it(lake, in
 
     race.rival.add(race.rival.equality_deletes("Oslo", [0]))
 
-    assert report.commit.left_fast_path == ("the format version changed",)
+    assert report.commit.left_fast_path == ("the table was upgraded to a newer format version",)
     assert race.ids() == list(range(1, 12))
     assert [file.file_path for file in lake.files(race.table)].count(race.outputs[0]) == 1
 
