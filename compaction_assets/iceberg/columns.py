@@ -16,6 +16,7 @@ from pyiceberg.types import (
 )
 
 from compaction_assets.errors import UnsupportedTableError
+from compaction_assets.iceberg.refusals import unsupported
 from compaction_assets.iceberg.values import kind_of
 
 FIELD_ID = b"PARQUET:field_id"
@@ -111,8 +112,5 @@ def _arrow_type(field: NestedField) -> pa.DataType:
             return pa.struct(below)
         return pa.large_list(*below) if isinstance(field_type, ListType) else pa.map_(*below)
     if str(field_type) not in _ARROW_TYPES:
-        raise UnsupportedTableError(
-            f"The column {field.name!r} has the type {field_type}, which cannot be carried over. "
-            "Nothing was written; compact this table with another engine."
-        )
+        raise unsupported(f"The column {field.name!r} has the type {field_type}")
     return _ARROW_TYPES[str(field_type)]

@@ -19,7 +19,7 @@ from compaction_assets.engine.runs import KeyRange
 from compaction_assets.iceberg import payloads
 from compaction_assets.iceberg.catalog.handle import last_sequence_number
 from compaction_assets.iceberg.commits.summary import REWRITES
-from compaction_assets.iceberg.deletes.delete_burden import Burden, burdens
+from compaction_assets.iceberg.deletes.delete_counts import DeleteCounts, delete_counts
 from compaction_assets.iceberg.deletes.delete_index import DeleteIndex, with_two_vectors
 from compaction_assets.iceberg.deletes.passed_over import PassedOver
 from compaction_assets.iceberg.deletes.position_deletes import is_readable
@@ -31,7 +31,7 @@ from compaction_assets.iceberg.manifests.entries import (
     StoredEntry,
     fetch_manifests,
 )
-from compaction_assets.iceberg.manifests.list_checks import allows, check_rows
+from compaction_assets.iceberg.manifests.list_checks import allows, read_checked_list
 from compaction_assets.iceberg.manifests.manifest_list import Manifest, read_manifest_list
 from compaction_assets.iceberg.partitions import Partitioning
 from compaction_assets.iceberg.scope import Scope
@@ -68,9 +68,7 @@ class TableInventory:
         self.columns, self.warnings = columns, list[str]()
         self.snapshot_id = base.snapshot_id if base else None
         self._io, self._metadata, self._specs, self._base = io, metadata, specs, base
-        listed = read_manifest_list(io, base.manifest_list) if base else []
-        if base:
-            check_rows(base.manifest_list, listed, specs)
+        listed = read_checked_list(io, base.manifest_list, specs) if base else []
         self._manifests = [manifest for manifest in listed if manifest.may_have_live_entries]
         self._data: dict[PartitionId, list[Entry]] = defaultdict(list)
         self._deletes: dict[PartitionId, list[Entry]] = defaultdict(list)
@@ -96,7 +94,7 @@ class TableInventory:
 
     def shared_payload(self, partitions: Sequence[Partition]) -> Raw:
         planned = {_entries(partition.files[:1])[0].partition_id for partition in partitions}
-        whole = [key for key in self._deletes if key in planned or self._has_dead_deletes(key)]
+        whole = [key for key in self._deletes if key in planned or self._has_dangling_deletes(key)]
         entries = list(self._index.global_deletes)
         for key in whole:
             entries += self._deletes[key] + self._data.get(key, [])
@@ -142,7 +140,7 @@ class TableInventory:
         files = fetch_manifests(self._io, manifests)
         return {location for file in files for location, _ in file.live_files()}
 
-    def _has_dead_deletes(self, key: PartitionId) -> bool:
+    def _has_dangling_deletes(self, key: PartitionId) -> bool:
         if key not in self._data:
             return self._sees_everything
         return not set(self._deletes[key]) <= set(self._index.applying_to(self._data[key]))
@@ -152,9 +150,8 @@ class TableInventory:
         likely: list[Manifest] = []
         others: list[Manifest] = []
         for manifest in reversed(self._manifests):
-            (
-                likely if not manifest.holds_deletes and scope.may_include(manifest) else others
-            ).append(manifest)
+            is_likely = not manifest.holds_deletes and scope.may_include(manifest)
+            (likely if is_likely else others).append(manifest)
         self._read(likely, lambda entry: scope.includes(entry.partition_id))
 
         # Whatever the filter made of the summaries, a partition is seen whole or not at all.
@@ -221,9 +218,9 @@ class TableInventory:
             deletes = self._index.applying_to(entries) if self._deletes else []
             refusal = self._partition_refusal(spec_id, deletes)
             deleted_at = max(map(written_at, deletes), default=0.0)
-            weighed: Iterable[Burden] = [Burden()] * len(entries)
+            estimates: Iterable[DeleteCounts] = [DeleteCounts()] * len(entries)
             if deletes:
-                weighed = burdens(entries, self._index, table_rows, compactions)
+                estimates = delete_counts(entries, self._index, table_rows, compactions)
             files = [
                 _TableFile(
                     location=entry.location,
@@ -231,12 +228,12 @@ class TableInventory:
                     rows=entry.rows,
                     written_at=max(written_at(entry), deleted_at),
                     refusal=refusal or _file_refusal(entry, listings[entry.location]),
-                    deleted_rows=burden.deleted_rows,
-                    delete_files=burden.delete_files,
+                    deleted_rows=counts.deleted_rows,
+                    delete_files=counts.delete_files,
                     key_range=self._key_ranges.get(entry.location),
                     entry=entry,
                 )
-                for entry, burden in zip(entries, weighed, strict=True)
+                for entry, counts in zip(entries, estimates, strict=True)
             ]
             key = self._specs[spec_id].key(values)
             partitions.append(Partition(key=key, files=files, refusal=_corruption(deletes)))
@@ -247,9 +244,8 @@ class TableInventory:
             return f"its partition transform {unknown[0]} is unknown"
         for delete in deletes:
             if not is_readable(delete):
-                return (
-                    f"it has {'encrypted' if delete.is_encrypted else delete.format} delete files"
-                )
+                kind = "encrypted" if delete.is_encrypted else delete.format
+                return f"it has {kind} delete files, which are not supported"
         return _corruption(deletes)
 
 

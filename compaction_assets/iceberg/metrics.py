@@ -3,7 +3,6 @@
 So a bound is either certain or left out.
 """
 
-import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -101,14 +100,8 @@ def _extremes(kind: str, column: ColumnSummary) -> tuple[Native, Native] | None:
         bounds = [values.from_bytes(kind, b) if isinstance(b, bytes) else b for b in column.bounds]
     except UnicodeDecodeError:
         return None
-    key = _with_sign if values.is_float(kind) else None
-    lower, upper = min(bounds, key=key), max(bounds, key=key)
+    lower, upper = values.extremes(kind, bounds)
     return (lower, upper) if values.readers_agree_on_order(kind, lower, upper) else None
-
-
-def _with_sign(number: Native) -> tuple[float, float]:
-    """Puts -0.0 before 0.0."""
-    return number, math.copysign(1, number)
 
 
 def _cut_upper(upper: str | bytes, length: int) -> str | bytes | None:

@@ -1,6 +1,5 @@
 """Partition values: their identity, their readable keys, and their summaries in manifest lists."""
 
-import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -11,7 +10,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote_plus, unquote
 from uuid import UUID
 
-from pyiceberg.partitioning import PartitionSpec
+from pyiceberg.partitioning import PartitionField, PartitionSpec
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.transforms import UnknownTransform
 from pyiceberg.types import IcebergType, StringType
@@ -116,21 +115,8 @@ class Partitioning:
             for field in spec.fields
             if isinstance(field.transform, UnknownTransform)
         ]
-        fields = []
-        for field in spec.fields:
-            result = field.transform.result_type(_newest_type(metadata, field.source_id))
-            fields.append(
-                Field(
-                    field.field_id,
-                    field.name,
-                    field.source_id,
-                    str(field.transform),
-                    result,
-                    values.kind_of(result),
-                )
-            )
-        self.fields = tuple(fields)
-        self.is_unpartitioned = all(field.transform == "void" for field in fields)
+        self.fields = tuple(_field_of(field, metadata) for field in spec.fields)
+        self.is_unpartitioned = all(field.transform == "void" for field in self.fields)
 
     def values(self, stored: Iterable[Any]) -> Values:
         return tuple([field.value(item) for field, item in zip(self.fields, stored, strict=True)])
@@ -198,9 +184,8 @@ class Summarizer:
             elif value == "nan" and values.is_float(field.kind):
                 self._nans[position] = True
             else:
-                native = field.native(value)
-                seen = (*(self._ranges[position] or ()), native)
-                self._ranges[position] = min(seen, key=_order), max(seen, key=_order)
+                seen = (*(self._ranges[position] or ()), field.native(value))
+                self._ranges[position] = values.extremes(field.kind, seen)
 
     def summaries(self) -> tuple[FieldSummary, ...] | None:
         summaries = []
@@ -221,8 +206,10 @@ def partitionings(metadata: TableMetadata) -> dict[int, Partitioning]:
     return {spec.spec_id: Partitioning(spec, metadata) for spec in metadata.partition_specs}
 
 
-def _order(native: Native) -> Any:
-    return (native, math.copysign(1, native)) if isinstance(native, float) else native
+def _field_of(field: PartitionField, metadata: TableMetadata) -> Field:
+    result = field.transform.result_type(_newest_type(metadata, field.source_id))
+    kind = values.kind_of(result)
+    return Field(field.field_id, field.name, field.source_id, str(field.transform), result, kind)
 
 
 def _field_test(field: Field, wanted: set[Value]) -> Callable[[FieldSummary], bool]:

@@ -170,14 +170,12 @@ class Projection:
     def _struct(self, field: NestedField, wanted: Any, source: _Found) -> Convert:
         if not pa.types.is_struct(source.field.type):
             raise _mismatch(field, source.field.type)
-        found = self._match(children(field.field_type), source.field.type, source.names)
-        parts = [
-            (
-                found.get(child.field_id),
-                self._converter(child, want.type, found.get(child.field_id)),
-            )
-            for child, want in zip(children(field.field_type), wanted, strict=True)
-        ]
+        below = children(field.field_type)
+        found = self._match(below, source.field.type, source.names)
+        parts = []
+        for child, want in zip(below, wanted, strict=True):
+            at = found.get(child.field_id)
+            parts.append((at, self._converter(child, want.type, at)))
 
         def convert(array: Any, size: int, hidden: Any) -> Any:
             nulls = array.is_null() if array.null_count else None
@@ -211,9 +209,8 @@ class Projection:
             if pa.types.is_fixed_size_list(array.type):
                 # Its null lists take up room, which taking the others leaves behind.
                 present = pc.if_else(array.is_valid(), pa.arange(0, size), None)
-                array = array.cast(pa.large_list(array.type.value_field.with_nullable(True))).take(
-                    present
-                )
+                nullable = pa.large_list(array.type.value_field.with_nullable(True))
+                array = array.cast(nullable).take(present)
             elif array.type != plain:
                 array = array.cast(plain)
             items = array.values
@@ -238,9 +235,7 @@ def _is_verbatim(stored: pa.Field, wanted: pa.Field) -> bool:
         return False
     have, want = _storage_type(stored.type), _storage_type(wanted.type)
     if want.num_fields:
-        pairs = [
-            (have.field(n), want.field(n)) for n in range(min(have.num_fields, want.num_fields))
-        ]
+        pairs = ((have.field(n), want.field(n)) for n in range(want.num_fields))
         return have.num_fields == want.num_fields and all(
             _field_id(ours) == _field_id(theirs) and _is_verbatim(theirs, ours)
             for theirs, ours in pairs
@@ -295,11 +290,8 @@ def _caster(field: NestedField, stored: Any, wanted: Any) -> Convert:
     narrows = pa.types.is_floating(plain) and related and plain.bit_width > target.bit_width
     # Java takes the stored digits at the table's scale, where other readers convert them.
     rescales = pa.types.is_decimal(plain) and related and plain.scale != target.scale
-    if (
-        narrows
-        or rescales
-        or not (related or (pa.types.is_date(plain) and pa.types.is_timestamp(target)))
-    ):
+    adds_time = pa.types.is_date(plain) and pa.types.is_timestamp(target)
+    if narrows or rescales or not (related or adds_time):
         raise _mismatch(field, stored)
 
     def convert(array: Any, _: int, __: Any) -> Any:

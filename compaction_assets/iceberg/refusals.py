@@ -11,12 +11,15 @@ from compaction_assets import storage
 from compaction_assets.errors import UnsupportedTableError
 
 
+def unsupported(what: str) -> UnsupportedTableError:
+    return UnsupportedTableError(
+        f"{what}, which is not supported. Nothing was changed; use another engine for this table."
+    )
+
+
 def refuse_encryption(table: Table) -> None:
     if "encryption.key-id" in table.properties or _lists_keys(table):
-        raise UnsupportedTableError(
-            f"{'.'.join(table.name())} uses encryption, which cannot be carried over. "
-            "Nothing was written; compact this table with another engine."
-        )
+        raise unsupported(f"{'.'.join(table.name())} uses encryption")
 
 
 def _lists_keys(table: Table) -> bool:

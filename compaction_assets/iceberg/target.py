@@ -21,7 +21,7 @@ from compaction_assets.iceberg.commits.summary import committed_rewrites
 from compaction_assets.iceberg.deletes.passed_over import PassedOver
 from compaction_assets.iceberg.group import TableLayout, open_group
 from compaction_assets.iceberg.inventory import TableInventory
-from compaction_assets.iceberg.partitions import Partitioning, partitionings
+from compaction_assets.iceberg.partitions import partitionings
 from compaction_assets.iceberg.refusals import refuse_encryption
 from compaction_assets.iceberg.scope import Scope
 from compaction_assets.iceberg.sorting import TableSorting
@@ -55,7 +55,7 @@ class _Version:
 
     def __init__(self, handle: TableHandle) -> None:
         self.table, self.head = handle.table, handle.head
-        self.specs: dict[int, Partitioning] = partitionings(self.table.metadata)
+        self.specs = partitionings(self.table.metadata)
 
     @cached_property
     def layout(self) -> TableLayout:

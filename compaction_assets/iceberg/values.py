@@ -1,6 +1,8 @@
 """Single values of Iceberg's primitive types, and the bytes that bounds are stored as."""
 
+import math
 import struct
+from collections.abc import Sequence
 from typing import Any
 
 from pyiceberg.types import DecimalType, FixedType, IcebergType
@@ -47,6 +49,12 @@ def from_bytes(kind: str, data: bytes) -> Native:
     if is_float(kind):
         return struct.unpack("<f" if len(data) == 4 else "<d", data)[0]
     return int.from_bytes(data, "little", signed=True)
+
+
+def extremes(kind: str, values: Sequence[Native]) -> tuple[Native, Native]:
+    """The least and the greatest, with -0.0 before 0.0."""
+    key = (lambda number: (number, math.copysign(1, number))) if is_float(kind) else None
+    return min(values, key=key), max(values, key=key)
 
 
 def readers_agree_on_order(kind: str, lower: Native, upper: Native) -> bool:

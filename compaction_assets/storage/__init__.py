@@ -1,66 +1,35 @@
 """Access through a FileIO that outlasts passing faults, names the file, and can list."""
 
-from compaction_assets.storage.concurrency import (
-    MAX_CONCURRENT_REQUESTS,
-    Results,
-    concurrently,
-    in_background,
-    read_ahead,
-)
-from compaction_assets.storage.disk_io import DiskFileIO, drop_from_cache
-from compaction_assets.storage.faults import is_passing
-from compaction_assets.storage.files import (
-    MissingFileError,
-    StorageError,
-    accessing,
-    delete,
-    delete_all,
-    is_local,
-    is_plain_disk,
-    read_bytes,
-    read_from,
-    read_whole,
-    request,
-    size_of,
-    start_sync,
-    sync,
-    write_bytes,
-)
-from compaction_assets.storage.listing import ListedFile, can_list, list_files
-from compaction_assets.storage.renewal import RenewingFileIO, underlying
-from compaction_assets.storage.retries import ATTEMPTS, outlasting, release_frames, retrying
-
-__all__ = [
-    "ATTEMPTS",
-    "MAX_CONCURRENT_REQUESTS",
-    "DiskFileIO",
-    "ListedFile",
-    "MissingFileError",
-    "RenewingFileIO",
-    "Results",
-    "StorageError",
-    "accessing",
-    "can_list",
-    "concurrently",
-    "delete",
-    "delete_all",
-    "drop_from_cache",
-    "in_background",
-    "is_local",
-    "is_passing",
-    "is_plain_disk",
-    "list_files",
-    "outlasting",
-    "read_ahead",
-    "read_bytes",
-    "read_from",
-    "read_whole",
-    "release_frames",
-    "request",
-    "retrying",
-    "size_of",
-    "start_sync",
-    "sync",
-    "underlying",
-    "write_bytes",
-]
+from compaction_assets.storage.concurrency import MAX_CONCURRENT_REQUESTS as MAX_CONCURRENT_REQUESTS
+from compaction_assets.storage.concurrency import Results as Results
+from compaction_assets.storage.concurrency import concurrently as concurrently
+from compaction_assets.storage.concurrency import in_background as in_background
+from compaction_assets.storage.concurrency import read_ahead as read_ahead
+from compaction_assets.storage.disk_io import DiskFileIO as DiskFileIO
+from compaction_assets.storage.disk_io import drop_from_cache as drop_from_cache
+from compaction_assets.storage.faults import is_passing as is_passing
+from compaction_assets.storage.files import MissingFileError as MissingFileError
+from compaction_assets.storage.files import StorageError as StorageError
+from compaction_assets.storage.files import accessing as accessing
+from compaction_assets.storage.files import delete as delete
+from compaction_assets.storage.files import delete_all as delete_all
+from compaction_assets.storage.files import is_local as is_local
+from compaction_assets.storage.files import is_plain_disk as is_plain_disk
+from compaction_assets.storage.files import read_bytes as read_bytes
+from compaction_assets.storage.files import read_from as read_from
+from compaction_assets.storage.files import read_whole as read_whole
+from compaction_assets.storage.files import request as request
+from compaction_assets.storage.files import size_of as size_of
+from compaction_assets.storage.files import sizes_of as sizes_of
+from compaction_assets.storage.files import start_sync as start_sync
+from compaction_assets.storage.files import sync as sync
+from compaction_assets.storage.files import write_bytes as write_bytes
+from compaction_assets.storage.listing import ListedFile as ListedFile
+from compaction_assets.storage.listing import can_list as can_list
+from compaction_assets.storage.listing import list_files as list_files
+from compaction_assets.storage.renewal import RenewingFileIO as RenewingFileIO
+from compaction_assets.storage.renewal import underlying as underlying
+from compaction_assets.storage.retries import ATTEMPTS as ATTEMPTS
+from compaction_assets.storage.retries import outlasting as outlasting
+from compaction_assets.storage.retries import release_frames as release_frames
+from compaction_assets.storage.retries import retrying as retrying

@@ -32,17 +32,13 @@ def wrap(content: Any, version: int) -> bytes:
 def unwrap(data: bytes, content_type: type[Content], newest_version: int) -> Content:
     """Raises ValueError for any damage, and NewerFormatError."""
     try:
-        return _unwrap(data, content_type, newest_version)
+        version = msgspec.json.decode(data, type=_Versioned).format_version
+        if version > newest_version:
+            raise NewerFormatError(version, newest_version)
+        envelope = msgspec.json.decode(data, type=_Envelope)
+        # Damage that still parses, such as a changed digit or name, would double or lose rows.
+        if zlib.crc32(envelope.content) != envelope.crc32:
+            raise ValueError("its checksum does not match")
+        return msgspec.json.decode(envelope.content, type=content_type)
     except (msgspec.MsgspecError, RecursionError) as error:
         raise ValueError(str(error)) from error
-
-
-def _unwrap(data: bytes, content_type: type[Content], newest_version: int) -> Content:
-    version = msgspec.json.decode(data, type=_Versioned).format_version
-    if version > newest_version:
-        raise NewerFormatError(version, newest_version)
-    envelope = msgspec.json.decode(data, type=_Envelope)
-    # Damage that still parses, such as a changed digit or name, would double or lose rows.
-    if zlib.crc32(envelope.content) != envelope.crc32:
-        raise ValueError("its checksum does not match")
-    return msgspec.json.decode(envelope.content, type=content_type)

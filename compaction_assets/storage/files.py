@@ -3,7 +3,7 @@
 import os
 import re
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
@@ -67,16 +67,12 @@ def request(io: FileIO, location: str, verb: str, send: Callable[[], Result]) ->
 
 
 def read_bytes(io: FileIO, location: str) -> bytes:
-    data: bytes = _read(io, location, pooled=False)
+    data: bytes = read_whole(io, location, pooled=False)
     return data
 
 
-def read_whole(io: FileIO, location: str) -> Any:
-    """A data file's content, as bytes or as an Arrow buffer."""
-    return _read(io, location, pooled=True)
-
-
-def _read(io: FileIO, location: str, *, pooled: bool) -> Any:
+def read_whole(io: FileIO, location: str, *, pooled: bool = True) -> Any:
+    """A file's content, as bytes or, if `pooled`, perhaps as an Arrow buffer."""
     if path := local.plain_path(io, location):
         try:
             return local.read_path(path, pooled=pooled)
@@ -148,6 +144,12 @@ def size_of(io: FileIO, location: str) -> int | None:
             return None
 
     return request(io, location, "look for", measure)
+
+
+def sizes_of(io: FileIO, locations: Collection[str]) -> dict[str, int]:
+    """The lengths of those files that exist."""
+    sizes = concurrently(lambda location: size_of(io, location), locations)
+    return {at: size for at, size in zip(locations, sizes, strict=True) if size is not None}
 
 
 def delete(io: FileIO, location: str) -> None:

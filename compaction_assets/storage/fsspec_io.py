@@ -50,7 +50,7 @@ def delete_one(io: FileIO, location: str) -> None:
 def files_in(io: FileIO, folder: str, *, recursive: bool) -> Iterator[tuple[str, float, int]]:
     """Each file's location, its time (0 if unknown) and its size."""
     filesystem = _filesystem(io, folder)
-    # A cached listing would hide another process's marks, from later look-ups too.
+    # A cached listing would hide another process's intents and tombstones, from later look-ups too.
     filesystem.dircache.use_listings_cache = False
     filesystem.invalidate_cache()
     # The underscore is fsspec's convention for protocol methods, which its docs list as public.

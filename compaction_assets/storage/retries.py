@@ -4,9 +4,10 @@ The SDKs retry too, but give up within seconds.
 """
 
 import logging
+import random
+import time
 import traceback
 from collections.abc import Callable
-from typing import Any
 
 from pyiceberg.io import FileIO
 
@@ -50,51 +51,22 @@ def outlasting(
     may_pass: Callable[[BaseException], bool], work: Callable[[], Result], attempts: int = ATTEMPTS
 ) -> Result:
     """Do something that is safe to repeat. Any other error, or the last, is raised as it is."""
-
-    def is_worth_repeating(error: BaseException) -> bool:
-        # Otherwise retries within retries would multiply.
-        has_given_up = any(hasattr(cause, _GIVEN_UP) for cause in faults.causes(error))
-        return isinstance(error, Exception) and not has_given_up and may_pass(error)
-
-    try:
+    attempt = 0
+    while True:
+        attempt += 1
         try:
             return work()
         except Exception as error:
-            failures = [error]
-        return _retrier(is_worth_repeating, attempts)(lambda: _after(failures, work))
-    except Exception as error:
-        setattr(error, _GIVEN_UP, True)
-        raise
-
-
-def _retrier(
-    is_worth_repeating: Callable[[BaseException], bool], attempts: int
-) -> Callable[[Callable[[], Result]], Result]:
-    # Only after a failure, since it would add to every start and to every request.
-    import tenacity
-
-    return tenacity.Retrying(
-        retry=tenacity.retry_if_exception(is_worth_repeating),
-        wait=tenacity.wait_exponential(FIRST_WAIT_SECONDS)
-        + tenacity.wait_random(0, FIRST_WAIT_SECONDS),
-        stop=tenacity.stop_after_attempt(attempts),
-        before_sleep=_before_waiting,
-        reraise=True,
-    )
-
-
-def _after(failures: list[Exception], work: Callable[[], Result]) -> Result:
-    """Shows the retrier the attempt that was made without it."""
-    if failures:
-        raise failures.pop()
-    return work()
-
-
-def _before_waiting(state: Any) -> None:
-    error = state.outcome.exception()
-    level = logging.INFO if state.attempt_number <= _QUIET_ATTEMPTS else logging.WARNING
-    logger.log(level, "Trying again in %.1f s after: %s", state.next_action.sleep, describe(error))
-    release_frames(error)
+            # Otherwise retries within retries would multiply.
+            has_given_up = any(hasattr(cause, _GIVEN_UP) for cause in faults.causes(error))
+            if has_given_up or not may_pass(error) or attempt >= attempts:
+                setattr(error, _GIVEN_UP, True)
+                raise
+            wait = FIRST_WAIT_SECONDS * (2 ** (attempt - 1) + random.random())
+            level = logging.INFO if attempt <= _QUIET_ATTEMPTS else logging.WARNING
+            logger.log(level, "Trying again in %.1f s after: %s", wait, describe(error))
+            release_frames(error)
+        time.sleep(wait)
 
 
 def release_frames(error: BaseException) -> None:

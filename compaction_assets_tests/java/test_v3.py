@@ -8,6 +8,7 @@ import pytest
 from pyiceberg.catalog import Catalog
 
 from compaction_assets import CompactionError, Policy, compact
+from compaction_assets.iceberg.catalog.catalogs import load_table
 from compaction_assets.iceberg.refusals import refuse_encryption
 from compaction_assets_tests.java.judge import Judge, assert_same_rows
 from compaction_assets_tests.java.records import read_records, render
@@ -50,7 +51,7 @@ def _compact_and_compare(java: Judge, catalog: Catalog, name: str) -> None:
     rows = render(java, read_records(java, name, lineage=True))
     before, files = _metadata(java, name), set(java.data_files(name))
 
-    compact(catalog.load_table(name), REWRITE_ALL)
+    compact(load_table(catalog, name), REWRITE_ALL)
 
     assert files.isdisjoint(java.data_files(name))
     assert_same_rows(render(java, read_records(java, name, lineage=True)), rows, name)

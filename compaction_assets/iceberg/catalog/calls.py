@@ -8,8 +8,9 @@ from pyiceberg import exceptions
 from pyiceberg.table import CommitTableResponse
 
 from compaction_assets import storage
-from compaction_assets.iceberg.catalog.timeouts import Answer, answered
+from compaction_assets.iceberg.catalog.timeouts import answered
 from compaction_assets.iceberg.compat import WatchedCommit
+from compaction_assets.storage.concurrency import Result
 
 _BUSY = (
     exceptions.TooManyRequestsError,
@@ -19,8 +20,8 @@ _BUSY = (
 
 
 def read(
-    properties: Mapping[str, Any], call: Callable[[], Answer], attempts: int = storage.ATTEMPTS
-) -> Answer:
+    properties: Mapping[str, Any], call: Callable[[], Result], attempts: int = storage.ATTEMPTS
+) -> Result:
     """For a call that changes nothing. The time limit covers all attempts."""
     return answered(
         properties, lambda: storage.outlasting(_may_pass, lambda: _discreetly(call), attempts)
@@ -51,7 +52,7 @@ def _may_pass(error: BaseException) -> bool:
     )
 
 
-def _discreetly(call: Callable[[], Answer]) -> Answer:
+def _discreetly(call: Callable[[], Result]) -> Result:
     """pydantic quotes the ends of an answer that it cannot read, and credentials come last."""
     try:
         return call()

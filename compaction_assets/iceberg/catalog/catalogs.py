@@ -11,9 +11,10 @@ from pyiceberg.table import Table
 from pyiceberg.typedef import Identifier
 from pyiceberg.utils.config import Config, merge_config
 
-from compaction_assets.errors import CompactionError, UnsupportedTableError, describe
+from compaction_assets.errors import CompactionError, describe
 from compaction_assets.iceberg import compat
 from compaction_assets.iceberg.catalog import calls
+from compaction_assets.iceberg.refusals import unsupported
 
 # Few, since here a wrong address is likelier than a passing fault.
 _OPENING_ATTEMPTS = 3
@@ -51,10 +52,7 @@ def load_table(catalog: Catalog, identifier: str | Identifier) -> Table:
         ) from error
     except Exception as error:
         if unknown := re.search(r"Unsupported field type: '?(\w+)", str(error)):
-            raise UnsupportedTableError(
-                f"{name} has a column of the type {unknown[1]}, which cannot be carried over. "
-                "Nothing was written; compact this table with another engine."
-            ) from error
+            raise unsupported(f"{name} has a column of the type {unknown[1]}") from error
         if len(Catalog.identifier_to_tuple(identifier)) < 2:
             raise UnknownTableError(
                 f"The table name {name!r} has no namespace. Give it as namespace.table."

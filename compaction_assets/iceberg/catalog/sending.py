@@ -67,15 +67,13 @@ class Failure:
         """For giving up after a certain rejection."""
         if isinstance(self.error, UnsupportedTableError):
             return self.error
-        if isinstance(self.error, exceptions.TooManyRequestsError):
-            return CommitConflictError(
-                f"The catalog throttled the last of {attempts} attempts to commit to {table}. "
-                f"{state} Raising commit.retry.num-retries would help."
-            )
         if self.lost_a_race:
+            cause = "Other writers got ahead of all"
+            if isinstance(self.error, exceptions.TooManyRequestsError):
+                cause = "The catalog throttled the last of"
             return CommitConflictError(
-                f"Other writers got ahead of all {attempts} attempts to commit to {table}. "
-                f"{state} Raising commit.retry.num-retries would help."
+                f"{cause} {attempts} attempts to commit to {table}. {state} Run again, or raise "
+                "the table property commit.retry.num-retries."
             )
         return CompactionError(
             f"The catalog refused the commit to {table}: {describe(self.error)}. "

@@ -3,18 +3,17 @@
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import wait
-from typing import Any, TypeVar
+from typing import Any
 
 from compaction_assets.errors import InvalidPolicyError
 from compaction_assets.storage import in_background
+from compaction_assets.storage.concurrency import Result
 
 PROPERTY = "compaction.timeout-seconds"
 _DEFAULT_SECONDS = 60
 
-Answer = TypeVar("Answer")
 
-
-def answered(properties: Mapping[str, Any], call: Callable[[], Answer]) -> Answer:
+def answered(properties: Mapping[str, Any], call: Callable[[], Result]) -> Result:
     """Raises `TimeoutError`, while the call goes on and may still take effect."""
     # SQLite has a timeout of its own, and in memory gives each thread a different database.
     if str(properties.get("uri", "")).startswith("sqlite"):

@@ -95,15 +95,11 @@ def _windows(rows: BitMap64) -> Iterator[range]:
 
 
 def _position_file(path: str, batches: Iterator[Numbers]) -> bytes:
-    paths = pa.dictionary(pa.int32(), pa.string())
-    schema = pa.schema(
-        [
-            pa.field(PATH_COLUMN, paths, False, {FIELD_ID: str(DELETED_PATH_FIELD_ID)}),
-            pa.field(
-                POSITION_COLUMN, pa.int64(), False, {FIELD_ID: str(DELETED_POSITION_FIELD_ID)}
-            ),
-        ]
-    )
+    def column(name: str, kind: pa.DataType, field_id: int) -> pa.Field:
+        return pa.field(name, kind, False, {FIELD_ID: str(field_id)})
+
+    paths = column(PATH_COLUMN, pa.dictionary(pa.int32(), pa.string()), DELETED_PATH_FIELD_ID)
+    schema = pa.schema([paths, column(POSITION_COLUMN, pa.int64(), DELETED_POSITION_FIELD_ID)])
     sink = pa.BufferOutputStream()
     with pq.ParquetWriter(
         sink,

@@ -9,23 +9,18 @@ import time
 from collections.abc import Callable, Sequence
 
 from compaction_assets import storage
-from compaction_assets.errors import (
-    CommitConflictError,
-)
+from compaction_assets.errors import CommitConflictError
 from compaction_assets.iceberg.catalog.handle import TableHandle
 from compaction_assets.iceberg.commits import history, validation
 from compaction_assets.iceberg.commits.head import HeadReader, HeadView, Staged
-from compaction_assets.iceberg.commits.proposal import Accepted, Proposal, propose
-from compaction_assets.iceberg.commits.snapshot_producer import Attempts
+from compaction_assets.iceberg.commits.proposal import Accepted, swap_files
+from compaction_assets.iceberg.commits.snapshot_producer import Proposal, SnapshotProducer
 from compaction_assets.iceberg.commits.summary import committed_rewrites
-from compaction_assets.iceberg.manifests.list_checks import check_rows
-from compaction_assets.iceberg.manifests.manifest_list import read_manifest_list
-from compaction_assets.iceberg.partitions import partitionings
 from compaction_assets.model import Publication, StagedRecord, Verdict
 from compaction_assets.report import CommitCost
 
 
-class Commit(Attempts):
+class Commit(SnapshotProducer):
     _if_refused = "The table is unchanged, and the rewrite stays staged for the next run."
 
     def __init__(
@@ -57,10 +52,8 @@ class Commit(Attempts):
     def _prepare(self) -> Proposal | None:
         """Judge every record against the head, and build a snapshot if any group may commit."""
         table, head = self._table, self._table.head
-        self._verdicts = committed_rewrites(table.metadata)
-        self._verdicts = {
-            r.id: self._verdicts[r.id] for r in self._records if r.id in self._verdicts
-        }
+        landed = committed_rewrites(table.metadata)
+        self._verdicts = {r.id: landed[r.id] for r in self._records if r.id in landed}
         records = [record for record in self._records if record.id not in self._verdicts]
         if not records:
             return None
@@ -70,12 +63,8 @@ class Commit(Attempts):
                 self._verdicts[record.id] = _refused(record, f"{gone} was dropped or replaced")
             return None
 
-        specs = partitionings(table.metadata)
-        rows = read_manifest_list(table.io, head.manifest_list)
-        check_rows(head.manifest_list, rows, specs)
-        listed = [(row.digest, row) for row in rows if row.may_have_live_entries]
-        self._note_changes(listed, head.snapshot_id)
-        views = self._reader.views(listed, specs)
+        listed = self._start_attempt(head)
+        views = self._reader.views(listed.live, listed.specs)
         accepted: list[Accepted] = []
         taken: set[str] = set()
         for record in records:
@@ -88,16 +77,7 @@ class Commit(Attempts):
             for rewrite_id, verdict in self._verdicts.items()
             if verdict.snapshot_id == self._snapshot_id
         }
-        return propose(
-            table,
-            specs,
-            listed,
-            accepted,
-            left_out,
-            self._drafts,
-            snapshot_id=self._snapshot_id,
-            attempt=self._attempts + 1,
-        )
+        return self._propose(listed, swap_files(accepted, listed, self._new_manifests), left_out)
 
     def _judge(self, record: Staged, head: HeadView, taken: set[str]) -> list[Accepted]:
         landed = {group.index: validation.landed_in(group, head) for group in record.groups}
@@ -141,12 +121,8 @@ class Commit(Attempts):
         if history.has_side_lines(base, table) and not table.hides_snapshots:
             held = history.held_locations(table, base, locations)
             self._spent |= dict.fromkeys(held, "belongs to a commit that was rolled back")
-        sizes = storage.concurrently(
-            lambda location: storage.size_of(table.io, location), locations
-        )
-        for location, size in zip(locations, sizes, strict=True):
-            if size is None:
-                self._spent[location] = "is gone"
+        missing = set(locations) - storage.sizes_of(table.io, locations).keys()
+        self._spent |= dict.fromkeys(missing, "is gone")
         # Expiry drops a snapshot first, and may erase its files at any time afterwards.
         if history.may_have_lost_snapshots(base, table.metadata) and self._was_tried(record.id):
             for location in locations:

@@ -31,7 +31,7 @@ def oldest_data(manifests: Iterable[Manifest]) -> int:
     return min(map(oldest, holding), default=_NEVER)
 
 
-def dead_deletes(
+def find_dangling(
     head: HeadView,
     specs: Mapping[int, Partitioning],
     removed: Collection[str],
@@ -51,33 +51,33 @@ def dead_deletes(
     def is_gone(location: str, delete: Entry) -> bool:
         return location in removed or (head.sees_all_under(delete) and location not in staying)
 
-    dead, undecided, dangling = [], [], []
+    dangling, undecided, fileless = [], [], []
     for delete in head.deletes:
         oldest = oldest_staying[delete.partition_id]
         if is_global(delete, specs):
-            is_dead = not is_older(oldest_anywhere, delete)
+            is_dangling = not is_older(oldest_anywhere, delete)
         elif delete.content == EQUALITY_DELETES:
             oldest = min(oldest, oldest_output[delete.partition_id])
-            is_dead = head.sees_all_under(delete) and not is_older(oldest, delete)
+            is_dangling = head.sees_all_under(delete) and not is_older(oldest, delete)
         elif delete.referenced_location:
-            is_dead = delete.referenced_location in removed
-            if not is_dead and is_gone(delete.referenced_location, delete):
-                dangling.append(delete)
+            is_dangling = delete.referenced_location in removed
+            if not is_dangling and is_gone(delete.referenced_location, delete):
+                fileless.append(delete)
         else:
             # No delete names an output, whatever the sequence numbers say.
-            is_dead = head.sees_all_under(delete) and not is_older(oldest, delete)
-            if not is_dead and is_readable(delete) and delete.partition_id in head.partitions:
+            is_dangling = head.sees_all_under(delete) and not is_older(oldest, delete)
+            if not is_dangling and is_readable(delete) and delete.partition_id in head.partitions:
                 undecided.append(delete)
-        if is_dead:
-            dead.append(delete)
+        if is_dangling:
+            dangling.append(delete)
     # Readers apply these by path, even if a writer filed one under another partition than its file.
-    elsewhere = head.live_anywhere({delete.referenced_location or "" for delete in dangling})
-    dead += [delete for delete in dangling if delete.referenced_location not in elsewhere]
+    elsewhere = head.live_anywhere({delete.referenced_location or "" for delete in fileless})
+    dangling += [delete for delete in fileless if delete.referenced_location not in elsewhere]
     head.named_files.read(undecided)
-    dead += [d for d in undecided if all(is_gone(path, d) for path in head.named_files[d])]
+    dangling += [d for d in undecided if all(is_gone(path, d) for path in head.named_files[d])]
     # A file that was committed twice has two ages, and is removed from a manifest by its name.
-    needed = {delete.file_id for delete in set(head.deletes).difference(dead)}
-    return [delete for delete in dead if delete.file_id not in needed]
+    needed = {delete.file_id for delete in set(head.deletes).difference(dangling)}
+    return [delete for delete in dangling if delete.file_id not in needed]
 
 
 def _oldest(entries: Iterable[Entry]) -> dict[PartitionId, int]:

@@ -5,7 +5,7 @@ long as the head lists it. Only manifests that are new to us are read, and of th
 entries that matter are kept: memory does not grow with the size of the table.
 """
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from itertools import chain
@@ -40,7 +40,7 @@ class StagedGroup:
 
 
 class Staged:
-    """A staged record with its notes decoded."""
+    """A staged record with its payloads decoded."""
 
     def __init__(self, record: StagedRecord) -> None:
         self.record = record
@@ -117,9 +117,7 @@ class HeadReader:
         self, manifests: Sequence[tuple[str, Manifest]], specs: Mapping[int, Partitioning]
     ) -> dict[str, HeadView]:
         """A view for each record, by its id, of the head that lists these (digest, manifest)."""
-        times_listed: dict[str, int] = defaultdict(int)
-        for digest, _ in manifests:
-            times_listed[digest] += 1
+        times_listed = Counter(digest for digest, _ in manifests)
         new_to = {r.id: times_listed.keys() - r.base.manifests for r in self._records}
         unread = set().union(*new_to.values()) - self._findings.keys()
         self._read({d: manifest for d, manifest in manifests if d in unread}, specs)

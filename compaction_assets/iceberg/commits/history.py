@@ -1,7 +1,7 @@
 """Questions about what happened to a table between two looks at it."""
 
 from bisect import bisect_left
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from pyiceberg.table import Table
 from pyiceberg.table.metadata import TableMetadata
@@ -23,7 +23,7 @@ def beyond_appends(
     metadata, changed = table.metadata, "existing files were removed or moved to other manifests"
     if metadata.format_version != before.format_version:
         yield "the table was upgraded to a newer format version"
-    line = _lineage(metadata, table.head.snapshot_id if table.head else None)
+    line = lineage_of(metadata, table.head.snapshot_id if table.head else None)
     newer = [s for s in _maybe_newer(metadata, before) if s.snapshot_id in line]
     # Such as the earlier commit batches of this run.
     ours = {s.snapshot_id for s in newer if properties_of(s).get(REWRITES)}
@@ -51,7 +51,7 @@ def is_unbroken(before: payloads.SharedPayload, table: TableHandle) -> bool:
     metadata, head = table.metadata, table.head
     if _has_sequence_gap(before, metadata):
         return False
-    return head is not None and before.base_snapshot_id in _lineage(metadata, head.snapshot_id)
+    return head is not None and before.base_snapshot_id in lineage_of(metadata, head.snapshot_id)
 
 
 def may_have_lost_snapshots(before: payloads.SharedPayload, metadata: TableMetadata) -> bool:
@@ -85,7 +85,7 @@ def only_gained_snapshots(before: Table, now: TableMetadata) -> bool:
 
 def has_side_lines(since: payloads.SharedPayload, table: TableHandle) -> bool:
     """Whether a snapshot that may be newer than `since` is no ancestor of the head."""
-    ancestors = _lineage(table.metadata, table.head.snapshot_id if table.head else None)
+    ancestors = lineage_of(table.metadata, table.head.snapshot_id if table.head else None)
     return any(s.snapshot_id not in ancestors for s in _maybe_newer(table.metadata, since))
 
 
@@ -118,7 +118,7 @@ def _has_sequence_gap(before: payloads.SharedPayload, metadata: TableMetadata) -
 
 
 def _maybe_newer(metadata: TableMetadata, since: payloads.SharedPayload) -> list[Snapshot]:
-    older = _lineage(metadata, since.base_snapshot_id)
+    older = lineage_of(metadata, since.base_snapshot_id)
     return [
         snapshot
         for snapshot in metadata.snapshots
@@ -127,12 +127,11 @@ def _maybe_newer(metadata: TableMetadata, since: payloads.SharedPayload) -> list
     ]
 
 
-def _lineage(metadata: TableMetadata, snapshot_id: int | None) -> set[int]:
-    parents: Mapping[int, int | None] = {
-        snapshot.snapshot_id: snapshot.parent_snapshot_id for snapshot in metadata.snapshots
-    }
-    lineage: set[int] = set()
+def lineage_of(metadata: TableMetadata, snapshot_id: int | None) -> dict[int, Snapshot | None]:
+    """A snapshot and its ancestors, newest first. The last is None if it has expired."""
+    snapshots = {snapshot.snapshot_id: snapshot for snapshot in metadata.snapshots}
+    lineage: dict[int, Snapshot | None] = {}
     while snapshot_id is not None and snapshot_id not in lineage:
-        lineage.add(snapshot_id)
-        snapshot_id = parents.get(snapshot_id)
+        lineage[snapshot_id] = snapshot = snapshots.get(snapshot_id)
+        snapshot_id = snapshot.parent_snapshot_id if snapshot else None
     return lineage

@@ -42,19 +42,15 @@ class _Successor:
     written: WrittenManifest
 
 
-class Drafts:
+class NewManifests:
     def __init__(self, io: FileIO, snapshot_id: int) -> None:
         self.manifests_read = self.manifests_written = 0
         self._io, self._snapshot_id = io, snapshot_id
         self._prefix, self._numbers = uuid.uuid4(), count()
         self._unused: set[str] = set()
-        self._successors: dict[bool, list[_Successor]] = {False: [], True: []}
-        self._additions: dict[Hashable, WrittenManifest] = {}
-        self._carried: dict[tuple[str, bytes], NewFile] = {}
         self._completed: dict[Manifest, Manifest] = {}
         self._format_version = 0
-        self.merges: dict[frozenset[str], list[WrittenManifest]] = {}
-        """Those of a manifest rewrite, by their sources."""
+        self.forget()
 
     def start_attempt(self, metadata: TableMetadata, specs: Mapping[int, Partitioning]) -> None:
         self._metadata, self._specs = metadata, specs
@@ -65,10 +61,11 @@ class Drafts:
 
     def forget(self) -> None:
         """Write every manifest anew from here on."""
-        self._successors = {False: [], True: []}
-        self._additions = {}
-        self._carried = {}
-        self.merges = {}
+        self._successors: dict[bool, list[_Successor]] = {False: [], True: []}
+        self._additions: dict[Hashable, WrittenManifest] = {}
+        self._carried: dict[tuple[str, bytes], NewFile] = {}
+        self.merges: dict[frozenset[str], list[WrittenManifest]] = {}
+        """Those of a manifest rewrite, by their sources."""
 
     def list_location(self, attempt: int) -> str:
         return self._new_location(f"snap-{self._snapshot_id}-{attempt}-{uuid.uuid4()}.avro")

@@ -22,6 +22,7 @@ from pyiceberg.table.snapshots import Operation, Snapshot
 
 from compaction_assets import storage
 from compaction_assets.iceberg.commits.summary import counter, is_append
+from compaction_assets.iceberg.manifests.entries import DELETED
 from compaction_assets.iceberg.manifests.manifest_list import ListReader, Manifest
 from compaction_assets.parquet.read.source import BadFileError
 
@@ -30,7 +31,6 @@ _ROW_TOTALS = {
     "delete": ("total-position-deletes", "total-equality-deletes"),
 }
 _REMOVED = {"data": "deleted-data-files", "delete": "removed-delete-files"}
-_DELETED_STATUS = 2
 
 
 class BadListError(BadFileError):
@@ -55,13 +55,6 @@ class _Tally:
     """How many more its summary counts, unless the summary's rows are all there."""
     is_oddly_empty: bool
     """An append lists nothing, and has no total to say that this is right."""
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class _Unlisted:
-    location: str
-    modified_at: float
-    live: Counter[str]
 
 
 Tallies = dict[int, dict[str, _Tally | None]]
@@ -111,10 +104,10 @@ class CutListCheck:
         if not storage.can_list(self._io):
             return "its folder cannot be listed to look for the rest"
         written_at = self._stored.get(_name(snapshot.manifest_list))
-        for manifest in self._unlisted:
+        for manifest, live in self._unlisted:
             is_newer = written_at and manifest.modified_at > written_at.modified_at
-            fits = tally.is_oddly_empty or manifest.live[kind] <= tally.missing
-            if not is_newer and manifest.live[kind] and fits:
+            fits = tally.is_oddly_empty or live[kind] <= tally.missing
+            if not is_newer and live[kind] and fits:
                 return (
                     f"{manifest.location} may hold the rest (if a failed commit left that "
                     "manifest, move it away)"
@@ -149,21 +142,14 @@ class CutListCheck:
         return {
             _name(file.location): file
             for folder in sorted(folders)
-            for file in storage.list_files(self._io, folder, recursive=False)
+            for file in storage.list_files(self._io, folder)
             if file.location.endswith(".avro")
         }
 
     @cached_property
-    def _unlisted(self) -> list[_Unlisted]:
-        return [
-            _Unlisted(
-                location=file.location,
-                modified_at=file.modified_at,
-                live=self._live_in(file.location),
-            )
-            for name, file in self._stored.items()
-            if name not in self._listed
-        ]
+    def _unlisted(self) -> list[tuple[storage.ListedFile, Counter[str]]]:
+        files = (file for name, file in self._stored.items() if name not in self._listed)
+        return [(file, self._live_in(file.location)) for file in files]
 
     def _live_in(self, location: str) -> Counter[str]:
         """Nothing, if it is gone, half written or no manifest."""
@@ -172,7 +158,7 @@ class CutListCheck:
             return Counter(
                 "delete" if entry["data_file"].get("content") else "data"
                 for entry in entries
-                if isinstance(entry, dict) and entry["status"] != _DELETED_STATUS
+                if isinstance(entry, dict) and entry["status"] != DELETED
             )
         return Counter()
 

@@ -40,9 +40,8 @@ from compaction_assets.iceberg.compat.updates import AssertSameRefs, RemoveSnaps
 from compaction_assets.iceberg.maintenance import retention
 from compaction_assets.iceberg.maintenance.cut_lists import Tallies
 from compaction_assets.iceberg.maintenance.path_matching import file_key, misread_among
-from compaction_assets.iceberg.maintenance.reachable_files import Reach, Sized, statistics
-from compaction_assets.iceberg.maintenance.retention import Doomed
-from compaction_assets.iceberg.manifests.manifest_list import Manifest
+from compaction_assets.iceberg.maintenance.reachable_files import ReachableFiles, Sized, statistics
+from compaction_assets.iceberg.maintenance.retention import Expiring
 from compaction_assets.policy import Maintenance
 from compaction_assets.report import Expired
 
@@ -66,56 +65,60 @@ class Expiry:
                 f"checkpoint_keys has {slip[0]!r}, which no snapshot of {table.name} holds. Did "
                 f"you mean {slip[1]!r}? Spell it that way, or name both. No snapshot was expired."
             )
-        doomed = self._choose()
-        if doomed.kept_for_checkpoints:
+        expiring = self._choose()
+        if expiring.kept_for_checkpoints:
             advice = "leave out checkpoint_keys and " if keys else ""
             self._warnings.append(
                 f"Snapshots kept so that a streaming writer finds its checkpoint: "
-                f"{doomed.kept_for_checkpoints:,}. If none will resume, {advice}turn "
+                f"{expiring.kept_for_checkpoints:,}. If none will resume, {advice}turn "
                 "keep_checkpoints off."
             )
-        for key in sorted(doomed.keys_not_found):
+        for key in sorted(expiring.keys_not_found):
             self._warnings.append(
                 f"No snapshot on a branch of {table.name} has {key!r} in its summary, so nothing "
                 "is kept for it. Check its spelling in checkpoint_keys."
             )
-        if not doomed.snapshot_ids and not doomed.refs:
-            return Expired(cutoff=doomed.cutoff)
+        if not expiring.snapshot_ids and not expiring.refs:
+            return Expired(cutoff=expiring.cutoff)
         tallies: Tallies = {}
-        kinds = self._candidates(doomed.snapshot_ids, tallies)
-        needed = Reach(table.io, tallies)
-        kinds = _without(kinds, needed.of(planned, doomed.snapshot_ids))
+        kinds = self._candidates(expiring.snapshot_ids, tallies)
+        needed = ReachableFiles(table.io, tallies)
+        kinds = _without(kinds, needed.of(planned, expiring.snapshot_ids))
         every = (location for files in kinds for location, _ in files)
         misread = misread_among(table.io, every, self._warnings)
         kinds = [[file for file in files if file[0] not in misread] for files in kinds]
         if dry_run:
             kinds.append(self._sized(_leaving_the_log(planned)))
         else:
-            sent = self._commit(doomed)
+            sent = self._commit(expiring)
             left = {snapshot.snapshot_id for snapshot in table.metadata.snapshots}
             refs = sent[0].metadata.refs.keys() - table.metadata.refs.keys() if sent else set()
             try:
-                kinds = self._erase(kinds, needed, doomed, sent)
+                kinds = self._erase(kinds, needed, expiring, sent)
             except storage.StorageError as error:
                 raise CompactionError(
                     f"{error} The snapshots of {table.name} have expired and the table is sound. "
                     "Their files that are left are orphans, which remove_orphans frees."
                 ) from error
-            doomed = replace(
-                doomed, snapshot_ids=doomed.snapshot_ids - left, refs=doomed.refs & refs
+            expiring = replace(
+                expiring, snapshot_ids=expiring.snapshot_ids - left, refs=expiring.refs & refs
             )
         return Expired(
             snapshot_ids=tuple(
-                s.snapshot_id for s in planned.snapshots if s.snapshot_id in doomed.snapshot_ids
+                s.snapshot_id for s in planned.snapshots if s.snapshot_id in expiring.snapshot_ids
             ),
-            refs=tuple(sorted(doomed.refs)),
-            cutoff=doomed.cutoff,
+            refs=tuple(sorted(expiring.refs)),
+            cutoff=expiring.cutoff,
             files=tuple(sorted(location for files in kinds for location, _ in files)),
             size_bytes=sum(size for files in kinds for _, size in files),
         )
 
     def _erase(
-        self, kinds: list[list[Sized]], needed: Reach, planned: Doomed, sent_over: list[Table]
+        self,
+        kinds: list[list[Sized]],
+        needed: ReachableFiles,
+        planned: Expiring,
+        sent_over: list[Table],
     ) -> list[list[Sized]]:
         table = self._table
         if sent_over:
@@ -131,40 +134,35 @@ class Expiry:
         return kinds
 
     def _sized(self, locations: Iterable[str]) -> list[Sized]:
-        sizes = ((at, storage.size_of(self._table.io, at)) for at in sorted(locations))
-        return [(location, size) for location, size in sizes if size is not None]
+        return list(storage.sizes_of(self._table.io, sorted(locations)).items())
 
-    def _choose(self) -> Doomed:
+    def _choose(self) -> Expiring:
         metadata = self._table.metadata
         return retention.choose(metadata, self._options, self._staged_ids(), self._now_ms)
 
     def _candidates(self, gone: Collection[int], tallies: Tallies) -> list[list[Sized]]:
         """What the snapshots reach, less the manifests that others share, in the order to erase."""
-        metadata, reach = self._table.metadata, Reach(self._table.io, tallies)
+        metadata, reachable = self._table.metadata, ReachableFiles(self._table.io, tallies)
         # The lists that stay are checked next, when what they need is taken from the candidates.
         staying = (s for s in metadata.snapshots if s.snapshot_id not in gone)
-        reach.listed(metadata, staying, missing_ok=True)
+        reachable.listed(metadata, staying, missing_ok=True)
         # A snapshot that has lost files must not keep all others from expiring for ever.
-        lists, manifests = reach.listed(
+        lists, manifests = reachable.listed(
             metadata, (s for s in metadata.snapshots if s.snapshot_id in gone), missing_ok=True
         )
         try:
-            files = dict(reach.files_in(manifests))
+            files = dict(reachable.files_in(manifests))
         except storage.MissingFileError:
-            manifests = self._existing(manifests)
-            files = dict(reach.files_in(manifests))
+            existing = storage.sizes_of(self._table.io, [row.manifest_path for row in manifests])
+            manifests = [row for row in manifests if row.manifest_path in existing]
+            files = dict(reachable.files_in(manifests))
         return [
             list(files.items()),
             [(manifest.manifest_path, manifest.manifest_length) for manifest in manifests],
             [*lists, *dict(statistics(metadata)).items()],
         ]
 
-    def _existing(self, manifests: Collection[Manifest]) -> list[Manifest]:
-        io = self._table.io
-        sizes = storage.concurrently(lambda row: storage.size_of(io, row.manifest_path), manifests)
-        return [row for row, size in zip(manifests, sizes, strict=True) if size is not None]
-
-    def _commit(self, planned: Doomed) -> list[Table]:
+    def _commit(self, planned: Expiring) -> list[Table]:
         """Returns the version that each attempt was sent over."""
         table = self._table
         waits = Backoff.of(table.metadata.properties, "commit.retry", 4, 100).waits()
@@ -197,7 +195,7 @@ class Expiry:
             failure = answer
         return sent
 
-    def _look_for_lost_refs(self, sent_over: Table, planned: Doomed) -> None:
+    def _look_for_lost_refs(self, sent_over: Table, planned: Expiring) -> None:
         """A server silently drops a ref that was put on an expiring snapshot just before."""
         table = self._table
         if isinstance(table.table.catalog, MetastoreCatalog):

@@ -7,30 +7,25 @@ whatever was appended, for as long as all their sources are still in the head's 
 import json
 import secrets
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cache, partial
 from typing import Any
 
-from pyiceberg.table.snapshots import Operation
-
 from compaction_assets.iceberg import properties
 from compaction_assets.iceberg.catalog.handle import TableHandle
-from compaction_assets.iceberg.commits.proposal import Proposal, listing, next_sequence_number
-from compaction_assets.iceberg.commits.snapshot_producer import Attempts
-from compaction_assets.iceberg.commits.summary import summarize
+from compaction_assets.iceberg.commits.snapshot_producer import Change, Proposal, SnapshotProducer
 from compaction_assets.iceberg.maintenance.cut_lists import CutListCheck
 from compaction_assets.iceberg.manifests.entries import Entry, ManifestFile, fetch_manifests
-from compaction_assets.iceberg.manifests.list_checks import check_rows
-from compaction_assets.iceberg.manifests.manifest_list import Manifest, read_manifest_list
+from compaction_assets.iceberg.manifests.manifest_list import Manifest
 from compaction_assets.iceberg.manifests.manifest_schemas import copied_file_schema
 from compaction_assets.iceberg.manifests.manifest_writer import ManifestWriter, WrittenManifest
-from compaction_assets.iceberg.partitions import Partitioning, Values, partitionings
+from compaction_assets.iceberg.partitions import Partitioning, Values
 from compaction_assets.report import MergedManifests
 
 _BYTES_PER_HELD_ENTRY = 700
 
 
-class ManifestRewrite(Attempts):
+class ManifestRewrite(SnapshotProducer):
     def __init__(self, table: TableHandle, hold_bytes: int, *, dry_run: bool) -> None:
         """Entries are clustered as many at a time as fit in `hold_bytes`."""
         super().__init__(table, secrets.randbits(63) or 1)
@@ -49,67 +44,48 @@ class ManifestRewrite(Attempts):
         )
 
     def _prepare(self) -> Proposal | None:
-        table, head, drafts = self._table, self._table.head, self._drafts
+        table, head, new_manifests = self._table, self._table.head, self._new_manifests
         metadata = table.metadata
         if not self._still_exists or not head or metadata.snapshot_by_id(self._snapshot_id):
             return None
-        rows = read_manifest_list(table.io, head.manifest_list)
-        specs = partitionings(metadata)
-        check_rows(head.manifest_list, rows, specs)
+        head_list = self._start_attempt(head)
+        rows, listed = head_list.rows, dict(head_list.live)
         CutListCheck(table.io, metadata).refuse_if_cut(head, rows)
-        listed = {row.digest: row for row in rows if row.may_have_live_entries}
-        self._note_changes(list(listed.items()), head.snapshot_id)
-        drafts.start_attempt(metadata, specs)
         target_bytes = properties.manifest_target_bytes(metadata.properties)
         if self._chosen is None:
             # What is appended later waits for the next rewrite, so that a retry stays cheap.
             self._chosen = {d for d, r in listed.items() if r.manifest_length < 0.75 * target_bytes}
 
-        drafts.merges = {s: done for s, done in drafts.merges.items() if s <= listed.keys()}
-        waiting = self._chosen.difference(*drafts.merges)
+        # A manifest that is listed twice would be merged once, and lose a copy of its rows.
+        mergeable = self._chosen & listed.keys() if len(listed) == len(head_list.live) else set()
+        merges = {s: done for s, done in new_manifests.merges.items() if s <= mergeable}
+        new_manifests.merges, waiting = merges, mergeable.difference(*merges)
         by_kind: dict[Hashable, list[Manifest]] = defaultdict(list)
         for row in (row for digest, row in reversed(listed.items()) if digest in waiting):
             by_kind[row.partition_spec_id, row.content].append(row)
-        # Two entries for one manifest would be merged into one, and their rows with them.
-        is_sound = len(listed) == sum(row.may_have_live_entries for row in rows)
         for sources in by_kind.values():
-            if len(sources) > 1 and is_sound:
-                self._merge(sources, specs, target_bytes)
+            if len(sources) > 1:
+                self._merge(sources, head_list.specs[sources[0].partition_spec_id], target_bytes)
 
-        merged = frozenset[str]().union(*drafts.merges)
-        kept = [row for digest, row in listed.items() if digest not in merged]
-        written = [manifest for done in drafts.merges.values() for manifest in done]
-        self._counts = len(rows), len(kept) + len(written) if merged else len(rows)
+        merged = frozenset[str]().union(*merges)
+        written = [manifest for done in merges.values() for manifest in done]
+        self._counts = len(rows), len(listed) - len(merged) + len(written) if merged else len(rows)
         if not merged or self._dry_run:
             return None
-        ours = [manifest.listed_at(next_sequence_number(metadata)) for manifest in written]
-        counts = {"created": len(ours), "kept": len(kept), "replaced": len(merged)}
-        summary = summarize(head, [], [], counts, {}, Operation.REPLACE)
-        return listing(
-            table,
-            drafts,
-            ours,
-            kept,
-            summary,
-            snapshot_id=self._snapshot_id,
-            attempt=self._attempts + 1,
-        )
+        return self._propose(head_list, Change(written=written, replaced=merged), {})
 
-    def _merge(
-        self, sources: Sequence[Manifest], specs: Mapping[int, Partitioning], target_bytes: int
-    ) -> None:
-        drafts, first = self._drafts, sources[0]
-        spec = specs[first.partition_spec_id]
+    def _merge(self, sources: Sequence[Manifest], spec: Partitioning, target_bytes: int) -> None:
+        new_manifests, first = self._new_manifests, sources[0]
         version = self._table.metadata.format_version
         copied = cache(lambda schema: json.dumps(copied_file_schema(schema, version)))
         # Bytes can only be copied between manifests that lay an entry out alike.
         merges: dict[str, _Merge] = {}
         for file in fetch_manifests(self._table.io, sources):
-            drafts.manifests_read += 1
+            new_manifests.manifests_read += 1
             layout = copied(file.schema_json)
             if layout not in merges:
                 begin = partial(
-                    drafts.writer, spec.spec.spec_id, first.holds_deletes, file.schema_json
+                    new_manifests.writer, spec.spec.spec_id, first.holds_deletes, file.schema_json
                 )
                 merges[layout] = _Merge(spec, begin, self._write, target_bytes)
             merges[layout].add(file)
@@ -118,10 +94,10 @@ class ManifestRewrite(Attempts):
                     merge.flush()
         for merge in merges.values():
             if len(merge.sources) > 1:
-                drafts.merges[frozenset(merge.sources)] = merge.finish()
+                new_manifests.merges[frozenset(merge.sources)] = merge.finish()
 
     def _write(self, writer: ManifestWriter) -> WrittenManifest:
-        return writer.described("", 0) if self._dry_run else self._drafts.write(writer)
+        return writer.described("", 0) if self._dry_run else self._new_manifests.write(writer)
 
 
 class _Merge:
@@ -148,7 +124,7 @@ class _Merge:
             self.held_bytes += _BYTES_PER_HELD_ENTRY + len(data_file)
 
     def flush(self) -> None:
-        for partition in sorted(self._held, key=lambda values: list(self._places(values))):
+        for partition in sorted(self._held, key=self._place):
             for held in self._held.pop(partition):
                 self._writer.paste(*held, removed=False)
                 self._is_empty = False
@@ -166,6 +142,6 @@ class _Merge:
         self._written.append(self._write(self._writer))
         self._writer, self._is_empty = self._begin(), True
 
-    def _places(self, partition: Values) -> Iterator[tuple[Any, ...]]:
-        for field, value in zip(self._spec.fields, partition, strict=True):
-            yield () if value is None else (field.native(value),)
+    def _place(self, partition: Values) -> list[tuple[Any, ...]]:
+        pairs = zip(self._spec.fields, partition, strict=True)
+        return [() if value is None else (field.native(value),) for field, value in pairs]

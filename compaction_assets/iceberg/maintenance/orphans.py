@@ -26,7 +26,7 @@ from compaction_assets.iceberg.maintenance.path_matching import (
     local_path,
     misread_among,
 )
-from compaction_assets.iceberg.maintenance.reachable_files import Reach
+from compaction_assets.iceberg.maintenance.reachable_files import ReachableFiles
 from compaction_assets.policy import Maintenance
 from compaction_assets.report import Freed
 from compaction_assets.storage import ListedFile
@@ -68,20 +68,20 @@ def remove_orphans(
     if not _may_still_erase(table):
         return Freed()
 
-    reach = Reach(table.io)
-    unreached = _unreached(listed, _reached(table, reach))
-    for location in _next_versions(table, unreached):
-        unreached = _unreached(list(unreached.values()), _reached_by(table, location))
-    staging = _with_hidden_rewrites(staging, unreached.values())
+    reachable = ReachableFiles(table.io)
+    unreachable = _unreachable(listed, _reached(table, reachable))
+    for location in _next_versions(table, unreachable):
+        unreachable = _unreachable(list(unreachable.values()), _reached_by(table, location))
+    staging = _with_hidden_rewrites(staging, unreachable.values())
     visible = {
         file.location
         for root, files in listings.items()
         for file in files
-        if file.location in unreached and _is_plainly_inside(root, file.location)
+        if file.location in unreachable and _is_plainly_inside(root, file.location)
     }
     orphans = [
         file
-        for file in unreached.values()
+        for file in unreachable.values()
         if 0 < file.modified_at < cutoff
         and file.location in visible
         and not _is_protected(file, staging)
@@ -91,7 +91,7 @@ def remove_orphans(
         orphans = [file for file in orphans if file.location not in kept]
     if orphans:
         foreign = other_tables.seen_in_listing(
-            table, roots, (f.location for f in listed), unreached
+            table, roots, (f.location for f in listed), unreachable
         )
         foreign |= {
             folder_key(staging.folder),
@@ -102,9 +102,9 @@ def remove_orphans(
         # All that may have taken minutes, and an old file can be added to a table.
         if not _may_still_erase(table):
             return Freed()
-        still = _unreached(orphans, _reached(table, reach))
+        still = _unreachable(orphans, _reached(table, reachable))
         orphans = [file for location, file in still.items() if location not in misread]
-    if doubt := _doubt(table, orphans, listed, unreached, options.max_orphan_share):
+    if doubt := _doubt(table, orphans, listed, unreachable, options.max_orphan_share):
         if not dry_run:
             raise CompactionError(f"No orphan of {table.name} was removed: {doubt}")
         warnings.append(f"A real run would stop: {doubt}")
@@ -138,10 +138,10 @@ def _roots(table: TableHandle, warnings: list[str]) -> list[str]:
     return roots
 
 
-def _reached(table: TableHandle, reach: Reach) -> Iterator[str]:
+def _reached(table: TableHandle, reachable: ReachableFiles) -> Iterator[str]:
     yield table.table.metadata_location
     yield from (entry.metadata_file for entry in table.metadata.metadata_log)
-    yield from reach.of(table.metadata)
+    yield from reachable.of(table.metadata)
 
 
 def _reached_by(table: TableHandle, location: str) -> Iterator[str]:
@@ -151,10 +151,12 @@ def _reached_by(table: TableHandle, location: str) -> Iterator[str]:
         data = BytesIO(storage.read_bytes(table.io, location))
         compressor = Compressor.get_compressor(location)
         metadata = FromByteStream.table_metadata(data, compression=compressor)
-        yield from Reach(table.io).of(metadata, {s.snapshot_id for s in table.metadata.snapshots})
+        yield from ReachableFiles(table.io).of(
+            metadata, {s.snapshot_id for s in table.metadata.snapshots}
+        )
 
 
-def _unreached(listed: Sequence[ListedFile], reached: Iterable[str]) -> dict[str, ListedFile]:
+def _unreachable(listed: Sequence[ListedFile], reached: Iterable[str]) -> dict[str, ListedFile]:
     keys = [file_key(file.location) for file in listed]
     left = set(keys)
     for location in reached:
@@ -164,11 +166,11 @@ def _unreached(listed: Sequence[ListedFile], reached: Iterable[str]) -> dict[str
     return {file.location: file for file, key in zip(listed, keys, strict=True) if key in left}
 
 
-def _with_hidden_rewrites(staging: Staging, unreached: Iterable[ListedFile]) -> Staging:
+def _with_hidden_rewrites(staging: Staging, unreachable: Iterable[ListedFile]) -> Staging:
     """A rewrite whose records we cannot see may be committing, from when it wrote an output."""
     times = (
         file.modified_at
-        for file in unreached
+        for file in unreachable
         if file.modified_at >= staging.committable_since
         and (ours := _OUR_OUTPUT.match(file.location.rpartition("/")[2]))
         and ours[1] not in staging.rewrite_ids
@@ -206,14 +208,14 @@ def _outside(
     return [file for file, folder in zip(orphans, folders, strict=True) if folder not in shared]
 
 
-def _next_versions(table: TableHandle, unreached: Iterable[str]) -> list[str]:
+def _next_versions(table: TableHandle, unreachable: Iterable[str]) -> list[str]:
     """Metadata files one version ahead: of a commit under way, or failed, or in another catalog.
 
     No commit of this catalog leaves one that is further ahead.
     """
     folder, _, name = table.table.metadata_location.rpartition("/")
     current, found = _VERSION.match(name), []
-    for location in filter(other_tables.is_metadata, unreached):
+    for location in filter(other_tables.is_metadata, unreachable):
         other_folder, _, other_name = location.rpartition("/")
         other = _VERSION.match(other_name)
         if not current or not other or folder_key(other_folder) != folder_key(folder):
@@ -232,7 +234,7 @@ def _doubt(
     table: TableHandle,
     orphans: Sequence[ListedFile],
     listed: Sequence[ListedFile],
-    unreached: Collection[str],
+    unreachable: Collection[str],
     max_share: float,
 ) -> str | None:
     """Old metadata files can rightly outnumber everything else, so only data counts."""
@@ -243,7 +245,7 @@ def _doubt(
         return [file for file in files if file_key(file.location)[0] not in apart]
 
     doomed = data_in(orphans)
-    live = data_in([file for file in listed if file.location not in unreached])
+    live = data_in([file for file in listed if file.location not in unreachable])
     if not doomed or (live and len(doomed) <= _ALWAYS_PLAUSIBLE_FILES):
         return None
     sizes = [sum(file.size_bytes for file in files) for files in (doomed, live)]

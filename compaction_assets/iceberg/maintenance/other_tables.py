@@ -32,7 +32,7 @@ def folders_of(metadata: TableMetadata) -> tuple[str, str]:
 
 
 def seen_in_listing(
-    table: TableHandle, roots: Sequence[str], listed: Iterable[str], unreached: Collection[str]
+    table: TableHandle, roots: Sequence[str], listed: Iterable[str], unreachable: Collection[str]
 ) -> set[str]:
     """By the logs and metadata files that lie among ours, whichever catalog they are in."""
     own = folder_key(folders_of(table.metadata)[1])
@@ -41,7 +41,7 @@ def seen_in_listing(
         if log := _OTHER_FORMATS.search(location):
             found.add(folder_key(location[: log.start()]))
         # Names such as v1.metadata.json recur, so another folder's may only seem to be reached.
-        elif is_metadata(location) and (location in unreached or _folder_of(location) != own):
+        elif is_metadata(location) and (location in unreachable or _folder_of(location) != own):
             suspects.append(location)
     suspects.sort()
     uuids = storage.concurrently(lambda location: _uuid_in(table.io, location), suspects)

@@ -18,7 +18,7 @@ Sized = tuple[str, int]
 _LISTS_AT_ONCE = 16
 
 
-class Reach:
+class ReachableFiles:
     """Each call gives only what earlier calls have not."""
 
     def __init__(self, io: FileIO, tallies: Tallies | None = None) -> None:

@@ -1,7 +1,7 @@
 """Choose the snapshots and refs to expire: Java's rules, and two of our own that keep more."""
 
 import difflib
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
@@ -10,6 +10,7 @@ from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
 from pyiceberg.table.snapshots import Snapshot
 
 from compaction_assets.iceberg import properties
+from compaction_assets.iceberg.commits.history import lineage_of
 from compaction_assets.iceberg.commits.summary import committed_rewrites, properties_of
 from compaction_assets.policy import Maintenance
 
@@ -24,7 +25,7 @@ _KAFKA_OFFSETS = "kafka.connect.offsets."
 
 
 @dataclass(frozen=True, slots=True)
-class Doomed:
+class Expiring:
     snapshot_ids: frozenset[int]
     refs: frozenset[str]
     kept_for_checkpoints: int
@@ -34,7 +35,7 @@ class Doomed:
 
 def choose(
     metadata: TableMetadata, options: Maintenance, staged: Container[str], now_ms: float
-) -> Doomed:
+) -> Expiring:
     """`staged` holds the ids of rewrites that still have a record."""
 
     def setting(name: str, default: int, least: int = 0) -> int:
@@ -45,10 +46,8 @@ def choose(
     max_age = setting("max-snapshot-age-ms", 5 * _DAY_MS)
     if options.expire_older_than is not None:
         max_age = round(options.expire_older_than.total_seconds() * 1000)
-    least, max_ref_age = (
-        setting("min-snapshots-to-keep", 1, 1),
-        setting("max-ref-age-ms", 2**63 - 1),
-    )
+    least = setting("min-snapshots-to-keep", 1, 1)
+    max_ref_age = setting("max-ref-age-ms", 2**63 - 1)
 
     snapshots = {snapshot.snapshot_id: snapshot for snapshot in metadata.snapshots}
     refs = {
@@ -64,7 +63,7 @@ def choose(
     for ref in refs.values():
         if ref.snapshot_ref_type != SnapshotRefType.BRANCH:
             continue
-        line = list(_ancestors(snapshots, ref.snapshot_id))
+        line = [snapshot for snapshot in lineage_of(metadata, ref.snapshot_id).values() if snapshot]
         referenced.update(snapshot.snapshot_id for snapshot in line)
         for count, snapshot in enumerate(line):
             is_young = now_ms - snapshot.timestamp_ms <= (ref.max_snapshot_age_ms or max_age)
@@ -86,7 +85,7 @@ def choose(
     # Without its witness, a record could be committed again with files that are being erased.
     witnesses = committed_rewrites(metadata).items()
     kept.update(verdict.snapshot_id for rewrite_id, verdict in witnesses if rewrite_id in staged)
-    return Doomed(
+    return Expiring(
         snapshot_ids=frozenset(snapshots.keys() - kept - for_checkpoints),
         refs=frozenset(metadata.refs.keys() - refs.keys()),
         kept_for_checkpoints=len(for_checkpoints - kept),
@@ -113,14 +112,6 @@ def _as_date(time_ms: float) -> str:
     # A retention of "for ever" reaches back before any date, and no snapshot is older than 1970.
     moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(milliseconds=max(time_ms, 0))
     return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
-def _ancestors(snapshots: Mapping[int, Snapshot], head: int | None) -> Iterator[Snapshot]:
-    for _ in snapshots:
-        if head is None or head not in snapshots:
-            return
-        yield snapshots[head]
-        head = snapshots[head].parent_snapshot_id
 
 
 def _checkpoint_depth(line: Sequence[Snapshot]) -> int:

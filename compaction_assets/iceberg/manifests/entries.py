@@ -9,11 +9,11 @@ import msgspec
 from pyiceberg.io import FileIO
 
 from compaction_assets import storage
-from compaction_assets.errors import UnsupportedTableError
 from compaction_assets.iceberg.manifests import avro
 from compaction_assets.iceberg.manifests.decoder import as_dict
 from compaction_assets.iceberg.manifests.manifest_list import Manifest, decoding
 from compaction_assets.iceberg.partitions import Partitioning, Values
+from compaction_assets.iceberg.refusals import unsupported
 from compaction_assets.iceberg.values import is_float
 
 EXISTING, ADDED, DELETED = 0, 1, 2
@@ -190,9 +190,7 @@ def fetch_manifests(io: FileIO, manifests: Sequence[Manifest]) -> Iterator[Manif
     largest = max((manifest.manifest_length for manifest in manifests), default=1)
     limit = max(2, min(storage.MAX_CONCURRENT_REQUESTS, _MAX_BYTES_IN_FLIGHT // max(largest, 1)))
     if any(manifest.key_metadata for manifest in manifests):
-        raise UnsupportedTableError(
-            "The table uses encryption, which cannot be carried over. Nothing was changed."
-        )
+        raise unsupported("The table uses encryption")
 
     def fetch(row: Manifest) -> ManifestFile:
         return ManifestFile(row, storage.read_bytes(io, row.manifest_path))

@@ -1,14 +1,16 @@
 """Deal with rows of a manifest list that decode, but cannot be what their writer meant."""
 
 import struct
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container
 from typing import Any
 
-from compaction_assets.iceberg.manifests.manifest_list import Manifest, decoding
-from compaction_assets.iceberg.partitions import Partitioning
+from pyiceberg.io import FileIO
+
+from compaction_assets.iceberg.manifests.manifest_list import Manifest, decoding, read_manifest_list
 
 
-def check_rows(location: str, rows: Iterable[Manifest], specs: Mapping[int, Partitioning]) -> None:
+def read_checked_list(io: FileIO, location: str, specs: Container[int]) -> list[Manifest]:
+    rows = read_manifest_list(io, location)
     with decoding(location):
         for row in rows:
             path, counts = row.manifest_path, row[7:13]
@@ -21,6 +23,7 @@ def check_rows(location: str, rows: Iterable[Manifest], specs: Mapping[int, Part
                 )
             if row.content not in (0, 1) or any(count and count < 0 for count in counts):
                 raise ValueError(f"its row for {path} is damaged")
+    return rows
 
 
 def allows(test: Callable[[Any], bool], summaries: Any) -> bool:

@@ -133,12 +133,9 @@ def _row_reader(schema_json: bytes) -> avro.Reader:
         read = compiler.record(schema, dict.fromkeys(_SUMMARY_FIELD_IDS))
         return lambda decoder: FieldSummary(*read(decoder))
 
-    schema = json.loads(schema_json)
-    if not any("field-id" in field for field in schema["fields"]):
-        raise ValueError("its Avro schema has no field ids")
     wanted: dict[int, Any] = dict.fromkeys(_FIELD_IDS)
     wanted[507] = lambda schema: compiler.value(schema, summary)
-    read_row = compiler.record(schema, wanted)
+    read_row = compiler.record(json.loads(schema_json), wanted)
     return lambda decoder: _manifest(read_row(decoder))
 
 

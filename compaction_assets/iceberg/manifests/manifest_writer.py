@@ -134,9 +134,8 @@ class ManifestWriter:
                 pieces.append(stored.block[start:cut_start])
                 start = cut_end
         pieces.append(stored.block[start:end])
-        entry = stored.entry
         if self._version > 2:
-            pieces.append(avro.optional_long_bytes(entry.first_row_id))
+            pieces.append(avro.optional_long_bytes(stored.entry.first_row_id))
         return b"".join(pieces)
 
     def write(self, io: FileIO, location: str) -> WrittenManifest:
@@ -189,7 +188,7 @@ class ManifestWriter:
 
 @lru_cache(maxsize=256)
 def _entry_head(version: int, status: int, snapshot_id: int, *numbers: int | None) -> bytes:
-    """What comes before `data_file`. Neighbouring entries mostly share it."""
+    """What comes before `data_file`. Consecutive entries mostly share it."""
     if version == 1:
         return avro.long_bytes(status) + avro.long_bytes(snapshot_id)
     optional = map(avro.optional_long_bytes, (snapshot_id, *numbers))

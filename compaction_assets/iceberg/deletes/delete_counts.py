@@ -14,7 +14,7 @@ from compaction_assets.iceberg.manifests.entries import EQUALITY_DELETES, Entry
 
 
 @dataclass(frozen=True, slots=True)
-class Burden:
+class DeleteCounts:
     deleted_rows: int = 0
     delete_files: int = 0
 
@@ -24,17 +24,17 @@ class _Spread:
 
     def __init__(self, deletes: list[tuple[int, float]]) -> None:
         deletes.sort()
-        self._reaches = [reach for reach, _ in deletes]
+        self._newest = [newest for newest, _ in deletes]
         self._shares_from = [*accumulate((s for _, s in reversed(deletes)), initial=0.0)][::-1]
 
     def on(self, sequence_number: int) -> tuple[float, int]:
-        first = bisect_left(self._reaches, sequence_number)
-        return self._shares_from[first], len(self._reaches) - first
+        first = bisect_left(self._newest, sequence_number)
+        return self._shares_from[first], len(self._newest) - first
 
 
-def burdens(
+def delete_counts(
     files: Sequence[Entry], index: DeleteIndex, table_rows: int, compactions: Collection[int]
-) -> Iterator[Burden]:
+) -> Iterator[DeleteCounts]:
     """For the files of one partition, oldest first. `compactions` are snapshot ids."""
     ages = [file.sequence_number for file in files]
     rows_up_to = [0, *accumulate(file.rows for file in files)]
@@ -48,10 +48,10 @@ def burdens(
     def spread(deletes: list[Entry], lag: int) -> _Spread:
         pairs = []
         for delete in deletes:
-            reach = delete.sequence_number - lag
+            newest = delete.sequence_number - lag
             is_nearby = delete.partition_id == files[0].partition_id
-            rows = rows_up_to[bisect_right(ages, reach)] if is_nearby else table_rows
-            pairs.append((reach, weight * delete.rows / max(rows, 1)))
+            rows = rows_up_to[bisect_right(ages, newest)] if is_nearby else table_rows
+            pairs.append((newest, weight * delete.rows / max(rows, 1)))
         return _Spread(pairs)
 
     equalities = spread([delete for delete in shared if delete.content == EQUALITY_DELETES], 1)
@@ -64,4 +64,4 @@ def burdens(
             more = positions.on(file.sequence_number + (file.snapshot_id in compactions))
             share, count = share + more[0], count + more[1]
         deleted = sum(delete.rows for delete in named) + round(share * file.rows)
-        yield Burden(min(deleted, file.rows), count + len(named))
+        yield DeleteCounts(min(deleted, file.rows), count + len(named))
