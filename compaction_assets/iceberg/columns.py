@@ -93,7 +93,7 @@ def refuse_beyond_limits(found: Sequence[Leaf]) -> None:
         problem = f"has {len(found):,} columns, and the limit is {MAX_COLUMNS:,}"
     elif deepest and deepest.depth > MAX_DEPTH:
         top = deepest.name.partition(".")[0]
-        problem = f"nests {top!r} {deepest.depth} deep, and the limit is {MAX_DEPTH}"
+        problem = f"nests {top!r} {deepest.depth} levels deep, and the limit is {MAX_DEPTH}"
     else:
         return
     raise UnsupportedTableError(

@@ -118,7 +118,7 @@ class TableInventory:
         return sum(storage.concurrently(self._rows_in, sorted(outputs & live)))
 
     def _rows_in(self, location: str) -> int:
-        """By its footer. A file that is gone or cut off has none."""
+        """The row count in its footer, or 0 for a file that is gone or cut off."""
 
         def count() -> int:
             with self._io.new_input(location).open() as stream, suppress(pa.ArrowInvalid):

@@ -1,4 +1,4 @@
-"""Row lineage (v3). A row's id and age are implied by its file, so a rewrite must store them."""
+"""Row lineage (v3). A row inherits its id and sequence number, so a rewrite must store them."""
 
 from collections.abc import Callable
 from typing import Any

@@ -25,7 +25,7 @@ Convert = Callable[[Any, int, Any], Any]
 Names = Sequence[MappedField] | None
 
 _FIX_MAPPING = "Correct the table property schema.name-mapping.default, and run again"
-_AVOID = "Rewrite it with another engine, or leave its partition out with the `where` option"
+_AVOID = "Rewrite it with another engine, or leave its partition out with the where option"
 
 _LARGE = {
     pa.string(): pa.large_string(),
@@ -121,7 +121,7 @@ class Projection:
             elif field_id in found:
                 raise MappingError(
                     f"its columns {found[field_id].field.name!r} and {column.name!r} "
-                    f"both stand for field {field_id}. {remedy}"
+                    f"both have the field id {field_id}. {remedy}"
                 )
             else:
                 found[field_id] = _Found(position, column, None if entry is None else entry.fields)
@@ -130,8 +130,8 @@ class Projection:
             known = field.field_id in found or field.field_id in self._partition_values
             if not known and (stray := strays.get(field.name.lower())):
                 raise MappingError(
-                    f"nothing ties its column {stray!r} to the table's {field.name!r}, "
-                    f"so those values would be lost. {remedy}"
+                    f"its column {stray!r} has no field id that ties it to the table's "
+                    f"{field.name!r}, so those values would be lost. {remedy}"
                 )
         return found
 

@@ -39,7 +39,7 @@ class SortTerm:
 
 
 class TableSorting:
-    """Building it refuses an order that cannot be had."""
+    """Building it refuses an order that the table cannot be sorted by."""
 
     def __init__(self, metadata: TableMetadata, policy: Policy) -> None:
         is_wanted = policy.strategy != "binpack" or policy.deduplicate_by
@@ -65,7 +65,7 @@ class TableSorting:
             unique_keys=[self._plain_key("deduplicate_by", n) for n in policy.deduplicate_by],
             latest=self._plain_key("latest_by", policy.latest_by) if policy.latest_by else None,
         )
-        self.signature = signature(policy, f"[{', '.join(map(_spelled, self._order))}]")
+        self.signature = signature(policy, f"[{', '.join(map(_fingerprint_text, self._order))}]")
 
     def _check_order(self, policy: Policy) -> None:
         if not self._order:
@@ -73,7 +73,9 @@ class TableSorting:
         if any(field.source_id not in self._columns for field in self._order):
             raise self._refusal("sort_by", "", "the table's sort order has an unsortable column")
         if policy.strategy == "zorder" and len(self._order) > zorder.MAX_COLUMNS:
-            raise InvalidPolicyError(f"Give at most {zorder.MAX_COLUMNS} columns for a z-order.")
+            raise InvalidPolicyError(
+                f"A z-order takes at most {zorder.MAX_COLUMNS} columns. Give fewer in sort_by."
+            )
 
     def _parse(self, text: str) -> SortField:
         names = {column.name for column in self._columns.values()}
@@ -95,7 +97,9 @@ class TableSorting:
         for column in self._columns.values():
             if column.name == name:
                 return column
-        raise self._refusal(option, name, "no column of single values has that name")
+        raise self._refusal(
+            option, name, "the table has no column of that name with a primitive type"
+        )
 
     def _term(self, field: SortField) -> SortTerm:
         column = self._columns[field.source_id]
@@ -124,7 +128,7 @@ class TableSorting:
         return InvalidPolicyError(f"{option} cannot be {given}: {reason}. Choose from {choices}.")
 
 
-def _spelled(field: SortField) -> str:
+def _fingerprint_text(field: SortField) -> str:
     """As the fingerprints in users' tables have it, whatever pyiceberg's `repr` may become."""
     name, _, size = str(field.transform).removesuffix("]").partition("[")
     argument = {"bucket": f"num_buckets={size}", "truncate": f"width={size}"}.get(name, "")

@@ -70,7 +70,7 @@ class IcebergTarget:
         """Take a table that has just been loaded. The policy names its branch and its staging."""
         policy.refuse_options_of("directory")
         self.handle = TableHandle(table, policy.branch)
-        # Commits move the handle on while later groups are still being rewritten.
+        # Commits move the handle on while later file groups are still being rewritten.
         self._planned = _Version(self.handle)
         self._passed_over: PassedOver | None = None
         self.name, self.id = self.handle.name, str(self.handle.uuid)
@@ -127,7 +127,7 @@ class IcebergTarget:
                 name for name, ref in refs if ref.snapshot_ref_type == SnapshotRefType.BRANCH
             ]
             raise InvalidPolicyError(
-                f"{self.name} has no branch {self.handle.branch!r}, and a tag will not do. "
+                f"{self.name} has no branch {self.handle.branch!r} (a tag cannot be written to). "
                 f"Its branches are: {', '.join(branches) or MAIN_BRANCH}."
             )
 

@@ -12,7 +12,7 @@ _WRITE_BEHIND_BYTES = 8 * 2**20
 
 
 class DiskFileIO(FileIO):
-    """It also spares a run the import of pyiceberg's own, which is a third of start-up."""
+    """Using it also avoids importing pyiceberg's FileIO, which is a third of start-up."""
 
     def new_input(self, location: str) -> "DiskFile":
         return DiskFile(location)

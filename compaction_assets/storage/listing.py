@@ -24,7 +24,7 @@ def can_list(io: FileIO) -> bool:
 
 
 def list_files(io: FileIO, folder: str, *, recursive: bool = False) -> list[ListedFile]:
-    """The files in a folder, spelled with the folder's own prefix. A missing folder is empty."""
+    """The files in a folder, each with the folder's own prefix. A missing folder is empty."""
     if not can_list(io):
         raise StorageError(
             f"Cannot list {folder} through {type(underlying(io)).__name__}. "

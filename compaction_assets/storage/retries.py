@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 
 def retrying(io: FileIO, work: Callable[[], Result]) -> Result:
-    """`outlasting` the faults of storage, with new credentials where the old were refused."""
+    """Retry the passing faults of storage, with new credentials if the old were refused."""
     used, denials = io, 0
 
     def attempt() -> Result:

@@ -47,7 +47,9 @@ def test_nesting_at_the_limit_is_rewritten(lake, wrap, around):
 def test_nesting_past_the_limit_is_refused(lake):
     table = lake.create(nested(columns.MAX_DEPTH + 1, in_struct))
 
-    with pytest.raises(UnsupportedTableError, match="nests 'deep' 41 deep, and the limit is 40"):
+    with pytest.raises(
+        UnsupportedTableError, match="nests 'deep' 41 levels deep, and the limit is 40"
+    ):
         plan(table)
 
 

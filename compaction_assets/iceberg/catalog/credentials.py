@@ -1,4 +1,4 @@
-"""Keep up the storage credentials that a catalog vends with a table. pyiceberg lets them expire."""
+"""Renew the storage credentials that a catalog vends with a table. pyiceberg lets them expire."""
 
 import logging
 
@@ -26,7 +26,7 @@ def lasting_io(table: Table) -> FileIO:
         except CompactionError as error:
             logger.warning("The storage credentials could not be renewed. %s", error)
             return None
-        # Keys that the user put on the table must not give way to others, meant for elsewhere.
+        # Credentials for another table or endpoint must not replace the ones in use.
         is_alike = (
             fresh.metadata.table_uuid == uuid
             and type(fresh.io) is type(io)

@@ -16,7 +16,7 @@ def refuse_hive_without_locks(table: Table) -> None:
     if compat.is_hive(table.catalog) and (setting := _turning_locks_off(table)):
         raise UnsupportedTableError(
             f"{'.'.join(table.name())} is in a Hive metastore, and {setting} tells its writers to "
-            "take no lock. pyiceberg relies on that lock, so our commit could overwrite theirs. "
+            "take no lock. pyiceberg relies on that lock, so a commit could overwrite theirs. "
             f"Nothing was committed. Set the table property {_SETTING}=true, or reach the table "
             "through a REST catalog."
         )

@@ -1,1 +1,1 @@
-"""A commit: validated against the head, drafted once, and tried until it is settled."""
+"""A commit: validated against the head, and retried without writing its manifests again."""

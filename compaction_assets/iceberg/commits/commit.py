@@ -36,7 +36,7 @@ class Commit(SnapshotProducer):
         super().__init__(table, snapshot_id, [record.base for record in self._records])
         self._deadline, self._was_tried = deadline, was_tried
         self._verdicts: dict[str, Verdict] = {}
-        self._spent: dict[str, str] = {}
+        self._unsafe: dict[str, str] = {}
 
     def run(self) -> Publication:
         cost = self.settle() + CommitCost(manifests_read=self._reader.manifests_read)
@@ -45,12 +45,12 @@ class Commit(SnapshotProducer):
     def _before_sending(self) -> None:
         if time.time() > self._deadline:
             raise CommitConflictError(
-                f"A staged rewrite of {self._table.name} grew too old while it was being "
-                "committed. The table is unchanged; run the compaction again."
+                f"The rewrite of {self._table.name} is too old to commit: its new files may be "
+                "cleaned up at any time. The table is unchanged; run the compaction again."
             )
 
     def _prepare(self) -> Proposal | None:
-        """Judge every record against the head, and build a snapshot if any group may commit."""
+        """Judge every record against the head, and build a snapshot if any of it may commit."""
         table, head = self._table, self._table.head
         landed = committed_rewrites(table.metadata)
         self._verdicts = {r.id: landed[r.id] for r in self._records if r.id in landed}
@@ -84,11 +84,12 @@ class Commit(SnapshotProducer):
         if earlier := next(filter(None, landed.values()), None):
             # It was committed before, by a snapshot that has expired since.
             rest = [] if record.record.rewrite.all_or_nothing else landed
-            conflicts = {index: "it was committed in part" for index in rest if not landed[index]}
+            reason = "an earlier commit of this rewrite left it out"
+            conflicts = {index: reason for index in rest if not landed[index]}
             self._verdicts[record.id] = Verdict(snapshot_id=earlier, conflicts=conflicts)
             return []
 
-        self._look_for_spent_outputs(record)
+        self._look_for_unsafe_outputs(record)
         conflicts, late_rows = {}, {}
         for group in record.groups:
             judgement = validation.judge(group, head, self._table.metadata)
@@ -96,8 +97,8 @@ class Commit(SnapshotProducer):
             if not conflict and not taken.isdisjoint(group.rewritten.group.locations):
                 conflict = "another staged rewrite replaces the same files"
             for output in group.rewritten.outputs:
-                if not conflict and output.location in self._spent:
-                    conflict = f"its output {output.location} {self._spent[output.location]}"
+                if not conflict and output.location in self._unsafe:
+                    conflict = f"its output {output.location} {self._unsafe[output.location]}"
             if conflict:
                 conflicts[group.index] = conflict
         if conflicts and record.record.rewrite.all_or_nothing:
@@ -108,8 +109,8 @@ class Commit(SnapshotProducer):
         taken.update(location for group in groups for location in group.rewritten.group.locations)
         return [Accepted(group, head, late_rows[group]) for group in groups]
 
-    def _look_for_spent_outputs(self, record: Staged) -> None:
-        """Expiry erases the outputs of a commit that was rolled back, and may erase its witness."""
+    def _look_for_unsafe_outputs(self, record: Staged) -> None:
+        """Find outputs that expiry has erased, or may: those of a commit that was rolled back."""
         table, base = self._table, record.base
         if self._attempts:
             in_doubt = self._outputs_in_doubt
@@ -120,13 +121,13 @@ class Commit(SnapshotProducer):
         locations = [output.location for output in record.record.outputs]
         if history.has_side_lines(base, table) and not table.hides_snapshots:
             held = history.held_locations(table, base, locations)
-            self._spent |= dict.fromkeys(held, "belongs to a commit that was rolled back")
+            self._unsafe |= dict.fromkeys(held, "belongs to a commit that was rolled back")
         missing = set(locations) - storage.sizes_of(table.io, locations).keys()
-        self._spent |= dict.fromkeys(missing, "is gone")
+        self._unsafe |= dict.fromkeys(missing, "is gone")
         # Expiry drops a snapshot first, and may erase its files at any time afterwards.
         if history.may_have_lost_snapshots(base, table.metadata) and self._was_tried(record.id):
             for location in locations:
-                self._spent.setdefault(location, "may belong to a commit that has expired since")
+                self._unsafe.setdefault(location, "may belong to a commit that has expired since")
 
 
 def _refused(record: Staged, reason: str) -> Verdict:

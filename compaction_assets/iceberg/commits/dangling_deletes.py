@@ -1,7 +1,7 @@
 """Find the delete files that apply to nothing once a commit has swapped its files.
 
 Keeping one too long is harmless and dropping one too soon brings rows back, so a delete goes only
-where every file that it could reach is in view. A vector must go with its data file.
+where every file that it could apply to is in view. A vector must go with its data file.
 """
 
 from collections import defaultdict
@@ -75,7 +75,7 @@ def find_dangling(
     dangling += [delete for delete in fileless if delete.referenced_location not in elsewhere]
     head.named_files.read(undecided)
     dangling += [d for d in undecided if all(is_gone(path, d) for path in head.named_files[d])]
-    # A file that was committed twice has two ages, and is removed from a manifest by its name.
+    # A file that was committed twice has two entries, and removal by name would take both.
     needed = {delete.file_id for delete in set(head.deletes).difference(dangling)}
     return [delete for delete in dangling if delete.file_id not in needed]
 

@@ -82,14 +82,14 @@ class HeadView:
         self.delete_index = DeleteIndex(self.deletes, specs)
 
     def changed_deletes(self, partition: PartitionId) -> set[Entry]:
-        """Those that came or went since the base, in the partition or for the whole table."""
+        """Those added or removed since the base, in the partition or for the whole table."""
         known = (entry for entry in self._record.known_entries if entry.content != DATA)
         changed = {delete.anywhere for delete in known} ^ {d.anywhere for d in self.deletes}
         everywhere = {delete.anywhere for delete in self.delete_index.global_deletes}
         return {d for d in changed if d.partition_id == partition or d in everywhere}
 
     def sees_all_under(self, delete: Entry) -> bool:
-        """Whether `data_files` has every file of its partition that this delete could reach."""
+        """Whether `data_files` has every file of its partition that this delete could apply to."""
         is_old = delete.sequence_number <= self._last_sequence_number
         return is_old and delete.partition_id in self._whole
 

@@ -1,4 +1,4 @@
-"""Questions about what happened to a table between two looks at it."""
+"""Questions about what happened to a table between two loads of it."""
 
 from bisect import bisect_left
 from collections.abc import Collection, Iterator, Sequence
@@ -47,7 +47,7 @@ def beyond_appends(
 
 
 def is_unbroken(before: payloads.SharedPayload, table: TableHandle) -> bool:
-    """Whether the branch only moved forward since `before`, with every commit still on show."""
+    """Whether the branch only moved forward since `before`, with every commit still retained."""
     metadata, head = table.metadata, table.head
     if _has_sequence_gap(before, metadata):
         return False
@@ -71,7 +71,7 @@ def may_have_lost_snapshots(before: payloads.SharedPayload, metadata: TableMetad
 
 
 def only_gained_snapshots(before: Table, now: TableMetadata) -> bool:
-    """Whether each version of the metadata since `before` has a new snapshot to show for it.
+    """Whether each version of the metadata since `before` added a snapshot that is still there.
 
     Version 1 has no sequence numbers, whose gaps would give away a snapshot that came and went.
     """

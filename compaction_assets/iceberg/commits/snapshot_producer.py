@@ -85,7 +85,9 @@ class SnapshotProducer(ABC):
             try:
                 self._new_manifests.delete_unused()
             except CompactionError as error:
-                logger.warning("Some unused metadata files are left as orphans. %s", error)
+                logger.warning(
+                    "Unused metadata files are left for remove_orphans to delete. %s", error
+                )
         return CommitCost(
             attempts=self._attempts,
             manifests_read=self._new_manifests.manifests_read,
@@ -219,7 +221,7 @@ class SnapshotProducer(ABC):
             for rejected in self._rejected:
                 self._new_manifests.track(*rejected.own_files)
         else:
-            # Our snapshot, or a twin's, may have landed and expired, and its files with it.
+            # This rewrite may have landed, here or in another process, and expired with its files.
             self._rejected.clear()
             self._new_manifests.forget()
             self._outputs_in_doubt = True

@@ -10,7 +10,7 @@ from compaction_assets.iceberg.manifests.entries import DATA, EQUALITY_DELETES, 
 from compaction_assets.model import Verdict
 
 REWRITES = "compaction-assets.rewrites"
-"""Rewrite ids, separated by commas. Each is followed by `!<index>` for every group left out."""
+"""Rewrite ids, separated by commas. Each is followed by `!<index>` for each file group left out."""
 
 _TOTALS = (
     "records",
@@ -59,7 +59,7 @@ def is_append(snapshot: Snapshot) -> bool:
 
 
 def committed_rewrites(metadata: TableMetadata) -> dict[str, Verdict]:
-    """The verdicts that retained snapshots bear witness to, by rewrite id."""
+    """The verdicts that retained snapshots record, by rewrite id."""
     verdicts = {}
     for snapshot in metadata.snapshots:
         for rewrite in filter(None, (properties_of(snapshot).get(REWRITES) or "").split(",")):

@@ -1,7 +1,7 @@
-"""Decide whether a rewritten group may still be committed. Writes nothing.
+"""Decide whether a rewritten file group may still be committed. Writes nothing.
 
 It compares the head's state with the base's, so it needs no history and trusts no snapshot's
-label. A group may commit when:
+label. A file group may commit when:
 
 1. every input is live exactly once, and is the entry that it was at the base;
 2. every delete that applied to an input at the base still does;
@@ -82,12 +82,12 @@ def deletes_undone(
 ) -> str | None:
     for delete in undone:
         if delete.content == EQUALITY_DELETES:
-            return f"the delete file {delete.location} no longer applies"
+            return _undone(delete)
     # A new vector hides position delete files, even those that still apply to other inputs.
     vectors = [delete for delete in late if delete.is_vector]
     if (undone or vectors) and group.rows.dropped_by_position - head.positions(group, positions):
         if undone:
-            return f"the delete file {undone[0].location} no longer applies"
+            return _undone(undone[0])
         return f"a new deletion vector in {vectors[0].location} brings deleted rows back"
     return None
 
@@ -117,7 +117,7 @@ def late_equality_deletes(
     ]
     for delete in deletes:
         if delete.sequence_number <= group.payload.base_sequence_number:
-            return f"the delete file {delete.location} applies to its inputs but not its outputs"
+            return f"the new delete file {delete.location} would miss the rewritten rows"
         for schema in written_with:
             # A column added since is missing from inputs and outputs alike; a dropped one is not.
             if schema is None or not (schema.field_ids | metadata.schema().field_ids).issuperset(
@@ -135,21 +135,21 @@ def _deleted_during_deduplication(
         changed := {*on_inputs, *head.changed_deletes(group.payload.partition_id)}
     ):
         location = min(map(_by_location, changed))
-        return f"the delete file {location} came or went while its partition was deduplicated"
+        return f"the delete file {location} was added or removed during deduplication"
     return None
 
 
 def _positions_uncertain(positions: Sequence[Entry]) -> str | None:
     for delete in positions:
         if not is_readable(delete):
-            return f"the new delete file {delete.location} may delete rows of its inputs"
+            return f"the unreadable delete file {delete.location} may delete rows of its inputs"
     location = with_two_vectors(positions)
     return f"its input {location} has two deletion vectors" if location else None
 
 
 def _table_changed(group: StagedGroup, metadata: TableMetadata) -> str | None:
     if group.payload.format_version < 3 <= metadata.format_version:
-        return "the table was upgraded to format version 3, which gives its rows ids"
+        return "the table was upgraded to format version 3, and the new files lack row ids"
     if all(spec.spec_id != group.payload.partition_id[0] for spec in metadata.partition_specs):
         return "its partition spec was removed"
     return None
@@ -163,6 +163,10 @@ def _path_reused(group: StagedGroup, head: HeadView) -> str | None:
         if delete.location in head.data_files:
             return f"another commit added the delete file {delete.location} as data"
     return None
+
+
+def _undone(delete: Entry) -> str:
+    return f"the delete file {delete.location} no longer applies, but the rewrite dropped its rows"
 
 
 def _by_location(entry: Entry) -> str:

@@ -20,7 +20,7 @@ class DeleteCounts:
 
 
 class _Spread:
-    """Deletes of one kind, as (the newest sequence number reached, the share of rows removed)."""
+    """Deletes of one kind, as (the newest sequence number affected, the share of rows removed)."""
 
     def __init__(self, deletes: list[tuple[int, float]]) -> None:
         deletes.sort()

@@ -13,7 +13,7 @@ def is_global(delete: Entry, specs: Mapping[int, Partitioning]) -> bool:
 
 
 def is_older(file_sequence_number: int, delete: Entry) -> bool:
-    """Whether rows of this age are old enough for the delete to reach them."""
+    """Whether rows of this age are old enough for the delete to apply to them."""
     if delete.content == EQUALITY_DELETES:
         return file_sequence_number < delete.sequence_number
     return file_sequence_number <= delete.sequence_number
@@ -45,7 +45,7 @@ class DeleteIndex:
         return [delete for delete in deletes if delete.is_vector] or deletes
 
     def shared(self, partition: PartitionId) -> list[Entry]:
-        """The deletes that may reach any file of a partition that is old enough."""
+        """The deletes that may apply to any file of a partition that is old enough."""
         return [*self._by_partition.get(partition, ()), *self.global_deletes]
 
     def applying_to(self, files: Sequence[Entry]) -> list[Entry]:

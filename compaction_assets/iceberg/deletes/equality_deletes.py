@@ -109,8 +109,8 @@ class EqualityMatcher:
             if found := _path_to(field_id, schema.fields):
                 return found
         raise UnsupportedTableError(
-            f"The delete file {delete.location} compares field {field_id}, which is no plain "
-            "column in any schema. The table is unchanged; compact it with another engine."
+            f"The delete file {delete.location} compares field {field_id}, but the table never had "
+            "a primitive column with that id. The table is unchanged; use another engine for it."
         )
 
 
@@ -218,7 +218,7 @@ def _demanding(projection: Projection, ids: frozenset[int]) -> Any:
         if not (checked and checked[0] is file_schema):
             stored = set(field_ids(file_schema)) - {None}
             if (stored and not ids <= stored) or any(m.position is None for m in mappings):
-                raise ValueError("it lacks a column that it is said to compare")
+                raise ValueError("it lacks a column that its equality_ids name")
             checked[:] = [file_schema]
         return mappings
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from compaction_assets.parquet.read.mask import Numbers
 
-# A byte each, rounded up to a power of two, so at most one stranger in eight gets through.
+# A byte each, rounded up to a power of two, so at most one in eight other keys gets through.
 _SLOTS_PER_KEY = 8
 # Odd, and 2**64 over the golden ratio: it spreads keys that count up evenly over the slots.
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)

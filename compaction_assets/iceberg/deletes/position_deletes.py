@@ -23,6 +23,7 @@ from compaction_assets.parquet.limits import Limits
 from compaction_assets.parquet.read.input_file import InputFile, fetch
 from compaction_assets.parquet.read.mask import Numbers, bitmap_of, numbers_in
 from compaction_assets.parquet.read.source import reading
+from compaction_assets.report import format_size
 
 PATH_COLUMN, POSITION_COLUMN = "file_path", "pos"
 
@@ -54,7 +55,7 @@ def rows_deleted_by_position(
         by_file[delete.location].append(delete)
 
     def span(path: str, delete: Entry) -> tuple[int, int]:
-        """The first row and the row count of the input that this delete reaches by a path."""
+        """The first row and row count of the input at a path, if this delete applies to it."""
         if path in placed and path not in with_vector:
             entry, first = placed[path]
             if (
@@ -106,7 +107,7 @@ def _vector_positions(file: InputFile, delete: Entry, rows: int) -> Iterator[Num
     start = delete.content_offset or 0
     end = start + (delete.content_size_bytes or 0)
     if file.size_bytes < max(end, delete.size_bytes):
-        raise ValueError(f"it is cut off: it should have {delete.size_bytes:,} bytes")
+        raise ValueError(f"it is cut off: it should be {format_size(delete.size_bytes)} long")
     vector = puffin.decode_vector(file.read(start, end), delete.rows)
     for first in range(0, rows, _WINDOW_ROWS):
         yield numbers_in(vector, range(first, min(first + _WINDOW_ROWS, rows)))
@@ -134,7 +135,7 @@ def _file_positions(file: InputFile, delete: Entry) -> Iterator[tuple[list[str],
         names = _as(paths.dictionary, pa.string()).to_pylist()
         yield names, paths.indices.to_numpy(), _as(positions, pa.int64()).to_numpy()
     if rows != delete.rows:
-        raise ValueError(f"it holds {rows:,} rows where {delete.rows:,} are recorded")
+        raise ValueError(f"it holds {rows:,} rows where the table records {delete.rows:,}")
 
 
 def _open(stream: Any, path_leaf: int) -> Any:

@@ -1,4 +1,4 @@
-"""Tell a manifest list that lost its end from a snapshot summary that counts too many files.
+"""Tell a truncated manifest list from a snapshot summary that counts too many files.
 
 Nothing records a list's length, and one cut between two blocks still reads. A summary's total
 raises the doubt, but writers miscount, and their successors inherit the mistake. So the doubt is
@@ -68,7 +68,7 @@ class CutListCheck:
         self._reader = ListReader()
         self._tallies: Tallies = {} if known is None else known
 
-    def note(self, snapshot: Snapshot, rows: Sequence[Manifest]) -> None:
+    def remember(self, snapshot: Snapshot, rows: Sequence[Manifest]) -> None:
         """Remember an unchecked list, if a child is likely to be compared with it."""
         if not counter(snapshot, "total-data-files"):
             self._tallies[snapshot.snapshot_id] = _tallies(snapshot, rows)

@@ -1,4 +1,4 @@
-"""Tell the files of embedded databases, which no snapshot reaches but which may hold a catalog."""
+"""Tell the files of embedded databases, which look like orphans but may hold a catalog."""
 
 import re
 from collections.abc import Iterable
@@ -27,6 +27,6 @@ def _is_database(location: str) -> bool:
         with open(local_path(location), "rb") as file:
             start = file.read(16)
     except OSError as error:
-        # What may not be read may be one.
+        # A file that we may not read could be a database.
         return isinstance(error, PermissionError)
     return start == b"SQLite format 3\0" or start[8:12] == b"DUCK"

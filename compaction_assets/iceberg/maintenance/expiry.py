@@ -98,7 +98,7 @@ class Expiry:
             except storage.StorageError as error:
                 raise CompactionError(
                     f"{error} The snapshots of {table.name} have expired and the table is sound. "
-                    "Their files that are left are orphans, which remove_orphans frees."
+                    "Run with remove_orphans to delete the files that are left."
                 ) from error
             expiring = replace(
                 expiring, snapshot_ids=expiring.snapshot_ids - left, refs=expiring.refs & refs
@@ -141,7 +141,7 @@ class Expiry:
         return retention.choose(metadata, self._options, self._staged_ids(), self._now_ms)
 
     def _candidates(self, gone: Collection[int], tallies: Tallies) -> list[list[Sized]]:
-        """What the snapshots reach, less the manifests that others share, in the order to erase."""
+        """Their reachable files, less the manifests that others share, in the order to erase."""
         metadata, reachable = self._table.metadata, ReachableFiles(self._table.io, tallies)
         # The lists that stay are checked next, when what they need is taken from the candidates.
         staying = (s for s in metadata.snapshots if s.snapshot_id not in gone)
@@ -215,14 +215,16 @@ class Expiry:
                 is_gone = name not in table.metadata.refs and name not in planned.refs
                 if is_gone and ref.snapshot_id not in left:
                     raise CommitConflictError(
-                        f"The ref {name!r} of {table.name} was made while its snapshot "
+                        f"The tag or branch {name!r} of {table.name} was made while its snapshot "
                         f"{ref.snapshot_id} was expiring, and the catalog dropped both. No file "
-                        f"was erased: read them through {location} before orphans are removed."
+                        f"was erased. To get its rows back, read the metadata file {location} "
+                        "before you run with remove_orphans."
                     )
         if gone and not is_covered:
             raise CommitConflictError(
                 f"Snapshots of {table.name} have expired, but its metadata log is too short to "
-                "show that no new ref went with them. No file was erased; they are orphans now."
+                "show that no new tag or branch was lost with them. No file was erased. If none is "
+                "missing, run with remove_orphans to delete their files."
             )
 
     def _gave_up(self, failure: Failure, attempts: int) -> CompactionError:

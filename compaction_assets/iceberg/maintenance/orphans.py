@@ -1,4 +1,4 @@
-"""Delete old files under a table's locations that nothing reaches.
+"""Delete old files under a table's locations that are not reachable.
 
 The files are listed first, then the staged records are read, and then the metadata is loaded.
 Work moves from the first to the last, so whatever is committed in between is seen in one of them.
@@ -37,7 +37,7 @@ _OUR_RECORD = re.compile(r"([0-9a-f]{32})\.(?:started|staged|tombstone|intent-\d
 _COMMITS_WRITE = (".avro", "-deletes.parquet", ".puffin")
 _STATISTICS = re.compile(r"\.stats$|^partition-stats-")
 _VERSION = re.compile(r"v?(\d+)[-.]")
-# So few say nothing about whether the table was read rightly.
+# So few orphans are no sign that the table was misread, whatever their share.
 _ALWAYS_PLAUSIBLE_FILES = 10
 
 
@@ -69,9 +69,9 @@ def remove_orphans(
         return Freed()
 
     reachable = ReachableFiles(table.io)
-    unreachable = _unreachable(listed, _reached(table, reachable))
+    unreachable = _unreachable(listed, _reachable(table, reachable))
     for location in _next_versions(table, unreachable):
-        unreachable = _unreachable(list(unreachable.values()), _reached_by(table, location))
+        unreachable = _unreachable(list(unreachable.values()), _reachable_from(table, location))
     staging = _with_hidden_rewrites(staging, unreachable.values())
     visible = {
         file.location
@@ -87,7 +87,7 @@ def remove_orphans(
         and not _is_protected(file, staging)
     ]
     if kept := databases.among(file.location for file in orphans):
-        warnings.append(f"{min(kept)} was left alone: it is a database's, and may hold a catalog.")
+        warnings.append(f"{min(kept)} was left alone: it is a database file, maybe a catalog.")
         orphans = [file for file in orphans if file.location not in kept]
     if orphans:
         foreign = other_tables.seen_in_listing(
@@ -102,7 +102,7 @@ def remove_orphans(
         # All that may have taken minutes, and an old file can be added to a table.
         if not _may_still_erase(table):
             return Freed()
-        still = _unreachable(orphans, _reached(table, reachable))
+        still = _unreachable(orphans, _reachable(table, reachable))
         orphans = [file for location, file in still.items() if location not in misread]
     if doubt := _doubt(table, orphans, listed, unreachable, options.max_orphan_share):
         if not dry_run:
@@ -134,17 +134,17 @@ def _roots(table: TableHandle, warnings: list[str]) -> list[str]:
         if is_own and not any(folder_key(root).startswith(key) for root in roots):
             roots.append(folder)
         else:
-            warnings.append(f"{folder} was not searched for orphans: it may be shared.")
+            warnings.append(f"{folder} was not searched for orphans: other tables may use it.")
     return roots
 
 
-def _reached(table: TableHandle, reachable: ReachableFiles) -> Iterator[str]:
+def _reachable(table: TableHandle, reachable: ReachableFiles) -> Iterator[str]:
     yield table.table.metadata_location
     yield from (entry.metadata_file for entry in table.metadata.metadata_log)
     yield from reachable.of(table.metadata)
 
 
-def _reached_by(table: TableHandle, location: str) -> Iterator[str]:
+def _reachable_from(table: TableHandle, location: str) -> Iterator[str]:
     """A metadata file that the catalog does not know may be half written, or lack its files."""
     yield location
     with suppress(storage.MissingFileError, ValidationError, ValueError, EOFError):
@@ -156,10 +156,10 @@ def _reached_by(table: TableHandle, location: str) -> Iterator[str]:
         )
 
 
-def _unreachable(listed: Sequence[ListedFile], reached: Iterable[str]) -> dict[str, ListedFile]:
+def _unreachable(listed: Sequence[ListedFile], reachable: Iterable[str]) -> dict[str, ListedFile]:
     keys = [file_key(file.location) for file in listed]
     left = set(keys)
-    for location in reached:
+    for location in reachable:
         left.discard(file_key(location))
         if left and storage.is_local(location) and os.path.islink(path := local_path(location)):
             left.discard(file_key(os.path.realpath(path)))
@@ -167,7 +167,7 @@ def _unreachable(listed: Sequence[ListedFile], reached: Iterable[str]) -> dict[s
 
 
 def _with_hidden_rewrites(staging: Staging, unreachable: Iterable[ListedFile]) -> Staging:
-    """A rewrite whose records we cannot see may be committing, from when it wrote an output."""
+    """A rewrite staged in a folder unknown to us may be committing, once it has an output."""
     times = (
         file.modified_at
         for file in unreachable
@@ -204,7 +204,7 @@ def _outside(
     prefixes, folders = tuple(foreign), [file.location.rpartition("/")[0] for file in orphans]
     shared = {folder for folder in set(folders) if folder_key(folder).startswith(prefixes)}
     if shared:
-        warnings.append(f"{min(shared)} was left alone: it is not, or not only, {table}'s.")
+        warnings.append(f"{min(shared)} was left alone: {table} may not own all its files.")
     return [file for file, folder in zip(orphans, folders, strict=True) if folder not in shared]
 
 
@@ -253,6 +253,6 @@ def _doubt(
     if share <= max_share:
         return None
     return (
-        f"{len(doomed):,} files, {share:.0%} of its data, look like orphans. Check them with a dry "
-        "run, and if they are, raise max_orphan_share."
+        f"{len(doomed):,} files, {share:.0%} of its data, look like orphans, which is suspiciously "
+        "many. Check them with a dry run, and if they are unused, raise max_orphan_share."
     )

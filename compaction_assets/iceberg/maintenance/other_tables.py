@@ -40,7 +40,7 @@ def seen_in_listing(
     for location in listed:
         if log := _OTHER_FORMATS.search(location):
             found.add(folder_key(location[: log.start()]))
-        # Names such as v1.metadata.json recur, so another folder's may only seem to be reached.
+        # Names such as v1.metadata.json recur, so another folder's may only seem reachable.
         elif is_metadata(location) and (location in unreachable or _folder_of(location) != own):
             suspects.append(location)
     suspects.sort()
@@ -51,7 +51,7 @@ def seen_in_listing(
         if uuid is not None and uuid != str(table.uuid):
             if folder == own:
                 raise CompactionError(
-                    f"{location} is another table's, so the two share a location and no orphan of "
+                    f"{location} belongs to another table in the same folder, so no orphan of "
                     f"{table.name} was removed. If that table was dropped, delete its metadata."
                 )
             newest[uuid] = location
@@ -77,7 +77,7 @@ def known_to_catalog(table: TableHandle, roots: Sequence[str], warnings: list[st
             return set()
         except CompactionError as error:
             doubt = f"Whether it shares a location with {table.name} is unknown"
-            # What may pass is worth waiting for. What will not must not block us for ever.
+            # A passing fault stops the run. A lasting one would stop every run, so it only warns.
             is_lasting = isinstance(error.__cause__, ForbiddenError | FileNotFoundError)
             if not is_lasting and not isinstance(error, UnsupportedTableError):
                 raise CompactionError(f"{error} {doubt}, so no orphan was removed.") from error

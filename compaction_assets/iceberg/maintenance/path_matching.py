@@ -1,4 +1,4 @@
-"""Compare locations that may be spelled differently, erring towards "the same"."""
+"""Match paths that may be written differently, erring towards "the same"."""
 
 import os
 import posixpath
@@ -30,8 +30,8 @@ def misread_among(io: FileIO, locations: Iterable[str], warnings: list[str]) -> 
     misread = set(filter(syntax.search, locations))
     if misread:
         warnings.append(
-            f"Files left because their names could be taken for another file's: {len(misread):,}, "
-            f"such as {min(misread)!r}. Delete them by hand."
+            f"Unused files left in place: {len(misread):,}, such as {min(misread)!r}. A special "
+            "character in their names could make storage delete another file. Delete them by hand."
         )
     return misread
 

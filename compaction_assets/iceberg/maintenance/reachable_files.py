@@ -1,4 +1,4 @@
-"""The files that snapshots reach. Each list, row and manifest is decoded once."""
+"""The files that are reachable from snapshots. Each list, row and manifest is decoded once."""
 
 from collections.abc import Collection, Iterable, Iterator
 
@@ -65,7 +65,7 @@ class ReachableFiles:
             except BadFileError as error:
                 raise BadListError(error.location, error.problem) from error
             if missing_ok:
-                check.note(snapshot, rows)
+                check.remember(snapshot, rows)
             else:
                 check.refuse_if_cut(snapshot, rows)
             for row in rows:

@@ -82,9 +82,9 @@ def choose(
         for snapshot_id, snapshot in snapshots.items()
         if snapshot_id not in referenced and now_ms - snapshot.timestamp_ms <= max_age
     )
-    # Without its witness, a record could be committed again with files that are being erased.
-    witnesses = committed_rewrites(metadata).items()
-    kept.update(verdict.snapshot_id for rewrite_id, verdict in witnesses if rewrite_id in staged)
+    # Without the snapshot that committed it, a staged rewrite could be committed again.
+    committed = committed_rewrites(metadata).items()
+    kept.update(verdict.snapshot_id for rewrite_id, verdict in committed if rewrite_id in staged)
     return Expiring(
         snapshot_ids=frozenset(snapshots.keys() - kept - for_checkpoints),
         refs=frozenset(metadata.refs.keys() - refs.keys()),

@@ -117,7 +117,7 @@ def test_rewrite_that_grows_too_old_between_attempts_is_not_sent(lake, waits):
     race.prepare()
     race.overtake(race.append)
 
-    with pytest.raises(CommitConflictError, match="grew too old"):
+    with pytest.raises(CommitConflictError, match="too old to commit"):
         race.staged.commit()
 
     assert race.catalog.attempts == 1

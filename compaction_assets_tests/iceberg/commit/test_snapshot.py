@@ -192,7 +192,7 @@ def test_fast_forward_that_brings_an_older_equality_delete_conflicts(race, audit
     race.prepare()
     race.rival.commit([audit.manifests()[0], *race.rival.manifests()])
 
-    with pytest.raises(CommitConflictError, match="but not its outputs"):
+    with pytest.raises(CommitConflictError, match="would miss the rewritten rows"):
         race.staged.commit()
 
     assert 0 not in race.ids()

@@ -330,13 +330,13 @@ def position_delete_in_a_format_that_we_cannot_read(race):
     race.rival.add(race.rival.position_deletes("Oslo", first_bystander(race), file_format="ORC"))
 
 
-@conflicts("applies to its inputs but not its outputs")
+@conflicts("would miss the rewritten rows")
 def equality_delete_backdated_to_the_base(race):
     race.rival.add_manifest([added(race.rival.equality_deletes("Oslo", [0]), sequence_number=4)])
     assert 0 not in race.ids()
 
 
-@conflicts("applies to its inputs but not its outputs")
+@conflicts("would miss the rewritten rows")
 def global_equality_delete_backdated_to_among_the_inputs(race):
     unpartition(race)
     race.rival.add_manifest([added(race.rival.equality_deletes(None, [0]), sequence_number=2)])
@@ -493,7 +493,7 @@ def test_delete_that_was_rolled_back_at_the_base_and_is_restored_conflicts(race)
         race.rival.reset_to(with_delete)
         race.rival.commit([appended, *race.rival.manifests()])
 
-    assert_conflicts(race, change, "but not its outputs")
+    assert_conflicts(race, change, "would miss the rewritten rows")
 
 
 @pytest.fixture(params=["equality", "position"])
