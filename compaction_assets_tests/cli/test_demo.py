@@ -139,11 +139,11 @@ def test_example_in_the_manual_reaches_the_demos_table(tmp_path):
 def test_demo_stops_once_its_folder_has_passed_a_gigabyte(tmp_path):
     (tmp_path / "dagster").mkdir()
     (history := tmp_path / "dagster" / "runs.db").touch()
-    os.truncate(history, 10**9)
+    os.truncate(history, 2**30)
     folder.refuse_to_outgrow(tmp_path)
 
     (tmp_path / "dagster.log").write_text("more")
-    with pytest.raises(CompactionError, match="has grown past 1.0 GiB"):
+    with pytest.raises(CompactionError, match=r"has grown past 1\.0 GiB"):
         folder.refuse_to_outgrow(tmp_path)
 
 
