@@ -16,18 +16,15 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks.commit import PARTS, Figure, measure_commit
-from benchmarks.compile_cache import fill_compile_cache
-from benchmarks.contenders import OURS, PEERS, REFERENCES, ours_with_concurrency, usual_references
-from benchmarks.directory import against_duckdb, packing_figures, speed_figures
-from benchmarks.fleet import PARTS as FLEET_PARTS
-from benchmarks.fleet import measure_fleet
+from benchmarks.contenders.compile_cache import fill_compile_cache
+from benchmarks.contenders.registry import (
+    OURS,
+    PEERS,
+    REFERENCES,
+    ours_with_concurrency,
+    usual_references,
+)
 from benchmarks.harness import measure
-from benchmarks.lookup import TABLES as LOOKUP_TABLES
-from benchmarks.lookup import measure_lookups
-from benchmarks.maintenance import STEPS as MAINTENANCE_STEPS
-from benchmarks.maintenance import measure_maintenance
-from benchmarks.memory import CASES, HEADINGS, cells_of
 from benchmarks.output import (
     as_json,
     comparison_table,
@@ -35,9 +32,18 @@ from benchmarks.output import (
     figures_table,
     targets_table,
 )
-from benchmarks.results import Result
-from benchmarks.spark_scan import measure_spark_scan
-from benchmarks.workloads import REAL_SHAPES, SHUFFLED, WORKLOADS, with_groups
+from benchmarks.results import Figure, Result
+from benchmarks.suites.commit import PARTS, measure_commit
+from benchmarks.suites.directory import against_duckdb, packing_figures, speed_figures
+from benchmarks.suites.fleet import PARTS as FLEET_PARTS
+from benchmarks.suites.fleet import measure_fleet
+from benchmarks.suites.lookup import TABLES as LOOKUP_TABLES
+from benchmarks.suites.lookup import measure_lookups
+from benchmarks.suites.maintenance import STEPS as MAINTENANCE_STEPS
+from benchmarks.suites.maintenance import measure_maintenance
+from benchmarks.suites.memory import CASES, HEADINGS, cells_of
+from benchmarks.suites.spark_scan import measure_spark_scan
+from benchmarks.workloads.registry import REAL_SHAPES, SHUFFLED, WORKLOADS, with_groups
 
 STEPS = [1, 2, 4, 8]
 DIRECTORY_PARTS = ["speed", "packing"]
@@ -117,7 +123,7 @@ def fleet(args: argparse.Namespace) -> None:
 
 def soak(args: argparse.Namespace) -> None:
     # Imported here, since no other command needs Dagster in this process.
-    from benchmarks.soak import main as run_soak
+    from benchmarks.suites.soak import main as run_soak
 
     run_soak(["--minutes", args.minutes], "python -m benchmarks soak")
 

@@ -11,15 +11,15 @@ from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import ROOT, SetupError
-from benchmarks.contenders import Contender
+from benchmarks.contenders.registry import Contender
+from benchmarks.contenders.rest_front import rest_front
+from benchmarks.contenders.runners.job import Job
 from benchmarks.contents import Contents
-from benchmarks.lake import Lake
-from benchmarks.rest_front import rest_front
 from benchmarks.results import Result, Run
-from benchmarks.runners.job import Job
-from benchmarks.s3_lake import s3_lake
-from benchmarks.workloads import OnS3, Workload
+from benchmarks.workloads.lake import Lake
+from benchmarks.workloads.registry import OnS3, Workload
+from benchmarks.workloads.s3_lake import s3_lake
+from compaction_assets_tests.kit import ROOT, SetupError
 
 
 class RunnerError(Exception):

@@ -10,10 +10,9 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from benchmarks.commit import Figure
-from benchmarks.results import Result
+from benchmarks.results import Figure, Result
 from benchmarks.targets import standings
-from benchmarks.workloads import title_of
+from benchmarks.workloads.registry import title_of
 
 # Heading, figure, unit and decimals.
 _COLUMNS = (

@@ -43,3 +43,11 @@ class Result:
         return {
             name: value / theirs[name] for name, value in self.medians.items() if theirs.get(name)
         }
+
+
+@dataclass(frozen=True, slots=True)
+class Figure:
+    name: str
+    measured: str
+    target: str
+    is_met: bool

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from benchmarks.contenders import (
+from benchmarks.contenders.registry import (
     COMMAND_LINE,
     DAGSTER,
     OURS,

@@ -7,7 +7,7 @@ os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
 
 from compaction_assets.parquet.compiled import library
 from compaction_assets.planning import memory
-from compaction_assets_tests.lake import Lake
+from compaction_assets_tests.kit.lake import Lake
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from pyiceberg.catalog import load_catalog
 
 from compaction_assets import compact, maintain
 from compaction_assets.demo import demo_lake, tables
-from compaction_assets_tests import reference_reader as reader
+from compaction_assets_tests.kit import reference_reader as reader
 
 
 def stray(shop, name: str, days_old: float) -> Path:

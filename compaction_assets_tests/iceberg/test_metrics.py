@@ -13,7 +13,7 @@ from pyiceberg.conversions import from_bytes
 from pyiceberg.schema import Schema
 
 from compaction_assets import Policy, compact
-from compaction_assets_tests.lake import local
+from compaction_assets_tests.kit.lake import local
 
 NAN, INF = math.nan, math.inf
 MODE = "write.metadata.metrics."

@@ -13,7 +13,7 @@ from pyiceberg.table.name_mapping import create_mapping_from_schema
 from pyiceberg.transforms import BucketTransform, IdentityTransform
 
 from compaction_assets import CompactionError, Policy, UnsupportedTableError, compact, prepare
-from compaction_assets_tests.lake import local
+from compaction_assets_tests.kit.lake import local
 
 EVERYTHING = Policy(rewrite_all=True)
 MAPPING = "schema.name-mapping.default"

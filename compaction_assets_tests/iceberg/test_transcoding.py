@@ -6,9 +6,9 @@ from pyiceberg.io.pyarrow import PyArrowFileIO
 from pyiceberg.schema import Schema
 
 from compaction_assets import Policy, compact
-from compaction_assets_tests import reference_reader
-from compaction_assets_tests.rivals import Rival
-from compaction_assets_tests.stateful.processes import NAME, MemoryCatalog
+from compaction_assets_tests.kit import reference_reader
+from compaction_assets_tests.kit.catalogs import NAME, MemoryCatalog
+from compaction_assets_tests.kit.rival import Rival
 
 pytestmark = pytest.mark.usefixtures("small_jobs_are_transcoded")
 

@@ -10,7 +10,7 @@ from pyiceberg import types as t
 from pyiceberg.schema import Schema
 
 from compaction_assets import InvalidPolicyError, Policy, compact
-from compaction_assets_tests.lake import local
+from compaction_assets_tests.kit.lake import local
 
 EVERYTHING = Policy(rewrite_all=True)
 PARQUET = "write.parquet."

@@ -7,11 +7,11 @@ import pytest
 from pyiceberg.catalog import Catalog
 from pyiceberg.catalog.rest import RestCatalog
 
-from benchmarks.runners.job import open_catalog
-from benchmarks.spark import spark_session
 from compaction_assets_tests.java.judge import Judge
-from compaction_assets_tests.java.rest_catalog import java_rest_catalog
 from compaction_assets_tests.java.scenarios import SparkTable
+from compaction_assets_tests.kit.clients import open_catalog
+from compaction_assets_tests.kit.servers.rest_catalog import java_rest_catalog
+from compaction_assets_tests.kit.servers.spark import spark_session
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"

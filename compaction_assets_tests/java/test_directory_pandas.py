@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.environments import Environment
 from compaction_assets import Policy, compact
 from compaction_assets_tests.directory import readings
+from compaction_assets_tests.kit.environments import Environment
 
 pytestmark = pytest.mark.java
 

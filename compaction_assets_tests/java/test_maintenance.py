@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 from compaction_assets import CommitConflictError, Policy, maintain, prepare
-from compaction_assets_tests.faults import FaultyCatalog
 from compaction_assets_tests.java.histories import (
     LAPSED_REFS,
     LASTING_REFS,
@@ -21,6 +20,7 @@ from compaction_assets_tests.java.histories import (
 )
 from compaction_assets_tests.java.maintenance import assert_java_can_maintain
 from compaction_assets_tests.java.scenarios import SparkTable
+from compaction_assets_tests.kit.faults import FaultyCatalog
 
 pytestmark = pytest.mark.java
 

@@ -25,7 +25,7 @@ RUN_ELSEWHERE = {
     ("docs/directories.md", "directories:"): "orchestration/test_directories.py",
     ("docs/directories.md", "read_parquet"): "directory/test_naming.py",
     ("docs/directories.md", "Directory("): "servers/test_manual.py",
-    ("docs/page-copying.md", "parquet.compiled"): "parquet/test_compile_cache.py",
+    ("docs/page-copying.md", "parquet.compiled"): "parquet/compiled/test_compile_cache.py",
     ("docs/servers.md", ".pyiceberg.yaml"): "storage/test_catalog_calls.py",
     ("docs/usage.md", "type: rest"): "servers/test_manual.py",
     ("docs/workers.md", ""): "servers/celery_cluster.py",

@@ -4,8 +4,8 @@ from compaction_assets import Policy
 from compaction_assets.iceberg.target import IcebergTarget
 from compaction_assets.staging import committing, recovery
 from compaction_assets.staging.records import StagingArea
-from compaction_assets_tests.lake import local
-from compaction_assets_tests.rivals import Rival
+from compaction_assets_tests.kit.lake import local
+from compaction_assets_tests.kit.rival import Rival
 
 CITIES = ("Bern", "Lima", "Oslo", "Rome")
 NO_WAITING = {"commit.retry.min-wait-ms": "0", "commit.status-check.min-wait-ms": "0"}
@@ -54,21 +54,3 @@ class Twin:
 
     def _store(self) -> StagingArea:
         return StagingArea(IcebergTarget(self.table, Policy()))
-
-
-def raising(error: BaseException):
-    def hook(*_):
-        raise error
-
-    return hook
-
-
-def once(action, verb=None, containing=""):
-    """A hook for a catalog's first attempt or, given a verb, for a FileIO's first such request."""
-    pending = [action]
-
-    def hook(*seen):
-        if pending and (verb is None or (seen[0] == verb and containing in seen[1])):
-            pending.pop()()
-
-    return hook

@@ -9,17 +9,15 @@ from compaction_assets import (
     plan,
     prepare,
 )
-from compaction_assets_tests import reference_reader
-from compaction_assets_tests.faults import FaultyCatalog, FaultyFileIO, failing
+from compaction_assets_tests.kit import reference_reader
+from compaction_assets_tests.kit.faults import FaultyCatalog, FaultyFileIO, failing, once, raising
 from compaction_assets_tests.pipeline.staging import (
     CITIES,
     Twin,
     assert_tidy,
     compactions,
     fragmented,
-    once,
     outputs,
-    raising,
     rival,
 )
 

@@ -4,8 +4,8 @@ import time
 import pytest
 
 from compaction_assets import CompactionError, Policy, compact
-from compaction_assets_tests.faults import FaultyFileIO, failing
-from compaction_assets_tests.lake import local
+from compaction_assets_tests.kit.faults import FaultyFileIO, failing
+from compaction_assets_tests.kit.lake import local
 
 CITIES = ["Bern", "Kyiv", "Lima", "Oslo"]
 

@@ -6,8 +6,8 @@ import os
 import pytest
 
 from compaction_assets import CompactionError, compact
-from compaction_assets_tests.faults import FaultyCatalog
-from compaction_assets_tests.lake import local
+from compaction_assets_tests.kit.faults import FaultyCatalog
+from compaction_assets_tests.kit.lake import local
 from compaction_assets_tests.pipeline.staging import fragmented, outputs
 
 

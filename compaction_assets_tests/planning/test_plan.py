@@ -4,7 +4,7 @@ import pytest
 from pyiceberg.manifest import FileFormat
 
 from compaction_assets import InvalidPolicyError, Policy, compact, plan
-from compaction_assets_tests.faults import FaultyFileIO
+from compaction_assets_tests.kit.faults import FaultyFileIO
 
 
 def reasons(table, **options):

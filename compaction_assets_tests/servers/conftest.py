@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from pyiceberg.catalog import load_catalog
 
-from benchmarks.s3_server import BUCKET, s3_properties, seaweedfs
-from compaction_assets_tests.java.rest_catalog import java_rest_catalog
+from compaction_assets_tests.kit.servers.rest_catalog import java_rest_catalog
+from compaction_assets_tests.kit.servers.s3_server import BUCKET, s3_properties, seaweedfs
 from compaction_assets_tests.servers.s3_tables import FILE_IOS, Mirror, S3Table
 
 
@@ -21,7 +21,7 @@ def seaweedfs_ports():
 
 @pytest.fixture(scope="session")
 def s3_port(seaweedfs_ports):
-    """An S3 server of our own on loopback. `benchmarks.s3_server` has its bucket and keys."""
+    """An S3 server of our own on loopback. The kit's `s3_server` has its bucket and keys."""
     return seaweedfs_ports["s3.port"]
 
 

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import CACHE, ROOT
-from benchmarks.environments import Environment, run_installer
+from compaction_assets_tests.kit import CACHE, ROOT
+from compaction_assets_tests.kit.environments import Environment, run_installer
 from compaction_assets_tests.manual.pages import example
 
 FOLDER = CACHE / "installed"

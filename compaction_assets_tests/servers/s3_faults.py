@@ -8,7 +8,7 @@ from urllib.parse import parse_qs
 
 from pyarrow.fs import AwsStandardS3RetryStrategy
 
-from compaction_assets_tests.servers.proxy import Answer, Request, Rule
+from compaction_assets_tests.kit.servers.fault_proxy import Answer, Request, Rule
 
 
 def s3_error(status: int, code: str, message: str, more: str = "") -> Answer:

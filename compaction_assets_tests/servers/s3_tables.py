@@ -8,10 +8,10 @@ from pathlib import Path
 from pyarrow import fs
 from pyiceberg.catalog import Catalog
 
-from benchmarks.runners.job import s3_filesystem
-from benchmarks.s3_server import s3_properties
-from compaction_assets_tests import reference_reader, rivals
-from compaction_assets_tests.lake import EVENTS
+from compaction_assets_tests.kit import reference_reader, rival
+from compaction_assets_tests.kit.clients import s3_filesystem
+from compaction_assets_tests.kit.lake import EVENTS
+from compaction_assets_tests.kit.servers.s3_server import s3_properties
 
 FILE_IOS = {
     "pyarrow": "pyiceberg.io.pyarrow.PyArrowFileIO",
@@ -32,9 +32,9 @@ class Mirror:
     def __init__(self, folder: Path, port: int, monkeypatch) -> None:
         self.s3, self._folder = s3_filesystem(s3_properties(port)), folder
         self._unsent: set[str] = set()
-        for module in (reference_reader, rivals):
+        for module in (reference_reader, rival):
             monkeypatch.setattr(module, "path_of", self._copy_of)
-        monkeypatch.setattr(rivals, "_new_location", self._new_location)
+        monkeypatch.setattr(rival, "_new_location", self._new_location)
 
     def stored(self, folder: str) -> set[str]:
         selector = fs.FileSelector(_key(folder), recursive=True, allow_not_found=True)
@@ -65,7 +65,7 @@ class Mirror:
         return str(path)
 
 
-class S3Table(rivals.Rival):
+class S3Table(rival.Rival):
     """A new table that knows which rows it should have. `catalog` must meet no fault."""
 
     def __init__(self, catalog: Catalog, mirror: Mirror, **properties: str) -> None:

@@ -7,7 +7,7 @@ import pyarrow as pa
 from pyarrow import fs
 from pyiceberg.catalog import Catalog
 
-from benchmarks.runners.job import s3_filesystem
+from compaction_assets_tests.kit.clients import s3_filesystem
 
 DAYS, APPENDS, ROWS = 4, 5, 40
 

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.s3_server import s3_properties
 from compaction_assets import (
     CommitOutcomeUnknownError,
     CompactionError,
@@ -18,7 +17,8 @@ from compaction_assets import (
     prepare,
 )
 from compaction_assets.iceberg.catalog.catalogs import open_catalog
-from compaction_assets_tests.servers.proxy import Answer, Request, proxy
+from compaction_assets_tests.kit.servers.fault_proxy import Answer, Request, proxy
+from compaction_assets_tests.kit.servers.s3_server import s3_properties
 from compaction_assets_tests.servers.s3_tables import EVERYTHING
 
 pytestmark = pytest.mark.servers

@@ -6,9 +6,9 @@ import time
 import pytest
 from pyiceberg.catalog import load_catalog
 
-from benchmarks.s3_server import BUCKET, open_table_bucket, s3_properties
 from compaction_assets import CompactionError, Policy, compact, maintain, prepare
-from compaction_assets_tests.servers.proxy import Answer, proxy
+from compaction_assets_tests.kit.servers.fault_proxy import Answer, proxy
+from compaction_assets_tests.kit.servers.s3_server import BUCKET, open_table_bucket, s3_properties
 from compaction_assets_tests.servers.s3_faults import operation
 from compaction_assets_tests.servers.s3_tables import EVERYTHING, S3Table
 

@@ -6,7 +6,7 @@ import psutil
 import pytest
 from pyiceberg.catalog.sql import SqlCatalog
 
-from benchmarks.s3_server import BUCKET, s3_properties
+from compaction_assets_tests.kit.servers.s3_server import BUCKET, s3_properties
 from compaction_assets_tests.orchestration.site import wait_until
 from compaction_assets_tests.servers.celery_cluster import BROKER_PASSWORD, Cluster, new_database
 from compaction_assets_tests.servers.installed import kill_with_children

@@ -18,7 +18,6 @@ from botocore.auth import S3SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
-from benchmarks.s3_server import BUCKET, s3_properties
 from compaction_assets import CompactionError, Directory, UnsupportedTableError, prepare
 from compaction_assets.directory.stores import lease
 from compaction_assets.directory.stores.s3_store import S3Store
@@ -34,6 +33,7 @@ from compaction_assets_tests.directory.swap_steps import (
     on,
     start,
 )
+from compaction_assets_tests.kit.servers.s3_server import BUCKET, s3_properties
 
 pytestmark = pytest.mark.servers
 

@@ -11,9 +11,9 @@ import pytest
 from pyiceberg.catalog.sql import SqlCatalog
 
 from compaction_assets import Policy, compact
-from compaction_assets_tests.faults import FaultyFileIO
 from compaction_assets_tests.iceberg.commit import judge
 from compaction_assets_tests.iceberg.commit.rival import Rival
+from compaction_assets_tests.kit.faults import FaultyFileIO
 from compaction_assets_tests.servers import writer
 
 pytestmark = pytest.mark.servers

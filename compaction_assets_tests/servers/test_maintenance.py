@@ -4,10 +4,10 @@ import pyarrow as pa
 import pytest
 from pyarrow import fs
 
-from benchmarks.delay_proxy import delay_proxy
-from benchmarks.runners.job import open_catalog, s3_filesystem
-from benchmarks.s3_server import BUCKET, s3_properties
 from compaction_assets import maintain
+from compaction_assets_tests.kit.clients import open_catalog, s3_filesystem
+from compaction_assets_tests.kit.servers.delay_proxy import delay_proxy
+from compaction_assets_tests.kit.servers.s3_server import BUCKET, s3_properties
 
 pytestmark = pytest.mark.servers
 

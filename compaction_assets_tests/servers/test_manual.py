@@ -11,8 +11,8 @@ import pytest
 from pyiceberg.catalog import load_catalog
 from pyiceberg.catalog.rest import RestCatalog
 
-from benchmarks.runners.job import s3_filesystem
-from benchmarks.s3_server import BUCKET, s3_properties
+from compaction_assets_tests.kit.clients import s3_filesystem
+from compaction_assets_tests.kit.servers.s3_server import BUCKET, s3_properties
 from compaction_assets_tests.manual.pages import example
 from compaction_assets_tests.orchestration.site import wait_until
 from compaction_assets_tests.servers.installed import Shell, catalog_variables

@@ -7,7 +7,7 @@ import sys
 import pytest
 from pyiceberg.catalog.rest import RestCatalog
 
-from benchmarks.s3_server import s3_properties
+from compaction_assets_tests.kit.servers.s3_server import s3_properties
 from compaction_assets_tests.manual.pages import example
 from compaction_assets_tests.orchestration.site import wait_until
 from compaction_assets_tests.servers import installed

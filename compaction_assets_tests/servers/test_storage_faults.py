@@ -11,10 +11,10 @@ import pytest
 from pyiceberg.catalog import load_catalog
 from pyiceberg.io import load_file_io
 
-from benchmarks.s3_server import BUCKET, s3_properties
 from compaction_assets import CompactionError, Policy, compact, maintain, storage
 from compaction_assets.parquet.limits import Limits
-from compaction_assets_tests.servers.proxy import Answer, Request, proxy
+from compaction_assets_tests.kit.servers.fault_proxy import Answer, Request, proxy
+from compaction_assets_tests.kit.servers.s3_server import BUCKET, s3_properties
 from compaction_assets_tests.servers.s3_faults import (
     FAULTS,
     EachKindOnce,

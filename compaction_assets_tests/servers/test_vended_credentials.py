@@ -10,7 +10,7 @@ import pytest
 from pyiceberg.catalog import load_catalog
 
 from compaction_assets import CompactionError, compact, maintain, plan, prepare
-from compaction_assets_tests.servers.proxy import Answer, proxy
+from compaction_assets_tests.kit.servers.fault_proxy import Answer, proxy
 from compaction_assets_tests.servers.s3_faults import EachKindOnce
 from compaction_assets_tests.servers.s3_tables import EVERYTHING
 from compaction_assets_tests.servers.vending import Vendor

@@ -9,8 +9,8 @@ from botocore.auth import S3SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
-from benchmarks.s3_server import s3_properties
-from compaction_assets_tests.servers.proxy import Answer, Request
+from compaction_assets_tests.kit.servers.fault_proxy import Answer, Request
+from compaction_assets_tests.kit.servers.s3_server import s3_properties
 from compaction_assets_tests.servers.s3_faults import s3_error
 
 _TOKEN = "X-Amz-Security-Token"

@@ -14,8 +14,8 @@ from itertools import count, cycle
 from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.exceptions import CommitFailedException
 
-from compaction_assets_tests.iceberg.commit import avro_files
 from compaction_assets_tests.iceberg.commit.rival import Rival, added
+from compaction_assets_tests.kit import avro_files
 
 GAP_SECONDS = 0.5
 

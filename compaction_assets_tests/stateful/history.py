@@ -25,7 +25,7 @@ from compaction_assets.model import Owner
 from compaction_assets.pipeline import pool
 from compaction_assets.staging import committing, owner, recovery
 from compaction_assets.staging.records import StagingArea
-from compaction_assets_tests import reference_reader as reader
+from compaction_assets_tests.kit import reference_reader as reader
 from compaction_assets_tests.stateful.model import Model
 from compaction_assets_tests.stateful.processes import InlineExecutor, Process
 

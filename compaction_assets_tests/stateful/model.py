@@ -13,10 +13,15 @@ from pyiceberg.table.sorting import UNSORTED_SORT_ORDER
 from pyiceberg.transforms import IdentityTransform, TruncateTransform
 from pyiceberg.types import IntegerType, LongType, NestedField, StringType
 
-from compaction_assets_tests import reference_reader as reader
-from compaction_assets_tests.reference_reader import DATA, LAST_UPDATED, POSITION_DELETES, ROW_ID
-from compaction_assets_tests.rivals import Rival, partition_of
-from compaction_assets_tests.stateful.processes import NAME, MemoryCatalog
+from compaction_assets_tests.kit import reference_reader as reader
+from compaction_assets_tests.kit.catalogs import NAME, MemoryCatalog
+from compaction_assets_tests.kit.reference_reader import (
+    DATA,
+    LAST_UPDATED,
+    POSITION_DELETES,
+    ROW_ID,
+)
+from compaction_assets_tests.kit.rival import Rival, partition_of
 
 ID, CITY = 1, 2
 _SCHEMA = Schema(

@@ -8,39 +8,10 @@ import threading
 from concurrent.futures import Executor, Future
 
 from pyiceberg.exceptions import CommitFailedException, ForbiddenError
-from pyiceberg.table import CommitTableResponse, Table
-from pyiceberg.table.metadata import TableMetadataV3
-from pyiceberg.table.update import update_table_metadata
+from pyiceberg.table import Table
 
-from compaction_assets_tests.faults import FaultyFileIO
-
-NAME = ("db", "events")
-
-
-class MemoryCatalog:
-    """pyiceberg's own requirements and updates, without a database's cost."""
-
-    def __init__(self, metadata) -> None:
-        self.name, self.properties = "memory", {}
-        self.metadata, self._version = metadata, 0
-
-    def load_table(self, identifier=NAME, io=None) -> Table:
-        return Table(identifier, self.metadata, str(self._version), io, self)
-
-    def commit_table(self, table, requirements, updates) -> CommitTableResponse:
-        for requirement in requirements:
-            requirement.validate(self.metadata)
-        self.metadata = update_table_metadata(self.metadata, updates, False, str(self._version))
-        self._version += 1
-        return CommitTableResponse.model_construct(
-            metadata=self.metadata, metadata_location=str(self._version)
-        )
-
-    def upgrade_to_3(self) -> None:
-        """pyiceberg refuses the update that would do this."""
-        fields = self.metadata.model_dump() | {"format-version": 3, "next-row-id": 0}
-        self.metadata = TableMetadataV3.model_validate(fields)
-        self._version += 1
+from compaction_assets_tests.kit.catalogs import NAME
+from compaction_assets_tests.kit.faults import FaultyFileIO
 
 
 class InlineExecutor(Executor):

@@ -11,7 +11,7 @@ from pyiceberg.exceptions import CommitFailedException, ServiceUnavailableError
 from compaction_assets import CommitOutcomeUnknownError, CompactionError, compact, prepare
 from compaction_assets.iceberg.catalog.catalogs import load_table, open_catalog
 from compaction_assets.iceberg.catalog.timeouts import PROPERTY
-from compaction_assets_tests.faults import FaultyCatalog, FaultyFileIO
+from compaction_assets_tests.kit.faults import FaultyCatalog, FaultyFileIO
 from compaction_assets_tests.manual.pages import example
 from compaction_assets_tests.storage.errors import SLOW_DOWN, failing_at_first
 

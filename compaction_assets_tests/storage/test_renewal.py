@@ -11,7 +11,7 @@ from pyiceberg.io.pyarrow import PyArrowFileIO
 from compaction_assets import CompactionError, compact, storage
 from compaction_assets.iceberg.catalog.credentials import lasting_io
 from compaction_assets.storage import RenewingFileIO, renewal
-from compaction_assets_tests.faults import FaultyFileIO
+from compaction_assets_tests.kit.faults import FaultyFileIO
 from compaction_assets_tests.storage.errors import DENIED, EXPIRED, failing_at_first
 
 

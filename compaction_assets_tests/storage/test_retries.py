@@ -11,7 +11,7 @@ from pyiceberg.io.fsspec import FsspecFileIO
 from compaction_assets import CompactionError, Policy, compact, storage
 from compaction_assets.api import open_compaction, run_to_end
 from compaction_assets.parquet.read.input_file import InputFile
-from compaction_assets_tests.faults import FaultyFileIO
+from compaction_assets_tests.kit.faults import FaultyFileIO
 from compaction_assets_tests.storage.errors import DENIED, EXPIRED, SLOW_DOWN, failing_at_first
 
 

@@ -5,9 +5,9 @@ pyiceberg cannot be the judge here: it refuses equality deletes.
 
 import pyarrow.parquet as pq
 
-from compaction_assets_tests.iceberg.commit import avro_files
-from compaction_assets_tests.iceberg.commit.avro_files import DATA, DELETED, POSITION_DELETES
-from compaction_assets_tests.lake import local
+from compaction_assets_tests.kit import avro_files
+from compaction_assets_tests.kit.avro_files import DATA, DELETED, POSITION_DELETES
+from compaction_assets_tests.kit.lake import local
 
 
 def ids_in(snapshot):

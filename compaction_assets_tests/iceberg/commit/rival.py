@@ -19,8 +19,8 @@ from pyiceberg.table.update import (
     SetSnapshotRefUpdate,
 )
 
-from compaction_assets_tests.iceberg.commit import avro_files
-from compaction_assets_tests.iceberg.commit.avro_files import (
+from compaction_assets_tests.kit import avro_files
+from compaction_assets_tests.kit.avro_files import (
     ADDED,
     DATA,
     DELETED,
@@ -28,7 +28,7 @@ from compaction_assets_tests.iceberg.commit.avro_files import (
     EXISTING,
     POSITION_DELETES,
 )
-from compaction_assets_tests.lake import local
+from compaction_assets_tests.kit.lake import local
 
 PATH_ID, POSITION_ID = 2147483546, 2147483545
 _IDS = {"id": 1, "city": 2, "file_path": PATH_ID, "pos": POSITION_ID}

@@ -14,10 +14,10 @@ from pyiceberg.transforms import IdentityTransform
 from pyiceberg.types import IntegerType, LongType, NestedField, StringType
 
 from compaction_assets import Policy, compact, prepare
-from compaction_assets_tests import reference_reader as reader
-from compaction_assets_tests.faults import FaultyCatalog, FaultyFileIO
-from compaction_assets_tests.rivals import Rival
-from compaction_assets_tests.stateful.processes import NAME, MemoryCatalog
+from compaction_assets_tests.kit import reference_reader as reader
+from compaction_assets_tests.kit.catalogs import NAME, MemoryCatalog
+from compaction_assets_tests.kit.faults import FaultyCatalog, FaultyFileIO
+from compaction_assets_tests.kit.rival import Rival
 
 ID, CITY, KEY = 1, 2, 3
 FIXED_COLUMNS = NestedField(ID, "id", LongType()), NestedField(CITY, "city", StringType())

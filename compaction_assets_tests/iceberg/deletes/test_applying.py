@@ -16,8 +16,8 @@ from pyiceberg.types import (
 )
 
 from compaction_assets import CompactionError
-from compaction_assets_tests import reference_reader as reader
 from compaction_assets_tests.iceberg.deletes.tables import CITY, ID, KEY, MergeOnRead
+from compaction_assets_tests.kit import reference_reader as reader
 
 
 def assert_compacts_to(table, ids):

@@ -3,9 +3,9 @@
 import pytest
 
 from compaction_assets import CommitConflictError, CommitOutcomeUnknownError
-from compaction_assets_tests import reference_reader as reader
 from compaction_assets_tests.iceberg.deletes.tables import CITY, ID, KEY
-from compaction_assets_tests.pipeline.staging import once, raising
+from compaction_assets_tests.kit import reference_reader as reader
+from compaction_assets_tests.kit.faults import once, raising
 
 
 def assert_lands(table, staged):

@@ -16,12 +16,12 @@ from pyiceberg.table.sorting import UNSORTED_SORT_ORDER
 from pyiceberg.transforms import IdentityTransform
 
 from compaction_assets import Policy, maintain
-from compaction_assets_tests import reference_reader as reader
-from compaction_assets_tests.faults import FaultyCatalog, FaultyFileIO
-from compaction_assets_tests.iceberg.maintenance.catalogs import AnyVersionSqlCatalog, Server
-from compaction_assets_tests.lake import EVENTS, local
+from compaction_assets_tests.kit import reference_reader as reader
+from compaction_assets_tests.kit.catalogs import AnyVersionSqlCatalog, Server
+from compaction_assets_tests.kit.faults import FaultyCatalog, FaultyFileIO
+from compaction_assets_tests.kit.lake import EVENTS, local
+from compaction_assets_tests.kit.rival import Rival
 from compaction_assets_tests.pipeline.staging import NO_WAITING
-from compaction_assets_tests.rivals import Rival
 
 ID, CITY = 1, 2
 DAY, DAY_MS = 86_400, 86_400_000

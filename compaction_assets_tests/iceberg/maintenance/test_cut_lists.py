@@ -6,7 +6,7 @@ import fastavro
 import pytest
 
 from compaction_assets import CompactionError
-from compaction_assets_tests.lake import local
+from compaction_assets_tests.kit.lake import local
 
 
 def cut(table, snapshot, *, keep, total):

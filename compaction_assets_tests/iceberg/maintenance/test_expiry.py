@@ -13,12 +13,11 @@ from compaction_assets import (
     compact,
     prepare,
 )
-from compaction_assets_tests import reference_reader as reader
-from compaction_assets_tests.faults import failing
-from compaction_assets_tests.iceberg.maintenance.catalogs import Server
 from compaction_assets_tests.iceberg.maintenance.tables import ID, Killed
-from compaction_assets_tests.lake import local
-from compaction_assets_tests.pipeline.staging import once, raising
+from compaction_assets_tests.kit import reference_reader as reader
+from compaction_assets_tests.kit.catalogs import Server
+from compaction_assets_tests.kit.faults import failing, once, raising
+from compaction_assets_tests.kit.lake import local
 
 EVERYTHING = {"expire_older_than": "0s"}
 TRIMMED = {

@@ -12,12 +12,11 @@ from pyiceberg.schema import Schema
 from pyiceberg.types import DoubleType, LongType, NestedField, StringType
 
 from compaction_assets import CommitOutcomeUnknownError, CompactionError, Policy, compact, maintain
-from compaction_assets_tests import reference_reader as reader
-from compaction_assets_tests.faults import failing
 from compaction_assets_tests.iceberg.commit import judge
 from compaction_assets_tests.iceberg.commit import rival as bare
 from compaction_assets_tests.iceberg.maintenance.tables import CITY, ID
-from compaction_assets_tests.pipeline.staging import once, raising
+from compaction_assets_tests.kit import reference_reader as reader
+from compaction_assets_tests.kit.faults import failing, once, raising
 
 
 def entries(snapshot) -> list:

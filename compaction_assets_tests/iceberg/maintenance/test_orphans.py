@@ -4,11 +4,10 @@ import pytest
 from pyiceberg.io.fsspec import FsspecFileIO
 
 from compaction_assets import CompactionError, InvalidPolicyError, Policy, compact, prepare
-from compaction_assets_tests import reference_reader as reader
-from compaction_assets_tests.faults import FaultyFileIO, failing
 from compaction_assets_tests.iceberg.maintenance.tables import ID, Killed
-from compaction_assets_tests.lake import local
-from compaction_assets_tests.pipeline.staging import once
+from compaction_assets_tests.kit import reference_reader as reader
+from compaction_assets_tests.kit.faults import FaultyFileIO, failing, once
+from compaction_assets_tests.kit.lake import local
 
 ANY_AGE = {"orphans_older_than": "0s", "allow_recent_orphans": True, "max_orphan_share": 1}
 

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from compaction_assets import InvalidPolicyError
-from compaction_assets_tests.lake import local
+from compaction_assets_tests.kit.lake import local
 
 
 def test_last_snapshot_with_a_named_key_is_kept_however_old(table):

@@ -1,0 +1,1 @@
+"""Who is measured, and how each is installed and started."""

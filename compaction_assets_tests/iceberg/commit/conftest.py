@@ -1,8 +1,0 @@
-import pytest
-
-from compaction_assets_tests.iceberg.commit.race import Race
-
-
-@pytest.fixture
-def race(lake):
-    return Race(lake)
