@@ -10,6 +10,7 @@ from pyiceberg.table import Table
 
 from benchmarks.suites.soak_writer import Writer
 from compaction_assets_tests.kit import reference_reader as reader
+from compaction_assets_tests.kit.locations import path_of
 
 # What the writer adds in under four minutes.
 MAX_LIVE_FILES = 600
@@ -26,7 +27,7 @@ def live_file_count(table: Table) -> int:
 
 
 def staged_files(table: Table) -> list[Path]:
-    return _files_under(Path(reader.path_of(table.location()), "_compaction"))
+    return _files_under(Path(path_of(table.location()), "_compaction"))
 
 
 def file_count(writer: Writer, samples: list[int]) -> Finding:
@@ -64,10 +65,9 @@ def storage(writer: Writer) -> Finding:
     reached = {table.metadata_location, *(old.metadata_file for old in table.metadata.metadata_log)}
     reached.update(*map(reader.needed_locations, table.snapshots()))
     needed, leftovers = (
-        {Path(reader.path_of(location)) for location in each}
-        for each in (reached, writer.leftovers)
+        {Path(path_of(location)) for location in each} for each in (reached, writer.leftovers)
     )
-    stored = set(_files_under(Path(reader.path_of(table.location()))))
+    stored = set(_files_under(Path(path_of(table.location()))))
     # The staging folder lies under the table and nothing reaches it, so its files are strays too.
     strays = stored - needed - leftovers
     return Finding(

@@ -9,11 +9,11 @@ from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.exceptions import CommitFailedException
 from pyiceberg.partitioning import PartitionField, PartitionSpec
 from pyiceberg.schema import Schema
-from pyiceberg.table.update import AssertRefSnapshotId
 from pyiceberg.transforms import IdentityTransform
 from pyiceberg.types import LongType, NestedField, StringType
 
 from compaction_assets_tests.kit import reference_reader as reader
+from compaction_assets_tests.kit.locations import path_of
 from compaction_assets_tests.kit.rival import Rival
 
 TABLE = "db.events"
@@ -89,13 +89,12 @@ class Writer(Rival):
             commits=1, files=len(added + deletes), upserts=len(updates), deletes=len(deleted)
         )
 
-    def change(self, *updates) -> None:
+    def change(self, *updates, given=()) -> None:
         snapshot = updates[0].snapshot
-        unmoved = AssertRefSnapshotId(ref=self.branch, snapshot_id=snapshot.parent_snapshot_id)
         self._catalog.last_written = None
         try:
             # Unlike the catalog's own method, this erases the metadata files that leave the log.
-            self._table._do_commit(updates, (unmoved,))
+            self._table._do_commit(updates, given)
         except CommitFailedException:
             own = [
                 manifest["manifest_path"]
@@ -116,9 +115,9 @@ class Writer(Rival):
 
     def _deletes(self) -> tuple[list, list[dict]]:
         """A position delete file for any one data file, and the live rows that it removes."""
-        live = reader.live_files(self.head)
+        live = self.live()
         file = self._random.choice([file for file in live if file.content == reader.DATA])
-        stored = pq.read_table(reader.path_of(file.location), partitioning=None)
+        stored = pq.read_table(path_of(file.location), partitioning=None)
         positions = self._random.sample(range(len(stored)), min(len(stored), _ROWS_PER_CHANGE))
         named = [
             {field.field_id: row[field.name] for field in _SCHEMA.fields}

@@ -24,10 +24,10 @@ def writer(tmp_path):
 def test_writer_that_loses_a_race_to_a_compaction_owns_what_it_left(writer, monkeypatch):
     catalog, change = writer.table.catalog, writer.change
 
-    def overtaken(*updates):
+    def overtaken(*updates, given):
         monkeypatch.undo()
         compact(catalog.load_table(TABLE))
-        change(*updates)
+        change(*updates, given=given)
 
     for _ in range(9):
         writer.step()

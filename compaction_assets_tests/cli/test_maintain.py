@@ -8,6 +8,7 @@ from pyiceberg.catalog import load_catalog
 from compaction_assets import compact, maintain
 from compaction_assets.demo import demo_lake, tables
 from compaction_assets_tests.kit import reference_reader as reader
+from compaction_assets_tests.kit.locations import path_of
 
 
 def stray(shop, name: str, days_old: float) -> Path:
@@ -102,7 +103,7 @@ def test_demo_table_takes_within_a_tenth_of_its_live_size(tmp_path):
             live = {load().metadata_location, *reader.needed_locations(load().current_snapshot())}
             stored = (path for path in Path(load().location()).rglob("*") if path.is_file())
             return sum(map(os.path.getsize, stored)), sum(
-                os.path.getsize(reader.path_of(location)) for location in live
+                os.path.getsize(path_of(location)) for location in live
             )
 
         rows = load().scan().count()

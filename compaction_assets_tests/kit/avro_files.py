@@ -4,9 +4,10 @@ from functools import cache
 
 import fastavro
 
-from compaction_assets_tests.kit.lake import local
+from compaction_assets_tests.kit import locations
 
 EXISTING, ADDED, DELETED = 0, 1, 2
+STATUSES = {EXISTING: "existing", ADDED: "added", DELETED: "deleted"}
 DATA, POSITION_DELETES, EQUALITY_DELETES = 0, 1, 2
 COUNTS = [
     f"{status}_{unit}_count"
@@ -16,43 +17,37 @@ COUNTS = [
 
 
 def read(location):
-    with local(location).open("rb") as file:
+    with open(locations.path_of(location), "rb") as file:
         return list(fastavro.reader(file))
 
 
 def header(location):
-    with local(location).open("rb") as file:
+    with open(locations.path_of(location), "rb") as file:
         return fastavro.reader(file).metadata
 
 
-def write(location, schema, records, metadata=None, codec="deflate", **options):
-    local(location).parent.mkdir(parents=True, exist_ok=True)
-    with local(location).open("wb") as file:
+def write(location, schema, records, metadata, codec="deflate", **options) -> int:
+    """Returns the file's length."""
+    with open(locations.path_of(location), "wb") as file:
         fastavro.writer(file, schema, records, codec=codec, metadata=metadata, **options)
-    return local(location).stat().st_size
-
-
-def entries_of(row):
-    """Every entry of a listed manifest, with what it inherits filled in."""
-    entries = read(row["manifest_path"])
-    inherited = row.get("sequence_number", 0)
-    for entry in entries:
-        entry["data_file"].setdefault("content", DATA)
-        entry["spec_id"] = row["partition_spec_id"]
-        entry["snapshot_id"] = entry["snapshot_id"] or row["added_snapshot_id"]
-        for name in ("sequence_number", "file_sequence_number"):
-            if entry.get(name) is None:
-                assert entry["status"] == ADDED or inherited == 0
-                entry[name] = inherited
-    return entries
+        return file.tell()
 
 
 @cache
 def entry_schema(version, partition_fields):
     """`partition_fields` holds (field id, name, Avro type)."""
     partition = _record("r102", [_optional(*field) for field in partition_fields])
+    since_v2 = [
+        _optional(135, "equality_ids", {"type": "array", "items": "int", "element-id": 136}),
+        _optional(143, "referenced_data_file", "string"),
+    ]
+    since_v3 = [
+        _optional(142, "first_row_id", "long"),
+        _optional(144, "content_offset", "long"),
+        _optional(145, "content_size_in_bytes", "long"),
+    ]
     file = [
-        _field(134, "content", "int") if version > 1 else None,
+        _field(134, "content", "int") | {"default": DATA} if version > 1 else None,
         _field(100, "file_path", "string"),
         _field(101, "file_format", "string"),
         _field(102, "partition", partition),
@@ -61,8 +56,8 @@ def entry_schema(version, partition_fields):
         _field(105, "block_size_in_bytes", "long") | {"default": 1} if version == 1 else None,
         _optional(125, "lower_bounds", _bounds(126)),
         _optional(128, "upper_bounds", _bounds(129)),
-        _optional(135, "equality_ids", {"type": "array", "items": "int", "element-id": 136}),
-        _optional(143, "referenced_data_file", "string"),
+        *(since_v2 if version > 1 else []),
+        *(since_v3 if version > 2 else []),
         _optional(9000, "a_field_of_the_future", "string"),
     ]
     entry = [
@@ -98,6 +93,7 @@ def list_schema(version):
         counted(503, "added_snapshot_id", "long"),
         *map(counted, (504, 505, 506, 512, 513, 514), COUNTS, ["int"] * 3 + ["long"] * 3),
         _optional(507, "partitions", summaries),
+        _optional(520, "first_row_id", "long") if version > 2 else None,
     ]
     return fastavro.parse_schema(_record("manifest_file", fields))
 

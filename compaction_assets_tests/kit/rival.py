@@ -1,45 +1,45 @@
 """Another engine that writes to a table, by the table spec and with none of the product's code.
 
-Rows are dicts by field id, with structs flattened. Every change is a few files from `write`, handed
-to `commit`.
+It works on rows (`append`, `delete`), on files (`write`, `commit`), or on the manifest list itself
+(`manifest`, `commit_list`), where it is free to commit what no real engine would. Rows are dicts by
+field id, with structs flattened.
 """
 
 import json
 import os
 import secrets
-import time
-import uuid
 from collections import defaultdict
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache
+from pathlib import Path
 
-import fastavro
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyiceberg.io.pyarrow import schema_to_pyarrow
 from pyiceberg.schema import Schema, prune_columns
 from pyiceberg.table import update
-from pyiceberg.table.snapshots import Operation, Snapshot, Summary
+from pyiceberg.table.snapshots import Snapshot
 from pyiceberg.types import LongType, NestedField, StringType
 
-from compaction_assets_tests.kit import puffin_files
+from compaction_assets_tests.kit import locations, puffin_files
 from compaction_assets_tests.kit import reference_reader as reader
-from compaction_assets_tests.kit.reference_reader import (
-    ADDED,
+from compaction_assets_tests.kit.avro_files import (
     DATA,
     DELETED,
     EQUALITY_DELETES,
     EXISTING,
+    POSITION_DELETES,
+)
+from compaction_assets_tests.kit.manifests import added, write_manifest, write_snapshot
+from compaction_assets_tests.kit.reference_reader import (
     LAST_UPDATED,
     PATH_FIELD,
-    POSITION_DELETES,
     POSITION_FIELD,
     ROW_ID,
     LiveFile,
-    path_of,
 )
 
-_POSITIONS = Schema(
+POSITIONS = Schema(
     NestedField(PATH_FIELD, "file_path", StringType(), required=True),
     NestedField(POSITION_FIELD, "pos", LongType(), required=True),
 )
@@ -50,31 +50,47 @@ _LINEAGE = (
 
 
 class Rival:
-    """Works on the catalog's current state, and assumes that nobody commits during one call."""
+    """Works on the catalog's current state. Partition summaries are optional in the spec."""
 
-    def __init__(self, catalog, identifier, branch="main") -> None:
+    def __init__(self, catalog, identifier, branch="main", *, summaries=False) -> None:
         self._catalog, self._identifier, self.branch = catalog, identifier, branch
+        self._summaries, self._pinned, self._next_snapshot_id = summaries, None, _new_id()
 
     @property
     def table(self):
-        return self._catalog.load_table(self._identifier)
+        return self._pinned or self._catalog.load_table(self._identifier)
+
+    @contextmanager
+    def pinned(self):
+        """Load the table once for the block, whose commit fails if the branch has moved since."""
+        outer, self._pinned = self._pinned, self.table
+        try:
+            yield
+        finally:
+            self._pinned = outer
 
     @property
     def head(self) -> Snapshot | None:
         return self.table.metadata.snapshot_by_name(self.branch)
 
+    def manifests(self) -> list[dict]:
+        return reader.manifests(self.head)
+
+    def live(self) -> list[LiveFile]:
+        return reader.live_files(self.head)
+
     def append(self, *files: list[dict], merge_manifests=False) -> Snapshot:
-        added = [file for rows in files for file in self._write_rows(rows)]
-        return self.commit("append", added, merge_manifests=merge_manifests)
+        new = [file for rows in files for file in self._write_rows(rows)]
+        return self.commit("append", new, merge_manifests=merge_manifests)
 
     def delete(self, condition, replacements=()) -> Snapshot:
         """Copy on write. With `replacements` it is an overwrite."""
-        added, removed = self._write_rows(replacements), []
+        new, removed = self._write_rows(replacements), []
         for file, rows in reader.scan(self.head):
             if any(map(condition, rows.values())):
                 removed.append(file)
-                added += self._write_rows([row for row in rows.values() if not condition(row)])
-        return self.commit("overwrite" if added else "delete", added, removed)
+                new += self._write_rows([row for row in rows.values() if not condition(row)])
+        return self.commit("overwrite" if new else "delete", new, removed)
 
     def delete_by_position(self, condition, *, file_scoped=False) -> Snapshot:
         """On version 3 it writes vectors, which take in the deletes that they replace."""
@@ -84,9 +100,9 @@ class Rival:
         ]
         hits, replaced = [hit for hit in hits if hit[1]], []
         if file_scoped or self.table.metadata.format_version > 2:
-            live, locations = reader.live_files(self.head), {file.location for file, _ in hits}
+            live, paths = self.live(), {file.location for file, _ in hits}
             hits = [(file, new | reader.deleted_positions(file, live)) for file, new in hits]
-            replaced = [file for file in live if file.referenced in locations]
+            replaced = [file for file in live if file.referenced in paths]
         return self.commit("delete", self.position_deletes(hits, file_scoped), replaced)
 
     def delete_by_equality(self, key: dict, replacements=(), *, beside=None, age=None) -> Snapshot:
@@ -96,7 +112,7 @@ class Rival:
 
     def rewrite_deletes(self, *, file_scoped=False) -> Snapshot:
         """Write the position deletes again, as old as they were and without dangling ones."""
-        live = reader.live_files(self.head)
+        live = self.live()
         old = [file for file in live if file.content == POSITION_DELETES]
         hits = [(f, reader.deleted_positions(f, old)) for f in live if f.content == DATA]
         age = max((file.sequence_number for file in old), default=None)
@@ -113,7 +129,7 @@ class Rival:
                 {PATH_FIELD: file.location, POSITION_FIELD: at} for at in sorted(positions)
             ]
         return [
-            self.write(rows, _POSITIONS, *where, POSITION_DELETES, referenced_data_file=only)
+            self.write(rows, POSITIONS, *where, POSITION_DELETES, referenced_data_file=only)
             for (*where, only), rows in by_scope.items()
         ]
 
@@ -127,10 +143,10 @@ class Rival:
         schema = prune_columns(metadata.schema(), set(keys[0]), select_full_types=False)
         return self.write(keys, schema, *where, EQUALITY_DELETES, equality_ids=list(keys[0]))
 
-    def compact(self, locations) -> Snapshot:
-        chosen = [item for item in reader.scan(self.head) if item[0].location in locations]
-        added = self._write_rows([row for _, rows in chosen for row in rows.values()])
-        return self.commit("replace", added, [file for file, _ in chosen])
+    def compact(self, paths) -> Snapshot:
+        chosen = [item for item in reader.scan(self.head) if item[0].location in paths]
+        new = self._write_rows([row for _, rows in chosen for row in rows.values()])
+        return self.commit("replace", new, [file for file, _ in chosen])
 
     def rewrite_manifests(self) -> Snapshot:
         return self.commit("replace", merge_manifests=True)
@@ -146,52 +162,114 @@ class Rival:
         freed = set().union(*(needs.pop(id) for id in snapshot_ids)).difference(*needs.values())
         self.change(update.RemoveSnapshotsUpdate(snapshot_ids=list(snapshot_ids)))
         for location in freed:
-            os.remove(path_of(location))
+            os.remove(locations.path_of(location))
 
-    def change(self, *updates) -> None:
-        self._catalog.commit_table(self.table, (), updates)
+    def forget_history(self) -> None:
+        """Remove every snapshot that no ref points at, and erase nothing."""
+        metadata = self.table.metadata
+        heads = {ref.snapshot_id for ref in metadata.refs.values()}
+        others = [s.snapshot_id for s in metadata.snapshots if s.snapshot_id not in heads]
+        self.change(update.RemoveSnapshotsUpdate(snapshot_ids=others))
+
+    def change(self, *updates, given=()) -> None:
+        self._catalog.commit_table(self.table, given, updates)
+
+    def edit_metadata(self, edit) -> None:
+        """Change the metadata's JSON in place, for what no update can do."""
+        path = Path(locations.path_of(self.table.metadata_location))
+        edit(document := json.loads(path.read_text()))
+        path.write_text(json.dumps(document))
 
     def write(self, rows, schema: Schema, spec_id, partition, content=DATA, **more) -> LiveFile:
         """One Parquet file."""
-        location = _new_location(self.table.metadata, "data", "parquet")
+        location = locations.new_location(self.table.metadata, "data", ".parquet")
         nested = [_nested(schema.fields, row) for row in rows]
-        pq.write_table(pa.Table.from_pylist(nested, schema_to_pyarrow(schema)), path_of(location))
-        return self._describe(location, spec_id, partition, content, record_count=len(rows), **more)
-
-    def commit(self, operation, added=(), removed=(), *, merge_manifests=False) -> Snapshot:
-        metadata, parent = self.table.metadata, self.head
-        version, snapshot_id = metadata.format_version, secrets.randbits(63)
-        sequence_number = metadata.last_sequence_number + 1 if version > 1 else 0
-        live, gone = reader.live_files(parent), {file.location for file in removed}
-        removed = [*removed, *(file for file in live if file.is_vector and file.referenced in gone)]
-        replaced = {file.manifest for file in (live if merge_manifests else removed)}
-        entries = [(ADDED, file) for file in added] + [
-            (DELETED if file in removed else EXISTING, file)
-            for file in live
-            if file.manifest in replaced
-        ]
-        by_kind = defaultdict(list)
-        for status, file in entries:
-            by_kind[file.spec_id, file.content != DATA].append((status, file))
-        listed = [
-            _write_manifest(metadata, snapshot_id, sequence_number, *kind, members)
-            for kind, members in by_kind.items()
-        ]
-        kept = {file.manifest for file in live} - replaced
-        listed += [row for row in reader.manifests(parent) if row["manifest_path"] in kept]
-        lineage = _assign_row_ids(listed, metadata.next_row_id) if version > 2 else {}
-        snapshot = Snapshot(
-            snapshot_id=snapshot_id,
-            parent_snapshot_id=parent and parent.snapshot_id,
-            sequence_number=sequence_number,
-            timestamp_ms=int(time.time() * 1000),
-            manifest_list=_write_avro(metadata, _list_schema(version), listed, {}),
-            summary=Summary(Operation(operation)),
-            schema_id=metadata.current_schema_id,
-            **lineage,
+        pq.write_table(
+            pa.Table.from_pylist(nested, schema_to_pyarrow(schema)), locations.path_of(location)
         )
-        self.change(update.AddSnapshotUpdate(snapshot=snapshot), self._move_to(snapshot_id))
+        return self.describe(location, spec_id, partition, content, record_count=len(rows), **more)
+
+    def describe(self, location, spec_id, partition, content, **more) -> LiveFile:
+        names = [field.name for field in self.table.metadata.specs()[spec_id].fields]
+        data_file = {
+            "content": content,
+            "file_path": location,
+            "file_format": location.rpartition(".")[2].upper(),
+            "partition": dict(zip(names, partition, strict=True)),
+            "file_size_in_bytes": os.path.getsize(locations.path_of(location)),
+            **more,
+        }
+        return LiveFile("", spec_id, None, None, None, data_file)
+
+    def commit(self, operation, new=(), removed=(), *, merge_manifests=False) -> Snapshot:
+        """Rewrites the manifests that lose a file, and drops those with no live one."""
+        with self.pinned():
+            live, gone = self.live(), {file.location for file in removed}
+            removed = [*removed, *(f for f in live if f.is_vector and f.referenced in gone)]
+            replaced = {file.manifest for file in (live if merge_manifests else removed)}
+            stamp = {"snapshot_id": self._next_snapshot_id}
+            entries = [added(file, **stamp) for file in new] + [
+                (DELETED, replace(file, **stamp)) if file in removed else (EXISTING, file)
+                for file in live
+                if file.manifest in replaced
+            ]
+            by_kind = defaultdict(list)
+            for status, file in entries:
+                by_kind[file.spec_id, file.content != DATA].append((status, file))
+            kept = {file.manifest for file in live} - replaced
+            rows = [self.manifest(members) for members in by_kind.values()]
+            rows += [row for row in self.manifests() if row["manifest_path"] in kept]
+            return self.commit_list(rows, operation)
+
+    def replace(self, paths, *new: LiveFile, operation="overwrite") -> Snapshot:
+        return self.commit(operation, new, [file for file in self.live() if file.location in paths])
+
+    def add(self, *files: LiveFile, **options) -> Snapshot:
+        """A fast append of data files, or of delete files. It reads and drops no manifest."""
+        operation = "delete" if files[0].content else "append"
+        return self.add_manifest([added(file) for file in files], operation, **options)
+
+    def add_manifest(self, entries, operation="append", **options) -> Snapshot:
+        with self.pinned():
+            row = self.manifest(entries, **options)
+            return self.commit_list([row, *self.manifests()], operation)
+
+    def stream(self, manifests: list[list[LiveFile]], *, snapshot_each=False) -> None:
+        """Many fast appends, in one request to the catalog."""
+        with self.pinned():
+            rows, snapshots = self.manifests(), [self.head]
+            last = self.table.metadata.next_sequence_number() - 1
+            for position, files in enumerate(manifests, 1):
+                rows.insert(0, self.manifest([added(file) for file in files]))
+                if snapshot_each or position == len(manifests):
+                    number = last + len(snapshots)
+                    snapshots.append(self._snapshot(rows, snapshots[-1], number, "append"))
+            self._publish(snapshots[1:])
+
+    def manifest(self, entries, avro_options=None, **overrides) -> dict:
+        """Write one for the next snapshot. Returns its row, in which `overrides` may lie."""
+        options = {"summaries": self._summaries, **(avro_options or {})}
+        row = write_manifest(self.table.metadata, self._next_snapshot_id, entries, **options)
+        return row | overrides
+
+    def commit_list(self, rows: list[dict], operation="append") -> Snapshot:
+        """Make these rows the branch's whole list."""
+        with self.pinned():
+            number = self.table.metadata.next_sequence_number()
+            self._publish([snapshot := self._snapshot(rows, self.head, number, operation)])
         return snapshot
+
+    def _snapshot(self, rows, parent, number: int, operation: str) -> Snapshot:
+        id, self._next_snapshot_id = self._next_snapshot_id, _new_id()
+        return write_snapshot(self.table.metadata, id, rows, parent, number, operation)
+
+    def _publish(self, snapshots: list[Snapshot]) -> None:
+        base = snapshots[0].parent_snapshot_id
+        self.change(
+            *(update.AddSnapshotUpdate(snapshot=snapshot) for snapshot in snapshots),
+            self._move_to(snapshots[-1].snapshot_id),
+            given=(update.AssertRefSnapshotId(ref=self.branch, snapshot_id=base),),
+        )
 
     def _move_to(self, snapshot_id: int):
         return update.SetSnapshotRefUpdate(
@@ -199,26 +277,14 @@ class Rival:
         )
 
     def _vectors(self, hits) -> list[LiveFile]:
-        location = _new_location(self.table.metadata, "data", "puffin")
+        location = locations.new_location(self.table.metadata, "data", ".puffin")
         content, entries = puffin_files.encode({file.location: at for file, at in hits})
-        with open(path_of(location), "wb") as stream:
+        with open(locations.path_of(location), "wb") as stream:
             stream.write(content)
         return [
-            self._describe(location, file.spec_id, file.partition, POSITION_DELETES, **fields)
+            self.describe(location, file.spec_id, file.partition, POSITION_DELETES, **fields)
             for (file, _), fields in zip(hits, entries, strict=True)
         ]
-
-    def _describe(self, location, spec_id, partition, content, **more) -> LiveFile:
-        names = [field.name for field in self.table.metadata.specs()[spec_id].fields]
-        data_file = {
-            "content": content,
-            "file_path": location,
-            "file_format": location.rpartition(".")[2].upper(),
-            "partition": dict(zip(names, partition, strict=True)),
-            "file_size_in_bytes": os.path.getsize(path_of(location)),
-            **more,
-        }
-        return LiveFile("", spec_id, None, None, None, data_file)
 
     def _write_rows(self, rows) -> list[LiveFile]:
         metadata = self.table.metadata
@@ -251,135 +317,5 @@ def _nested(fields, row: dict) -> dict:
     return values
 
 
-def _assign_row_ids(listed: list[dict], first: int) -> dict:
-    """Numbers the manifests in the list, and returns the snapshot's two fields."""
-    upcoming = first
-    for index, row in enumerate(listed):
-        if not row.get("content") and row.get("first_row_id") is None:
-            listed[index] = row | {"first_row_id": upcoming}
-            upcoming += row["added_rows_count"] + row["existing_rows_count"]
-    return {"first_row_id": first, "added_rows": upcoming - first}
-
-
-def _write_manifest(metadata, snapshot_id, sequence_number, spec_id, deletes, members) -> dict:
-    spec, schema = metadata.specs()[spec_id], metadata.schema()
-    partition = tuple(
-        (field.field_id, field.name, str(field.field_type))
-        for field in spec.partition_type(schema).fields
-    )
-    names = [name for _, name, _ in partition]
-    entries = [
-        {
-            "status": status,
-            "snapshot_id": file.snapshot_id if status == EXISTING else snapshot_id,
-            "sequence_number": file.sequence_number,
-            "file_sequence_number": file.file_sequence_number,
-            "data_file": file.data_file
-            | {"partition": dict(zip(names, file.partition, strict=True))}
-            | {"first_row_id": file.first_row_id},
-        }
-        for status, file in members
-    ]
-    header = {
-        "schema": schema.model_dump_json(),
-        "partition-spec": json.dumps(spec.model_dump()["fields"]),
-        "partition-spec-id": str(spec_id),
-        "content": "deletes" if deletes else "data",
-    }
-    avro_schema = _entry_schema(metadata.format_version, partition)
-    location = _write_avro(metadata, avro_schema, entries, header)
-    ages = [file.sequence_number for status, file in members if status != DELETED]
-    row = {
-        "manifest_path": location,
-        "manifest_length": os.path.getsize(path_of(location)),
-        "partition_spec_id": spec_id,
-        "content": int(deletes),
-        "sequence_number": sequence_number,
-        "min_sequence_number": min({sequence_number, *ages} - {None}),
-        "added_snapshot_id": snapshot_id,
-    }
-    for wanted, name in enumerate(["existing", "added", "deleted"]):
-        counts = [file.data_file["record_count"] for status, file in members if status == wanted]
-        row |= {f"{name}_files_count": len(counts), f"{name}_rows_count": sum(counts)}
-    return row
-
-
-def _write_avro(metadata, schema, records, header) -> str:
-    location = _new_location(metadata, "metadata", "avro")
-    header = {**header, "format-version": str(metadata.format_version)}
-    with open(path_of(location), "wb") as stream:
-        fastavro.writer(stream, schema, records, metadata=header)
-    return location
-
-
-def _new_location(metadata, folder: str, extension: str) -> str:
-    os.makedirs(path_of(f"{metadata.location}/{folder}"), exist_ok=True)
-    return f"{metadata.location}/{folder}/rival-{uuid.uuid4().hex}.{extension}"
-
-
-def _field(id: int, name: str, kind, **more) -> dict:
-    return {"field-id": id, "name": name, "type": kind, **more}
-
-
-def _optional(id: int, name: str, kind) -> dict:
-    return _field(id, name, ["null", kind], default=None)
-
-
-def _record(name: str, fields) -> dict:
-    return {"type": "record", "name": name, "fields": list(fields)}
-
-
-@cache
-def _entry_schema(version: int, partition: tuple):
-    file = [
-        _field(100, "file_path", "string"),
-        _field(101, "file_format", "string"),
-        _field(102, "partition", _record("r102", (_optional(*field) for field in partition))),
-        _field(103, "record_count", "long"),
-        _field(104, "file_size_in_bytes", "long"),
-    ]
-    entry = [_field(0, "status", "int")]
-    if version == 1:
-        file.append(_field(105, "block_size_in_bytes", "long", default=2**26))
-        entry.append(_field(1, "snapshot_id", "long"))
-    else:
-        file.insert(0, _field(134, "content", "int", default=DATA))
-        ids = {"type": "array", "items": "int", "element-id": 136}
-        file += [
-            _optional(135, "equality_ids", ids),
-            _optional(143, "referenced_data_file", "string"),
-        ]
-        entry += [
-            _optional(1, "snapshot_id", "long"),
-            _optional(3, "sequence_number", "long"),
-            _optional(4, "file_sequence_number", "long"),
-        ]
-    if version > 2:
-        file += [
-            _optional(142, "first_row_id", "long"),
-            _optional(144, "content_offset", "long"),
-            _optional(145, "content_size_in_bytes", "long"),
-        ]
-    entry.append(_field(2, "data_file", _record("r2", file)))
-    return fastavro.parse_schema(_record("manifest_entry", entry))
-
-
-@cache
-def _list_schema(version: int):
-    since_v2 = [
-        _field(517, "content", "int", default=0),
-        _field(515, "sequence_number", "long", default=0),
-        _field(516, "min_sequence_number", "long", default=0),
-    ]
-    kinds = ["added", "existing", "deleted"]
-    fields = [
-        _field(500, "manifest_path", "string"),
-        _field(501, "manifest_length", "long"),
-        _field(502, "partition_spec_id", "int"),
-        *(since_v2 if version > 1 else []),
-        _field(503, "added_snapshot_id", "long"),
-        *(_field(id, f"{kind}_files_count", "int") for id, kind in enumerate(kinds, 504)),
-        *(_field(id, f"{kind}_rows_count", "long") for id, kind in enumerate(kinds, 512)),
-        *([_optional(520, "first_row_id", "long")] if version > 2 else []),
-    ]
-    return fastavro.parse_schema(_record("manifest_file", fields))
+def _new_id() -> int:
+    return secrets.randbits(62) + 1

@@ -8,7 +8,7 @@ from pathlib import Path
 from pyarrow import fs
 from pyiceberg.catalog import Catalog
 
-from compaction_assets_tests.kit import reference_reader, rival
+from compaction_assets_tests.kit import locations, reference_reader, rival
 from compaction_assets_tests.kit.clients import s3_filesystem
 from compaction_assets_tests.kit.lake import EVENTS
 from compaction_assets_tests.kit.servers.s3_server import s3_properties
@@ -32,9 +32,8 @@ class Mirror:
     def __init__(self, folder: Path, port: int, monkeypatch) -> None:
         self.s3, self._folder = s3_filesystem(s3_properties(port)), folder
         self._unsent: set[str] = set()
-        for module in (reference_reader, rival):
-            monkeypatch.setattr(module, "path_of", self._copy_of)
-        monkeypatch.setattr(rival, "_new_location", self._new_location)
+        monkeypatch.setattr(locations, "path_of", self._copy_of)
+        monkeypatch.setattr(locations, "new_location", self._new_location)
 
     def stored(self, folder: str) -> set[str]:
         selector = fs.FileSelector(_key(folder), recursive=True, allow_not_found=True)
@@ -53,8 +52,8 @@ class Mirror:
             location = self._unsent.pop()
             self.put(location, (self._folder / _key(location)).read_bytes())
 
-    def _new_location(self, metadata, folder: str, extension: str) -> str:
-        self._unsent.add(location := f"{metadata.location}/{folder}/{uuid.uuid4()}.{extension}")
+    def _new_location(self, metadata, folder: str, suffix: str) -> str:
+        self._unsent.add(location := f"{metadata.location}/{folder}/{uuid.uuid4()}{suffix}")
         return location
 
     def _copy_of(self, location: str) -> str:
@@ -96,9 +95,9 @@ class S3Table(rival.Rival):
         self.mirror.put(location := f"{self.location}/data/failed.parquet", b"PAR1")
         return location
 
-    def change(self, *updates) -> None:
+    def change(self, *updates, given=()) -> None:
         self.mirror.send_new_files()
-        super().change(*updates)
+        super().change(*updates, given=given)
 
     @property
     def live_files(self) -> list[reference_reader.LiveFile]:

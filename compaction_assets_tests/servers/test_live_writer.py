@@ -11,9 +11,10 @@ import pytest
 from pyiceberg.catalog.sql import SqlCatalog
 
 from compaction_assets import Policy, compact
-from compaction_assets_tests.iceberg.commit import judge
-from compaction_assets_tests.iceberg.commit.rival import Rival
+from compaction_assets_tests.kit import reference_reader as reader
+from compaction_assets_tests.kit.event_files import EventFiles
 from compaction_assets_tests.kit.faults import FaultyFileIO
+from compaction_assets_tests.kit.rival import Rival
 from compaction_assets_tests.servers import writer
 
 pytestmark = pytest.mark.servers
@@ -53,11 +54,12 @@ def test_every_compaction_commits_beside_a_streaming_writer(lake, postgres_uri):
     lake.catalog.create_namespace("db")
     # About a quarter of attempts lose by chance, so the default of five would now and then run out.
     table = lake.create(partition_by=["city"], properties={"commit.retry.num-retries": "8"})
-    rival = Rival(lake.catalog, table.name())
+    rival = Rival(lake.catalog, table.name(), summaries=True)
+    files = EventFiles(rival)
     # Rome is never compacted, so the table never has fewer than 500 manifests.
-    rival.stream([["Rome"]] * 500, snapshot_each=True)
-    rival.stream([["Rome", city] for city in CITIES] * 5)
-    before = judge.ids_in(rival.head())
+    rival.stream(files.layout([["Rome"]] * 500), snapshot_each=True)
+    rival.stream(files.layout([["Rome", city] for city in CITIES] * 5))
+    before = reader.ids(rival.head)
     io = FaultyFileIO.on(table)
     arguments = [postgres_uri, warehouse, str(len(before)), *CITIES]
     phases, reports = random.Random(0), []
@@ -77,7 +79,7 @@ def test_every_compaction_commits_beside_a_streaming_writer(lake, postgres_uri):
     print(f"{rate:.2f} appends a second; compactions by attempts: {sorted(attempts.items())}")
     assert stream.returncode == 0
     assert rate > 1.9
-    table = rival.refresh()
+    table = rival.table
     replaces = [s.snapshot_id for s in table.snapshots() if s.summary.operation.value == "replace"]
     assert replaces == [report.snapshot_id for report in reports]
     assert max(attempts) > 1, "no race was ever lost, so nothing was put to the test"
@@ -89,5 +91,5 @@ def test_every_compaction_commits_beside_a_streaming_writer(lake, postgres_uri):
     assert len(written) == len(CITIES)
     assert written <= set(lake.locations(table))
 
-    assert judge.ids_in(rival.head()) == before + appended
+    assert reader.ids(rival.head) == before + appended
     assert sorted(table.scan().to_arrow()["id"].to_pylist()) == before + appended

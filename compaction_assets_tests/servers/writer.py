@@ -14,25 +14,26 @@ from itertools import count, cycle
 from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.exceptions import CommitFailedException
 
-from compaction_assets_tests.iceberg.commit.rival import Rival, added
-from compaction_assets_tests.kit import avro_files
+from compaction_assets_tests.kit.event_files import EventFiles
+from compaction_assets_tests.kit.rival import Rival
 
 GAP_SECONDS = 0.5
 
 
-def append(rival, file):
+def append(rival, city, row_id):
+    file = None
     while True:
-        parent = rival.head()
-        rows = [rival.manifest([added(file)]), *avro_files.read(parent.manifest_list)]
-        with suppress(CommitFailedException):
-            return rival.publish([rival.snapshot(rows, parent, parent.sequence_number + 1)])
+        # One load for each attempt, since the metadata of 500 snapshots is slow to parse.
+        with rival.pinned(), suppress(CommitFailedException):
+            file = file or EventFiles(rival).data(city, [row_id])
+            return rival.add(file)
 
 
 def main(uri, warehouse, first_id, *cities):
-    rival = Rival(SqlCatalog("lake", uri=uri, warehouse=warehouse), "db.events")
+    rival = Rival(SqlCatalog("lake", uri=uri, warehouse=warehouse), "db.events", summaries=True)
     due = time.monotonic()
     for row_id, city in zip(count(int(first_id)), cycle(cities)):
-        append(rival, rival.data(city, [row_id]))
+        append(rival, city, row_id)
         # An append that was held up does not delay the later ones.
         due += GAP_SECONDS
         print(row_id, time.monotonic() < due, time.time(), flush=True)

@@ -14,13 +14,10 @@ from pyiceberg.transforms import IdentityTransform, TruncateTransform
 from pyiceberg.types import IntegerType, LongType, NestedField, StringType
 
 from compaction_assets_tests.kit import reference_reader as reader
+from compaction_assets_tests.kit.avro_files import DATA, POSITION_DELETES
 from compaction_assets_tests.kit.catalogs import NAME, MemoryCatalog
-from compaction_assets_tests.kit.reference_reader import (
-    DATA,
-    LAST_UPDATED,
-    POSITION_DELETES,
-    ROW_ID,
-)
+from compaction_assets_tests.kit.locations import path_of
+from compaction_assets_tests.kit.reference_reader import LAST_UPDATED, ROW_ID
 from compaction_assets_tests.kit.rival import Rival, partition_of
 
 ID, CITY = 1, 2
@@ -247,7 +244,7 @@ class Model:
                 except FileNotFoundError as error:
                     raise BrokenTableError(f"A new snapshot lacks a file: {error}") from error
         for location in self.needed_locations():
-            if not os.path.exists(reader.path_of(location)):
+            if not os.path.exists(path_of(location)):
                 raise BrokenTableError(f"A snapshot lacks a file: {location}")
 
     def needed_locations(self) -> set[str]:

@@ -6,9 +6,10 @@ from compaction_assets import Policy, prepare
 from compaction_assets.iceberg.target import IcebergTarget
 from compaction_assets.staging import committing, recovery
 from compaction_assets.staging.records import StagingArea
-from compaction_assets_tests.iceberg.commit import judge
-from compaction_assets_tests.iceberg.commit.rival import Rival, path_of
+from compaction_assets_tests.kit import reference_reader as reader
+from compaction_assets_tests.kit.event_files import EventFiles
 from compaction_assets_tests.kit.faults import FaultyCatalog, FaultyFileIO
+from compaction_assets_tests.kit.rival import Rival
 
 NO_WAITS = {"commit.retry.min-wait-ms": "0", "commit.status-check.min-wait-ms": "0"}
 # Two manifests are shared by inputs and bystanders, one has only an input, one only a bystander.
@@ -22,12 +23,12 @@ class Race:
         self.lake = lake
         properties = {"format-version": str(version), **NO_WAITS, **(properties or {})}
         self.table = lake.create(partition_by=["city"], properties=properties)
-        self.rival = Rival(lake.catalog, self.table.name())
-        self.rival.stream(layout, snapshot_each=len(layout) < 10)
+        self.rival = Rival(lake.catalog, self.table.name(), summaries=True)
+        self.files = EventFiles(self.rival)
+        self.rival.stream(self.files.layout(layout), snapshot_each=len(layout) < 10)
         self.inputs, self.bystanders = [], []
-        for entry in reversed(self.rival.live()):
-            file = entry["data_file"]
-            (self.inputs if file["partition"]["city"] == "Oslo" else self.bystanders).append(file)
+        for file in reversed(self.rival.live()):
+            (self.inputs if file.partition == ("Oslo",) else self.bystanders).append(file.as_new())
         self.requests = []
         self.io = FaultyFileIO.on(self.table, lambda *request: self.requests.append(request))
         self.catalog = FaultyCatalog.on(self.table)
@@ -51,7 +52,7 @@ class Race:
         self.catalog.before = before
 
     def append(self):
-        self.rival.add(self.rival.data("Oslo"))
+        self.rival.add(self.files.data("Oslo"))
 
     def elsewhere(self):
         """A store that shares nothing with the planner but storage, and the records in it."""
@@ -62,10 +63,10 @@ class Race:
         return committing.commit(*self.elsewhere())
 
     def ids(self):
-        return judge.ids_in(self.rival.head())
+        return reader.ids(self.rival.head)
 
     def live(self):
-        return {path_of(entry) for entry in self.rival.live()}
+        return {file.location for file in self.rival.live()}
 
     def listed(self):
         return {row["manifest_path"] for row in self.rival.manifests()}
@@ -81,7 +82,7 @@ class Race:
 
     def orphans(self):
         """Files that we wrote, and that are still there though no snapshot uses them."""
-        used = judge.files_of(self.rival.refresh())
+        used = reader.needed_by(self.rival.table)
         on_disk = self.lake.on_disk()
         assert used <= on_disk, "a snapshot's file is missing"
         return (set(self.io.creates) & on_disk) - used

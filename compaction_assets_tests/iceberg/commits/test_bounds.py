@@ -9,17 +9,16 @@ from pyiceberg.table.update import UpgradeFormatVersionUpdate
 
 from compaction_assets import Policy, compact, plan, storage
 from compaction_assets.iceberg.manifests import entries
-from compaction_assets_tests.iceberg.commit.rival import added, path_of
 from compaction_assets_tests.iceberg.commits.race import Race
 from compaction_assets_tests.kit import avro_files
+from compaction_assets_tests.kit import reference_reader as reader
+from compaction_assets_tests.kit.manifests import added
 
 
 def holding_inputs(race):
-    inputs = {file["file_path"] for file in race.inputs}
+    inputs = {file.location for file in race.inputs}
     rows = race.rival.manifests()
-    return {
-        r["manifest_path"] for r in rows if inputs & set(map(path_of, avro_files.entries_of(r)))
-    }
+    return {r["manifest_path"] for r in rows if inputs & {f.location for _, f in reader.entries(r)}}
 
 
 def newest_manifest(race):
@@ -39,11 +38,11 @@ def test_plan_and_commit_read_each_manifest_once_and_those_with_inputs_twice(lak
 
 
 def test_commit_elsewhere_reads_one_list_and_only_new_manifests_and_those_with_inputs(race):
-    race.rival.add(race.rival.equality_deletes("Rome", [2]))
+    race.rival.add(race.files.equality_deletes("Rome", [2]))
     race.prepare()
     touched = holding_inputs(race)
     race.append()
-    new, head = newest_manifest(race), race.rival.head()
+    new, head = newest_manifest(race), race.rival.head
     race.requests.clear()
 
     report = race.commit_elsewhere()
@@ -57,7 +56,7 @@ def test_commit_elsewhere_reads_one_list_and_only_new_manifests_and_those_with_i
 def test_planning_one_partition_skips_manifests_by_their_summaries(lake):
     race = Race(lake, [["Oslo"], ["Bern"], ["Oslo", "Rome"], ["Rome", "Wien"]])
     touched = holding_inputs(race)
-    race.rival.add(race.rival.equality_deletes("Wien", [2]))
+    race.rival.add(race.files.equality_deletes("Wien", [2]))
 
     plan(race.table, Policy(where="city = 'Oslo'"))
 
@@ -87,7 +86,7 @@ def test_retry_after_appends_reads_one_list_and_the_new_manifests_and_writes_one
     report = race.staged.commit()
 
     *appended, requests = new
-    ours = race.rival.head()
+    ours = race.rival.head
     parent = race.rival.table.snapshot_by_id(ours.parent_snapshot_id)
     assert Counter(requests) == Counter(
         [
@@ -105,8 +104,8 @@ def test_retry_does_not_count_a_version_1_manifest_again(lake):
     race = Race(lake, version=1)
     rows = race.rival.manifests()
     uncounted = dict.fromkeys(avro_files.COUNTS)
-    race.rival.commit([row | uncounted for row in rows])
-    race.rival.update(UpgradeFormatVersionUpdate(format_version=2))
+    race.rival.commit_list([row | uncounted for row in rows])
+    race.rival.change(UpgradeFormatVersionUpdate(format_version=2))
     race.prepare()
     race.overtake(lambda: other_branch_commits(race))
 
@@ -125,7 +124,7 @@ def other_branch_commits(race):
 
 def test_retry_after_a_manifest_rewrite_keeps_the_manifest_of_outputs(race):
     race.prepare()
-    race.overtake(race.rival.merge_manifests)
+    race.overtake(race.rival.rewrite_manifests)
 
     race.staged.commit()
 
@@ -143,12 +142,12 @@ def test_retry_redoes_only_the_survivor_manifest_whose_source_changed(lake):
     # A writer's size shows only once a block is full, so each source is given a block's worth.
     padded = {"a_field_of_the_future": "x" * 70_000}
     rows = [
-        race.rival.manifest([e | {"data_file": e["data_file"] | padded} for e in entries_of])
-        for entries_of in map(avro_files.entries_of, race.rival.manifests())
+        race.rival.manifest([added(file, data_file=file.data_file | padded) for file in files])
+        for files in map(reader.files_in, race.rival.manifests())
     ]
-    race.rival.commit(rows)
+    race.rival.commit_list(rows)
     race.prepare()
-    race.overtake(lambda: race.rival.replace({race.bystanders[0]["file_path"]}))
+    race.overtake(lambda: race.rival.replace({race.bystanders[0].location}))
 
     report = race.staged.commit()
 
@@ -158,18 +157,18 @@ def test_retry_redoes_only_the_survivor_manifest_whose_source_changed(lake):
 
 def test_retries_do_not_read_a_partition_wide_position_delete_again(race):
     race.prepare()
-    race.rival.add(delete := race.rival.position_deletes("Oslo", "file:///gone.parquet"))
+    race.rival.add(delete := race.files.position_deletes("Oslo", "file:///gone.parquet"))
     race.overtake(race.append, race.append)
 
     assert race.staged.commit().commit.attempts == 3
 
     # Once for its positions, and once to learn whether it may be dropped.
-    assert race.io.opens[delete["file_path"]] == 2
-    assert delete["file_path"] not in race.data_files("open")
+    assert race.io.opens[delete.location] == 2
+    assert delete.location not in race.data_files("open")
 
 
 def test_untouched_manifests_are_carried_over_with_every_field(race):
-    race.rival.add(race.rival.equality_deletes("Rome", [2]))
+    race.rival.add(race.files.equality_deletes("Rome", [2]))
     touched = holding_inputs(race)
     untouched = [row for row in race.rival.manifests() if row["manifest_path"] not in touched]
 
@@ -225,12 +224,12 @@ def test_commit_keeps_nothing_of_the_entries_that_it_reads_past(race):
         race.prepare(rewrite_all=True)
         kept = race.rival.manifests()
         strangers = [
-            added(race.bystanders[0] | {"file_path": f"file:///{number}.parquet"})
+            added(race.bystanders[0].as_new(file_path=f"file:///{number}.parquet"))
             for number in range(500)
         ]
         crowded = race.rival.manifest(strangers)
         copies = [crowded | {"added_snapshot_id": number} for number in range(1, manifests + 1)]
-        race.rival.commit([*copies, *kept])
+        race.rival.commit_list([*copies, *kept])
         tracemalloc.start()
         try:
             assert race.staged.commit().commit.manifests_read > manifests

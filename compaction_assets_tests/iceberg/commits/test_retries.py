@@ -22,8 +22,8 @@ from compaction_assets import (
 from compaction_assets.iceberg.catalog.sending import Backoff
 from compaction_assets.iceberg.commits import commit, snapshot_producer
 from compaction_assets.staging import committing
-from compaction_assets_tests.iceberg.commit import judge
 from compaction_assets_tests.iceberg.commits.race import Race
+from compaction_assets_tests.kit import reference_reader as reader
 from compaction_assets_tests.kit.faults import failing
 from compaction_assets_tests.kit.lake import local
 
@@ -39,7 +39,7 @@ def raising(error, *, times=1):
 
 
 def compactions(race):
-    snapshots = race.rival.refresh().snapshots()
+    snapshots = race.rival.table.snapshots()
     return [s for s in snapshots if s.summary["compaction-assets.rewrites"]]
 
 
@@ -107,7 +107,7 @@ def test_bad_retry_setting_is_named_and_loses_nothing(lake):
     with pytest.raises(InvalidPolicyError, match=r"commit\.retry\.num-retries cannot be 'many'"):
         race.staged.commit()
 
-    race.rival.update(SetPropertiesUpdate(updates={"commit.retry.num-retries": "1"}))
+    race.rival.change(SetPropertiesUpdate(updates={"commit.retry.num-retries": "1"}))
     assert race.commit_elsewhere().snapshot_id
 
 
@@ -215,7 +215,7 @@ def test_success_called_a_conflict_is_recognised_after_its_snapshot_expired(lake
 
     def after(_):
         race.append()
-        race.rival.expire()
+        race.rival.forget_history()
         raise CommitFailedException("sent twice")
 
     race.catalog.after = after
@@ -226,17 +226,17 @@ def test_success_called_a_conflict_is_recognised_after_its_snapshot_expired(lake
 
 
 def roll_back_and_erase(race, base):
-    used = judge.files_of(race.rival.refresh())
-    race.rival.reset_to(base)
-    race.rival.expire()
-    for location in used - judge.files_of(race.rival.refresh()):
+    used = reader.needed_by(race.rival.table)
+    race.rival.point_at(base)
+    race.rival.forget_history()
+    for location in used - reader.needed_by(race.rival.table):
         local(location).unlink()
 
 
 @pytest.mark.parametrize("version", [1, 2])
 def test_outputs_erased_after_a_twins_commit_are_missed_before_the_first_attempt(lake, version):
     race = Race(lake, version=version)
-    base = race.rival.head().snapshot_id
+    base = race.rival.head.snapshot_id
     race.prepare()
     store, records = race.elsewhere()
     race.staged.commit()
@@ -252,7 +252,7 @@ def test_outputs_erased_after_a_twins_commit_are_missed_before_the_first_attempt
 @pytest.mark.parametrize("version", [1, 2])
 def test_commit_that_was_rolled_back_and_erased_is_not_sent_again(lake, version):
     race = Race(lake, version=version)
-    base = race.rival.head().snapshot_id
+    base = race.rival.head.snapshot_id
 
     def after(attempt):
         if attempt == 1:
@@ -304,7 +304,7 @@ def test_record_given_twice_is_committed_once(race):
     report = committing.commit(store, records * 2)
 
     assert (report.conflicts, race.ids()) == ({}, ALL_IDS)
-    assert report.snapshot_id == race.rival.head().snapshot_id
+    assert report.snapshot_id == race.rival.head.snapshot_id
 
 
 def test_of_two_rewrites_of_the_same_files_one_is_committed(race, tmp_path):
@@ -338,4 +338,4 @@ def test_catalog_that_hides_old_snapshots_cannot_make_us_delete_their_files(race
     with pytest.raises(CommitConflictError):
         race.staged.commit()
 
-    assert judge.ids_in(compactions(race)[0]) == ALL_IDS
+    assert reader.ids(compactions(race)[0]) == ALL_IDS

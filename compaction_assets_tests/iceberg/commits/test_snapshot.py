@@ -8,20 +8,22 @@ from pyiceberg.table.update import SetSnapshotRefUpdate, UpgradeFormatVersionUpd
 from pyiceberg.types import DoubleType, LongType, NestedField
 
 from compaction_assets import CommitConflictError, CompactionError, compact
-from compaction_assets_tests.iceberg.commit import judge
-from compaction_assets_tests.iceberg.commit.rival import Rival, added, path_of
 from compaction_assets_tests.iceberg.commits.race import Race
 from compaction_assets_tests.kit import avro_files
+from compaction_assets_tests.kit import reference_reader as reader
 from compaction_assets_tests.kit.avro_files import ADDED, DELETED, EXISTING
 from compaction_assets_tests.kit.lake import local
+from compaction_assets_tests.kit.manifests import added
+from compaction_assets_tests.kit.rival import Rival
 
 ALL_IDS = list(range(12))
 
 
 def stored_by_us(race):
-    head = race.rival.head()
+    head = race.rival.head
     rows = [row for row in race.rival.manifests() if row["added_snapshot_id"] == head.snapshot_id]
-    return {path_of(e): e for row in rows for e in avro_files.read(row["manifest_path"])}
+    entries = (entry for row in rows for entry in avro_files.read(row["manifest_path"]))
+    return {entry["data_file"]["file_path"]: entry for entry in entries}
 
 
 def numbers(entry):
@@ -29,38 +31,38 @@ def numbers(entry):
 
 
 def test_outputs_carry_the_bases_number_and_other_entries_keep_theirs(race):
-    before = {path_of(entry): numbers(entry) for entry in race.rival.live()}
+    before = {file.location: numbers(vars(file)) for file in race.rival.live()}
     race.prepare()
     race.overtake(race.append, race.append)
 
     ours = race.staged.commit().snapshot_id
 
     expected = {race.outputs[0]: (ADDED, ours, 4, None)}
-    for path in (file["file_path"] for file in race.inputs):
+    for path in (file.location for file in race.inputs):
         expected[path] = (DELETED, ours, *before[path][1:])
-    for path in (file["file_path"] for file in race.bystanders[:2]):
+    for path in (file.location for file in race.bystanders[:2]):
         expected[path] = (EXISTING, *before[path])
     assert {p: (e["status"], *numbers(e)) for p, e in stored_by_us(race).items()} == expected
-    assert race.rival.head().sequence_number == 7
+    assert race.rival.head.sequence_number == 7
 
 
 def test_rewrites_from_different_bases_share_a_snapshot_and_keep_their_own_numbers(race):
     race.prepare()
-    race.rival.add(race.rival.equality_deletes("Oslo", [0]))
+    race.rival.add(race.files.equality_deletes("Oslo", [0]))
     race.prepare(where="city = 'Rome'")
-    race.rival.add(race.rival.equality_deletes("Rome", [2]))
+    race.rival.add(race.files.equality_deletes("Rome", [2]))
 
     assert len(race.commit_elsewhere().snapshot_ids) == 1
 
-    outputs = [e for e in race.rival.live() if e["data_file"]["content"] == 0]
-    by_city = {e["data_file"]["partition"]["city"]: e["sequence_number"] for e in outputs}
+    outputs = [e for e in race.rival.live() if e.content == 0]
+    by_city = {e.partition[0]: e.sequence_number for e in outputs}
     assert by_city == {"Oslo": 4, "Rome": 5}
     assert race.ids() == [1, *range(3, 12)]
-    judge.check_list_rows(race.rival.head())
+    reader.check_list_rows(race.rival.head)
 
 
 def test_older_deleted_entries_are_left_out(race):
-    gone = race.bystanders[0]["file_path"]
+    gone = race.bystanders[0].location
     race.rival.replace({gone}, operation="delete")
 
     race.prepare().commit()
@@ -72,12 +74,12 @@ def test_older_deleted_entries_are_left_out(race):
 @pytest.mark.parametrize("codec", ["null", "bzip2"])
 def test_survivors_keep_fields_that_we_do_not_know(race, codec):
     rival = race.rival
-    survivor = rival.data("Rome") | {"a_field_of_the_future": "kept"}
-    rival.add(rival.data("Oslo"), survivor, avro_options={"codec": codec})
+    survivor = race.files.data("Rome").as_new(a_field_of_the_future="kept")
+    rival.add(race.files.data("Oslo"), survivor, avro_options={"codec": codec})
 
     race.prepare().commit()
 
-    assert stored_by_us(race)[survivor["file_path"]]["data_file"].items() >= survivor.items()
+    assert stored_by_us(race)[survivor.location]["data_file"].items() >= survivor.data_file.items()
 
 
 @pytest.mark.parametrize("version", [1, 2])
@@ -117,7 +119,7 @@ def test_summary_and_headers_hold_what_java_expects(lake, version):
 def test_totals_that_the_parent_lacks_are_left_out(race):
     race.prepare().commit()
 
-    assert not [k for k in race.rival.head().summary.additional_properties if k.startswith("total")]
+    assert not [k for k in race.rival.head.summary.additional_properties if k.startswith("total")]
 
 
 def test_timestamp_is_never_behind_a_writer_with_a_fast_clock(race):
@@ -127,7 +129,7 @@ def test_timestamp_is_never_behind_a_writer_with_a_fast_clock(race):
 
     race.staged.commit()
 
-    assert race.rival.head().timestamp_ms >= ahead
+    assert race.rival.head.timestamp_ms >= ahead
 
 
 def test_old_metadata_files_are_deleted_if_the_table_asks(lake):
@@ -157,41 +159,41 @@ def test_manifests_go_where_write_metadata_path_says(lake):
 def audit(race):
     """A rival on a branch that starts at main's head."""
     retention = {"max_ref_age_ms": 10**9, "max_snapshot_age_ms": 10**8, "min_snapshots_to_keep": 7}
-    start = race.rival.head().snapshot_id
-    race.rival.update(
+    start = race.rival.head.snapshot_id
+    race.rival.change(
         SetSnapshotRefUpdate(ref_name="audit", type="branch", snapshot_id=start, **retention)
     )
-    return Rival(race.lake.catalog, race.table.name(), "audit")
+    return Rival(race.lake.catalog, race.table.name(), "audit", summaries=True)
 
 
 def test_branch_keeps_its_retention_and_other_refs_keep_their_files(race, audit):
-    before = dict(audit.refresh().metadata.refs)
+    before = dict(audit.table.metadata.refs)
 
     report = race.prepare(branch="audit").commit()
 
     moved = before["audit"].model_copy(update={"snapshot_id": report.snapshot_id})
-    assert audit.refresh().metadata.refs == before | {"audit": moved}
-    assert judge.ids_in(audit.head()) == race.ids() == ALL_IDS
+    assert audit.table.metadata.refs == before | {"audit": moved}
+    assert reader.ids(audit.head) == race.ids() == ALL_IDS
 
 
 def test_commit_to_another_branch_costs_a_retry_under_a_new_sequence_number(race, audit):
     race.prepare(branch="audit")
-    race.overtake(lambda: race.rival.replace({race.inputs[0]["file_path"]}, operation="delete"))
+    race.overtake(lambda: race.rival.replace({race.inputs[0].location}, operation="delete"))
 
     report = race.staged.commit()
 
     assert (report.commit.attempts, report.commit.left_fast_path) == (2, ())
-    assert audit.head().sequence_number == 6
-    assert (judge.ids_in(audit.head()), race.ids()) == (ALL_IDS, ALL_IDS[2:])
-    judge.check_list_rows(audit.head())
+    assert audit.head.sequence_number == 6
+    assert (reader.ids(audit.head), race.ids()) == (ALL_IDS, ALL_IDS[2:])
+    reader.check_list_rows(audit.head)
     assert race.orphans() == set()
 
 
 def test_fast_forward_that_brings_an_older_equality_delete_conflicts(race, audit):
-    audit.add(audit.equality_deletes("Oslo", [0]))
+    audit.add(race.files.equality_deletes("Oslo", [0]))
     race.append()
     race.prepare()
-    race.rival.commit([audit.manifests()[0], *race.rival.manifests()])
+    race.rival.commit_list([audit.manifests()[0], *race.rival.manifests()])
 
     with pytest.raises(CommitConflictError, match="would miss the rewritten rows"):
         race.staged.commit()
@@ -202,10 +204,10 @@ def test_fast_forward_that_brings_an_older_equality_delete_conflicts(race, audit
 @pytest.mark.parametrize("tagged", [False, True], ids=["dropped", "made_a_tag"])
 def test_branch_that_is_gone_is_not_brought_back(race, audit, tagged):
     def remove():
-        audit.refresh().manage_snapshots().remove_branch("audit").commit()
+        audit.table.manage_snapshots().remove_branch("audit").commit()
         if tagged:
-            older = race.rival.head().parent_snapshot_id
-            audit.refresh().manage_snapshots().create_tag(older, "audit").commit()
+            older = race.rival.head.parent_snapshot_id
+            audit.table.manage_snapshots().create_tag(older, "audit").commit()
 
     race.prepare(branch="audit")
     race.overtake(remove)
@@ -213,14 +215,16 @@ def test_branch_that_is_gone_is_not_brought_back(race, audit, tagged):
     with pytest.raises(CommitConflictError, match="branch 'audit' was dropped"):
         race.staged.commit()
 
-    assert len(audit.refresh().snapshots()) == 4
+    assert len(audit.table.snapshots()) == 4
 
 
 def test_version_1_rows_without_counts_or_a_snapshot_id_are_filled_in_for_version_2(lake):
     race = Race(lake, version=1)
     rows = race.rival.manifests()
-    race.rival.commit([r | dict.fromkeys([*avro_files.COUNTS, "added_snapshot_id"]) for r in rows])
-    race.rival.update(UpgradeFormatVersionUpdate(format_version=2))
+    race.rival.commit_list(
+        [r | dict.fromkeys([*avro_files.COUNTS, "added_snapshot_id"]) for r in rows]
+    )
+    race.rival.change(UpgradeFormatVersionUpdate(format_version=2))
 
     race.prepare().commit()
 
@@ -232,7 +236,7 @@ def test_version_1_rows_without_counts_or_a_snapshot_id_are_filled_in_for_versio
 def test_manifest_cut_between_blocks_is_refused_rather_than_copied_short(lake, counted):
     race = Race(lake, version=1)
     rival = race.rival
-    files = [added(rival.data(city)) for city in ("Oslo", "Rome")]
+    files = [added(race.files.data(city)) for city in ("Oslo", "Rome")]
     uncounted = {} if counted else dict.fromkeys(avro_files.COUNTS)
     rival.add_manifest(files, avro_options={"sync_interval": 1}, **uncounted)
     race.prepare()

@@ -94,17 +94,17 @@ class MergeOnRead:
                 if parent.first_row_id is not None:
                     ids += [reader.ROW_ID, reader.LAST_UPDATED]
                 assert _rows(snapshot, ids) == _rows(parent, ids)
-        needed = set().union(*map(reader.needed_locations, metadata.snapshots))
+        needed = reader.needed_by(self.rival.table)
         assert {f"file://{path}" for path in self._folder.rglob("*") if path.is_file()} == needed
 
     def ids(self) -> list[int]:
-        return sorted(row[ID] for row in reader.rows(self.rival.head))
+        return reader.ids(self.rival.head)
 
     def data_files(self) -> list:
-        return [file for file in reader.live_files(self.rival.head) if not file.content]
+        return [file for file in self.rival.live() if not file.content]
 
     def delete_files(self) -> list:
-        return [file for file in reader.live_files(self.rival.head) if file.content]
+        return [file for file in self.rival.live() if file.content]
 
 
 def _rows(snapshot, ids) -> Counter:

@@ -18,6 +18,7 @@ from pyiceberg.types import (
 from compaction_assets import CompactionError
 from compaction_assets_tests.iceberg.deletes.tables import CITY, ID, KEY, MergeOnRead
 from compaction_assets_tests.kit import reference_reader as reader
+from compaction_assets_tests.kit.locations import path_of
 
 
 def assert_compacts_to(table, ids):
@@ -209,7 +210,7 @@ def test_damaged_equality_deletes_are_named_and_nothing_is_committed(table, dama
 
 def assert_named(table, damage, finish):
     (delete,), head = table.delete_files(), table.rival.head
-    path = Path(reader.path_of(delete.location))
+    path = Path(path_of(delete.location))
     damage(path)
 
     with pytest.raises(CompactionError, match=path.name):

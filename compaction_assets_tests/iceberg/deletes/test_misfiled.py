@@ -29,7 +29,7 @@ def test_it_is_kept_while_other_partitions_are_compacted(either, under):
 def test_a_run_that_would_miss_it_is_refused_and_a_whole_one_applies_it(either, monkeypatch):
     either.append(city="Bern")
     misfile(either, of="Bern", under="Lima")
-    # As its manifest's partition summaries would have it, which the rival does not write.
+    # As its manifest's partition summaries would have it, which this rival does not write.
     monkeypatch.setattr(Partitioning, "may_hold", lambda *_: lambda _: False)
 
     with pytest.raises(UnsupportedTableError, match="filed it under another partition"):

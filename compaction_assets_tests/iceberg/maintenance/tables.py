@@ -1,6 +1,5 @@
 """A table with a past, another engine that writes to it, and what must hold after maintenance."""
 
-import json
 import os
 import time
 import uuid
@@ -110,10 +109,7 @@ class Kept:
         self.edit(lambda document: document.update(fields))
 
     def edit(self, change) -> None:
-        """Change the metadata's JSON in place, for what no update can do."""
-        path = local(self.rival.table.metadata_location)
-        change(document := json.loads(path.read_text()))
-        path.write_text(json.dumps(document))
+        self.rival.edit_metadata(change)
         if isinstance(self.catalog, Server):
             self.catalog.read_again()
 
@@ -148,7 +144,7 @@ class Kept:
         return [snapshot.snapshot_id for snapshot in self.metadata.snapshots]
 
     def ids(self, ref="main") -> list[int]:
-        return sorted(row[ID] for row in reader.rows(self.metadata.snapshot_by_name(ref)))
+        return reader.ids(self.metadata.snapshot_by_name(ref))
 
     def on_disk(self) -> set[str]:
         return {

@@ -12,11 +12,11 @@ from pyiceberg.schema import Schema
 from pyiceberg.types import DoubleType, LongType, NestedField, StringType
 
 from compaction_assets import CommitOutcomeUnknownError, CompactionError, Policy, compact, maintain
-from compaction_assets_tests.iceberg.commit import judge
-from compaction_assets_tests.iceberg.commit import rival as bare
 from compaction_assets_tests.iceberg.maintenance.tables import CITY, ID
 from compaction_assets_tests.kit import reference_reader as reader
+from compaction_assets_tests.kit.event_files import EventFiles
 from compaction_assets_tests.kit.faults import failing, once, raising
+from compaction_assets_tests.kit.rival import Rival
 
 
 def entries(snapshot) -> list:
@@ -67,7 +67,7 @@ def test_entries_keep_their_numbers_and_fields_and_a_second_run_is_idle(make, ve
     assert (head.snapshot_id, head.summary.operation.value) == (merged.snapshot_id, "replace")
     assert len(reader.manifests(head)) == merged.after
     assert entries(head) == entries(parent)
-    judge.check_list_rows(head)
+    reader.check_list_rows(head)
     table.assert_tidy()
     with table.removing():
         assert table.maintain(rewrite_manifests=True).manifests.snapshot_id is None
@@ -110,11 +110,12 @@ def test_each_spec_keeps_manifests_of_its_own(table):
 
 @pytest.mark.parametrize("target", [1_000, 20_000])
 def test_manifests_near_the_target_are_clustered_and_then_left_alone(table, target):
-    writer, cities = bare.Rival(table.catalog, table.name), [f"c{n:02}" for n in range(40)]
-    model = writer.data("any") | {"a_field_of_the_future": "kept"}
+    writer = Rival(table.catalog, table.name, summaries=True)
+    cities = [f"c{n:02}" for n in range(40)]
+    model = EventFiles(writer).data("any").as_new(a_field_of_the_future="kept")
     for start in range(0, 40, 2):
         files = (
-            model | {"file_path": f"{table.location}/{uuid.uuid4()}", "partition": {"city": c}}
+            model.as_new(file_path=f"{table.location}/{uuid.uuid4()}", partition={"city": c})
             for c in (cities * 4)[start : start + 100]
         )
         writer.add(*files)
