@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import subprocess
-import sys
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import asdict
@@ -16,6 +15,7 @@ from benchmarks.contenders.rest_front import rest_front
 from benchmarks.contenders.runners.job import Job
 from benchmarks.contents import Contents
 from benchmarks.results import Result, Run
+from benchmarks.usage import under_stopwatch
 from benchmarks.workloads.lake import Lake
 from benchmarks.workloads.registry import OnS3, Workload
 from benchmarks.workloads.s3_lake import s3_lake
@@ -65,7 +65,7 @@ def _run_once(lake: Lake, contender: Contender, timeout: int | None) -> Run:
             return Run(verdict="timed out", problem=f"over {timeout} s")
         if contender.role == "copy":
             return Run(verdict="right", figures=figures)
-        return _judge(lake, original, figures)
+        return _judge_table(lake, original, figures)
 
 
 def run_process(lake: Lake, contender: Contender, timeout: int | None = None) -> dict[str, float]:
@@ -86,9 +86,8 @@ def run_process(lake: Lake, contender: Contender, timeout: int | None = None) ->
             sort=lake.wants_sorting,
             timing_file=str(timing),
         )
-        stopwatch = [sys.executable, "-m", "benchmarks.stopwatch", usage]
         earlier_requests = lake.requests()
-        _run_to_the_end([*stopwatch, *runner, json.dumps(asdict(job))], timeout)
+        _run_to_the_end(under_stopwatch([*runner, json.dumps(asdict(job))], usage), timeout)
         figures: dict[str, float] = json.loads(timing.read_text())
         figures["busy_cores"] = figures["call_cpu_seconds"] / figures["call_seconds"]
         if lake.storage:
@@ -117,11 +116,20 @@ def _run_to_the_end(command: Sequence[str | Path], timeout: int | None) -> None:
         raise RunnerError(f"exit code {process.returncode}\n{last_lines}")
 
 
-def _judge(lake: Lake, original: Contents, figures: dict[str, float]) -> Run:
+def _judge_table(lake: Lake, original: Contents, figures: dict[str, float]) -> Run:
     try:
         found = lake.contents(scans=3)
     except Exception as error:  # A damaged table can fail in any layer of either reader.
         return Run(verdict="wrong", problem=f"the table cannot be read: {error}")
+    run = judge(original, found, figures, is_compacted=found.files < original.files)
+    if run.verdict != "wrong" and lake.wants_sorting and not lake.is_sorted():
+        return Run(verdict="wrong", problem="the rows are not in order", figures=run.figures)
+    return run
+
+
+def judge(
+    original: Contents, found: Contents, figures: dict[str, float], *, is_compacted: bool
+) -> Run:
     figures = figures | {
         "output_bytes": found.size_bytes,
         "output_files": found.files,
@@ -129,8 +137,6 @@ def _judge(lake: Lake, original: Contents, figures: dict[str, float]) -> Run:
     }
     if not found.has_rows_of(original):
         return Run(verdict="wrong", problem=f"{original} became {found}", figures=figures)
-    if lake.wants_sorting and not lake.is_sorted():
-        return Run(verdict="wrong", problem="the rows are not in order", figures=figures)
-    if found.files >= original.files:
+    if not is_compacted:
         return Run(verdict="failed", problem=f"{found.files:,} files remain", figures=figures)
     return Run(verdict="right", figures=figures)

@@ -3,9 +3,7 @@
 Every commit runs as Dagster's would: from the staged record, with nothing else of the plan's.
 """
 
-import json
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -18,12 +16,12 @@ from pyiceberg.table import Table
 
 from benchmarks.results import Figure
 from benchmarks.suites.commit_tables import WHERE, build, load, one_row
+from benchmarks.usage import output_and_usage
 from compaction_assets import Policy, prepare
 from compaction_assets.iceberg.target import IcebergTarget
 from compaction_assets.report import Report
 from compaction_assets.staging import committing, recovery
 from compaction_assets.staging.records import StagingArea
-from compaction_assets_tests.kit import ROOT
 
 LATENCY_SECONDS = 0.02
 
@@ -152,12 +150,8 @@ def _memory(folder: Path, _: int) -> Iterator[Figure]:
         staged = _Staged(
             folder / str(entries_each), manifests=500, entries_each=entries_each, inputs=500
         )
-        usage = folder / "usage.json"
-        commit = [sys.executable, "-m", "benchmarks.suites.commit", str(staged.folder)]
-        subprocess.run(
-            [sys.executable, "-m", "benchmarks.stopwatch", usage, *commit], cwd=ROOT, check=True
-        )
-        peaks.append(json.loads(usage.read_text())["peak_rss_bytes"] / 1e6)
+        _, usage = output_and_usage([sys.executable, "-m", __name__, staged.folder])
+        peaks.append(usage["peak_rss_bytes"] / 1e6)
     small, large = peaks
     yield Figure(
         "Peak memory, 50,000 and 500,000 entries, every manifest with an input",

@@ -6,13 +6,11 @@ Our time includes flushing the outputs to disk and deleting the originals. DuckD
 import json
 import os
 import shutil
-import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import duckdb
 import numpy as np
@@ -20,11 +18,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.contents import Contents
-from benchmarks.results import Figure, Result, Run
+from benchmarks.harness import judge
+from benchmarks.results import Figure, Result
+from benchmarks.usage import output_and_usage
 from benchmarks.workloads.lake import Lake
 from benchmarks.workloads.registry import LARGE
 from benchmarks.workloads.rows import events
-from compaction_assets_tests.kit import CACHE, ROOT
+from compaction_assets_tests.kit import CACHE
 
 # The files are copies of a table's, and so have field ids.
 OPTIONS = ["--json", "--assume-plain"]
@@ -57,9 +57,11 @@ def against_duckdb(repeats: int, log: Callable[[str], None]) -> list[Result]:
                 # Not hard links: deleting one of those frees nothing, and so costs nothing.
                 shutil.copytree(data, folder)
                 os.sync()
-                answer, usage = _run(command)
-                usage["call_seconds"] = answer["seconds"]
-                result.runs.append(_judge(original, _contents(outputs), usage))
+                printed, usage = output_and_usage(command)
+                usage["call_seconds"] = json.loads(printed)["seconds"]
+                found = _contents(outputs)
+                is_compacted = found.files == LARGE.partitions
+                result.runs.append(judge(original, found, usage, is_compacted=is_compacted))
                 for used in {folder, outputs}:
                     shutil.rmtree(used)
     return [ours, theirs]
@@ -86,7 +88,7 @@ def packing_figures() -> Iterator[Figure]:
         yield from _pack("72 files of 5 MB", folder, range(72))
         yield from _pack("8 more", folder, range(72, 80))
         before = _identities(folder)
-        _run([*COMMAND, folder, f"--memory-budget={BUDGET_MIB}MiB"])
+        output_and_usage([*COMMAND, folder, f"--memory-budget={BUDGET_MIB}MiB"])
         changed = len(before ^ _identities(folder))
         yield Figure("The next run: files changed", str(changed), "0", not changed)
 
@@ -98,7 +100,7 @@ def _pack(name: str, folder: Path, arrivals: range) -> Iterator[Figure]:
         pq.write_table(rows, folder / f"{index:03}.parquet", compression="zstd")
     before = _contents(folder)
 
-    _, usage = _run([*COMMAND, folder, f"--memory-budget={BUDGET_MIB}MiB"])
+    _, usage = output_and_usage([*COMMAND, folder, f"--memory-budget={BUDGET_MIB}MiB"])
 
     after, peak = _contents(folder), usage["peak_rss_bytes"] / 2**20
     found = ", ".join(sorted(path.name for path in folder.glob("*.parquet")))
@@ -116,28 +118,6 @@ def _pack(name: str, folder: Path, arrivals: range) -> Iterator[Figure]:
         f"at most {BUDGET_MIB} MiB",
         peak <= BUDGET_MIB,
     )
-
-
-def _run(command: Sequence[str | Path]) -> tuple[dict[str, Any], dict[str, float]]:
-    """The JSON that a fresh process printed, and what it used."""
-    with TemporaryDirectory() as scratch:
-        usage = Path(scratch, "usage.json")
-        stopwatch = [sys.executable, "-m", "benchmarks.stopwatch", usage]
-        printed = subprocess.check_output([*stopwatch, *command], cwd=ROOT)
-        return json.loads(printed), json.loads(usage.read_text())
-
-
-def _judge(original: Contents, found: Contents, usage: dict[str, float]) -> Run:
-    figures = usage | {
-        "output_bytes": found.size_bytes,
-        "output_files": found.files,
-        "scan_seconds": found.scan_seconds,
-    }
-    if not found.has_rows_of(original):
-        return Run(verdict="wrong", problem=f"{original} became {found}", figures=figures)
-    if found.files != LARGE.partitions:
-        return Run(verdict="failed", problem=f"{found.files:,} files remain", figures=figures)
-    return Run(verdict="right", figures=figures)
 
 
 def _contents(folder: Path) -> Contents:

@@ -3,9 +3,7 @@
 Ours runs in a fresh process. Spark has made the same call on the same table once before.
 """
 
-import json
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -18,9 +16,9 @@ from benchmarks.contenders.runners.job import TABLE
 from benchmarks.contenders.warm_spark import Sql, warm_spark
 from benchmarks.results import Figure
 from benchmarks.suites.maintenance_table import APPENDS, FILES_EACH, AgedTable
+from benchmarks.usage import output_and_usage
 from compaction_assets import maintain
 from compaction_assets.engine.machine import default_budget_bytes
-from compaction_assets_tests.kit import ROOT
 from compaction_assets_tests.kit.clients import open_catalog
 
 
@@ -104,11 +102,8 @@ def _compare(name: str, table: AgedTable, sql: Sql, repeats: int) -> Iterator[Fi
 
 
 def _run_ours(table: AgedTable, step: Step) -> tuple[float, int]:
-    usage = table.folder / "usage.json"
-    run = [sys.executable, "-m", "benchmarks.suites.maintenance", table.folder, step.option]
-    watched = [sys.executable, "-m", "benchmarks.stopwatch", usage, *run]
-    seconds = float(subprocess.check_output(watched, cwd=ROOT))
-    return seconds, json.loads(usage.read_text())["peak_rss_bytes"]
+    printed, usage = output_and_usage([sys.executable, "-m", __name__, table.folder, step.option])
+    return float(printed), int(usage["peak_rss_bytes"])
 
 
 if __name__ == "__main__":

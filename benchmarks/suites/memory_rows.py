@@ -11,6 +11,7 @@ from pyiceberg.manifest import ManifestContent
 from pyiceberg.table import Table
 
 from benchmarks.contents import Contents, read_contents
+from compaction_assets_tests.kit.locations import path_of
 
 _SLICE_COLUMNS = 500
 
@@ -22,13 +23,13 @@ def contents_of(table: Table) -> Contents:
         for manifest in manifests
     }
     if any(files and m.content == ManifestContent.DELETES for m, files in live.items()):
-        return read_contents(table, _local, 1)
+        return read_contents(table, path_of, 1)
     files = [file for listed in live.values() for file in listed]
     names = [field.name for field in table.schema().fields]
     digest = _of_cells if len(names) > _SLICE_COLUMNS else _of_rows
     links: dict[int, list[str]] = defaultdict(list)
     for file in files:
-        links[Path(_local(file.file_path)).stat().st_ino].append(_local(file.file_path))
+        links[Path(path_of(file.file_path)).stat().st_ino].append(path_of(file.file_path))
     rows = row_hash = 0
     with duckdb.connect() as database:
         database.execute("SET enable_progress_bar = false")
@@ -38,10 +39,6 @@ def contents_of(table: Table) -> Contents:
             rows, row_hash = rows + len(paths) * count, row_hash + len(paths) * total
     size_bytes = sum(file.file_size_in_bytes for file in files)
     return Contents(files=len(files), size_bytes=size_bytes, rows=rows, row_hash=row_hash)
-
-
-def _local(location: str) -> str:
-    return location.removeprefix("file://")
 
 
 def _of_rows(database: duckdb.DuckDBPyConnection, path: str, names: list[str]) -> tuple[int, int]:

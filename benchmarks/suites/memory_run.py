@@ -1,17 +1,15 @@
 """One measured run in a fresh process: `memory_run ACTION CATALOG_FILE WAREHOUSE OPTIONS_JSON`."""
 
 import json
-import subprocess
 import sys
 import time
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from benchmarks.contenders.runners.job import TABLE
-from compaction_assets_tests.kit import ROOT
+from benchmarks.usage import output_and_usage
 from compaction_assets_tests.kit.clients import open_catalog
 
 
@@ -34,13 +32,9 @@ def in_fresh_process(
 
     The options are a policy's, and `stream_per_file`. The peak is the kernel's, for the process.
     """
-    with TemporaryDirectory() as scratch:
-        usage = Path(scratch, "usage.json")
-        stopwatch = [sys.executable, "-m", "benchmarks.stopwatch", usage]
-        command = [sys.executable, "-m", __name__, action, catalog_file, warehouse]
-        printed = subprocess.check_output([*stopwatch, *command, json.dumps(options)], cwd=ROOT)
-        peak = json.loads(usage.read_text())["peak_rss_bytes"]
-    return Usage(**json.loads(printed) | {"peak_bytes": peak})
+    command = [sys.executable, "-m", __name__, action, catalog_file, warehouse, json.dumps(options)]
+    printed, usage = output_and_usage(command)
+    return Usage(**json.loads(printed) | {"peak_bytes": usage["peak_rss_bytes"]})
 
 
 def main(action: str, catalog_file: str, warehouse: str, options: str) -> None:

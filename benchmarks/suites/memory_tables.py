@@ -26,6 +26,7 @@ from compaction_assets.iceberg.manifests.manifest_writer import NewFile
 from compaction_assets.parquet.format.footer import footer_bytes, footer_length, parse_footer
 
 _ID = NestedField(1, "id", LongType())
+_VECTOR = ListType(3, FloatType(), element_required=False)
 _DISTINCT_FILES = 3
 
 
@@ -136,13 +137,11 @@ class Embeddings:
     width: int = 2_048
 
     def build(self, catalog: Catalog) -> None:
-        table = _create(catalog, vector=ListType(3, FloatType(), element_required=False))
-        kind = table.schema().as_arrow().field("vector").type
-        random, files = np.random.default_rng(0), []
-        for ids in _ids(2, self.rows_per_file):
-            numbers = random.random(len(ids) * self.width, np.float32)
-            vectors = pa.FixedSizeListArray.from_arrays(numbers, self.width).cast(kind)
-            files.append(_write(table, {"id": ids, "vector": vectors}))
+        table, random = _create(catalog, vector=_VECTOR), np.random.default_rng(0)
+        files = [
+            _write(table, _embeddings(table, random, ids, self.width))
+            for ids in _ids(2, self.rows_per_file)
+        ]
         _commit(catalog, table, _linked(files, self.files))
 
 
@@ -156,14 +155,10 @@ class OverlappingEmbeddings:
     width: int = 2_048
 
     def build(self, catalog: Catalog) -> None:
-        table = _create(catalog, vector=ListType(3, FloatType(), element_required=False))
-        kind = table.schema().as_arrow().field("vector").type
-        random, rows = np.random.default_rng(0), self.rows_per_file
+        table, random = _create(catalog, vector=_VECTOR), np.random.default_rng(0)
         for file in range(self.files):
-            ids = file * rows + 2 * np.arange(rows) + file % 2
-            numbers = random.random(rows * self.width, np.float32)
-            vectors = pa.FixedSizeListArray.from_arrays(numbers, self.width).cast(kind)
-            table.append(pa.table({"id": ids, "vector": vectors}))
+            ids = file * self.rows_per_file + 2 * np.arange(self.rows_per_file) + file % 2
+            table.append(pa.table(_embeddings(table, random, ids, self.width)))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -202,6 +197,14 @@ class DeletedKeys:
 
 def _ids(files: int, rows: int) -> Iterator[np.ndarray]:
     return (np.arange(file * rows, (file + 1) * rows) for file in range(files))
+
+
+def _embeddings(
+    table: Table, random: np.random.Generator, ids: np.ndarray, width: int
+) -> dict[str, Any]:
+    kind = table.schema().as_arrow().field("vector").type
+    numbers = random.random(len(ids) * width, np.float32)
+    return {"id": ids, "vector": pa.FixedSizeListArray.from_arrays(numbers, width).cast(kind)}
 
 
 def _create(catalog: Catalog, **columns: IcebergType) -> Table:
