@@ -5,14 +5,12 @@ Iceberg's launcher listens on every interface, so this one puts the same servlet
 
 import hashlib
 import os
-import shutil
-import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from compaction_assets_tests.kit import CACHE, SetupError
+from compaction_assets_tests.kit.servers import maven
 
 POM = Path(__file__).with_name("rest_catalog.pom.xml")
 
@@ -63,17 +61,7 @@ def _serve(jvm: Any, properties: Mapping[str, str]) -> int:
 
 
 def _fetch_jars() -> list[Path]:
-    folder = CACHE / "jars" / f"rest-{hashlib.sha256(POM.read_bytes()).hexdigest()[:12]}"
-    stamp = folder / "fetched"
-    if not stamp.exists():
-        maven = shutil.which("mvn")
-        if maven is None:
-            raise SetupError(f"Put Maven's `mvn` on PATH to fetch the jars that {POM} lists.")
-        goal = ["dependency:copy-dependencies", f"-DoutputDirectory={folder}"]
-        done = subprocess.run(
-            [maven, "--quiet", "--batch-mode", "--file", POM, *goal], capture_output=True, text=True
-        )
-        if done.returncode:
-            raise SetupError(f"Maven could not fetch the REST catalog:\n{done.stdout}{done.stderr}")
-        stamp.touch()
+    folder = maven.JARS / f"rest-{hashlib.sha256(POM.read_bytes()).hexdigest()[:12]}"
+    goal = "dependency:copy-dependencies", f"-DoutputDirectory={folder}"
+    maven.fetch(f"the jars that {POM} lists", folder / "fetched", "--file", POM, *goal)
     return sorted(folder.glob("*.jar"))

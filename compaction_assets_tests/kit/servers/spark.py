@@ -2,13 +2,13 @@
 
 import os
 import shutil
-import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from compaction_assets_tests.kit import CACHE, SetupError
+from compaction_assets_tests.kit import SetupError
+from compaction_assets_tests.kit.servers import maven
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -30,20 +30,9 @@ def fetch_jars(iceberg: str = TESTED_ICEBERG) -> list[Path]:
 
 def fetch_jar(artifact: str) -> Path:
     _, name, version = artifact.split(":")
-    jar = CACHE / "jars" / f"{name}-{version}.jar"
-    if jar.exists():
-        return jar
-    maven = shutil.which("mvn")
-    if maven is None:
-        raise SetupError(f"Put Maven's `mvn` on PATH to fetch {artifact}, or copy it to {jar}.")
-    options = [f"-Dartifact={artifact}", f"-DoutputDirectory={jar.parent}"]
-    done = subprocess.run(
-        [maven, "--quiet", "--batch-mode", "dependency:copy", *options],
-        capture_output=True,
-        text=True,
-    )
-    if done.returncode:
-        raise SetupError(f"Maven could not fetch {artifact}:\n{done.stdout}{done.stderr}")
+    jar = maven.JARS / f"{name}-{version}.jar"
+    options = f"-Dartifact={artifact}", f"-DoutputDirectory={jar.parent}"
+    maven.fetch(jar.name, jar, "dependency:copy", *options)
     return jar
 
 
