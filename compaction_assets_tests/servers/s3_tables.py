@@ -53,7 +53,9 @@ class Mirror:
             self.put(location, (self._folder / _key(location)).read_bytes())
 
     def _new_location(self, metadata, folder: str, suffix: str) -> str:
-        self._unsent.add(location := f"{metadata.location}/{folder}/{uuid.uuid4()}{suffix}")
+        # SeaweedFS's table bucket takes only the names that it expects of an Iceberg writer.
+        name = f"{uuid.uuid4()}.{suffix.rpartition('.')[2]}"
+        self._unsent.add(location := f"{metadata.location}/{folder}/{name}")
         return location
 
     def _copy_of(self, location: str) -> str:
