@@ -5,13 +5,8 @@ import json
 import pytest
 
 from compaction_assets import CommitOutcomeUnknownError, Policy, compact, prepare
-from compaction_assets_tests.faults import FaultyCatalog, FaultyFileIO
-from compaction_assets_tests.pipeline.staging import (
-    fragmented,
-    outputs,
-    raising,
-    staging_files,
-)
+from compaction_assets_tests.kit.faults import FaultyCatalog, FaultyFileIO, raising
+from compaction_assets_tests.pipeline.staging import fragmented, outputs, staging_files
 
 DAMAGE = {
     "empty": lambda data: b"",

@@ -25,12 +25,12 @@ from pyiceberg.table.sorting import UNSORTED_SORT_ORDER
 import compaction_assets
 from compaction_assets import Policy, compact, prepare
 from compaction_assets_tests.directory.swap_steps import killed_at, on
-from compaction_assets_tests.faults import FaultyCatalog
-from compaction_assets_tests.lake import EVENTS, Lake
+from compaction_assets_tests.kit.faults import FaultyCatalog
+from compaction_assets_tests.kit.lake import EVENTS, Lake
+from compaction_assets_tests.kit.rival import Rival
 from compaction_assets_tests.released import stored, surface, written
 from compaction_assets_tests.released.pins import PINS
 from compaction_assets_tests.released.stored import FOLDERS, JOURNAL, TABLES, WRITTEN_AT
-from compaction_assets_tests.rivals import Rival
 
 FILES = [[(3, "Oslo"), (0, "Rome")], [(2, "Oslo"), (1, "Rome")]]
 

@@ -14,8 +14,8 @@ import pyarrow.parquet as pq
 from pyiceberg.io.pyarrow import PyArrowFileIO
 from pyiceberg.table.metadata import TableMetadataUtil
 
-from compaction_assets_tests import reference_reader, rivals
-from compaction_assets_tests.stateful.processes import MemoryCatalog
+from compaction_assets_tests.kit import locations
+from compaction_assets_tests.kit.catalogs import MemoryCatalog
 
 TABLES = Path(__file__).with_name("tables")
 FOLDERS = Path(__file__).with_name("folders")
@@ -40,10 +40,7 @@ def lake_at(root, metadata=None):
         return location.replace("file:///lake", str(root), 1)
 
     metadata = metadata or TableMetadataUtil.parse_raw((root / "table.json").read_text())
-    with (
-        mock.patch.object(reference_reader, "path_of", path_of),
-        mock.patch.object(rivals, "path_of", path_of),
-    ):
+    with mock.patch.object(locations, "path_of", path_of):
         yield MemoryCatalog(metadata).load_table(io=MovedFileIO(root))
 
 

@@ -20,10 +20,10 @@ from pyiceberg.exceptions import CommitStateUnknownException
 import compaction_assets as package
 from compaction_assets.cli.commands import program, run
 from compaction_assets.policy import Maintenance
-from compaction_assets_tests.lake import Lake
+from compaction_assets_tests.kit.lake import Lake
+from compaction_assets_tests.kit.rival import Rival
 from compaction_assets_tests.orchestration.site import Site
 from compaction_assets_tests.released.pins import add_keys, facts
-from compaction_assets_tests.rivals import Rival
 
 # The docs, workspace.yaml and pyproject.toml name these, and `compaction_assets.definitions`.
 IMPORT_PATHS = ["compaction_assets.cli:main", "compaction_assets.orchestration"]

@@ -12,11 +12,11 @@ from pyiceberg import transforms
 from pyiceberg.table.sorting import NullOrder, SortDirection, SortField
 
 from compaction_assets import Policy, compact, plan
-from compaction_assets_tests import reference_reader
-from compaction_assets_tests.lake import Lake
+from compaction_assets_tests.kit import reference_reader
+from compaction_assets_tests.kit.lake import Lake
+from compaction_assets_tests.kit.rival import Rival
 from compaction_assets_tests.released import stored, written
 from compaction_assets_tests.released.pins import lost, pinned
-from compaction_assets_tests.rivals import Rival
 
 
 @pytest.fixture

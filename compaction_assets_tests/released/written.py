@@ -15,11 +15,11 @@ from pyiceberg.transforms import BucketTransform, IdentityTransform
 from pyiceberg.types import LongType, NestedField, StringType, TimestampType
 
 from compaction_assets import Policy, compact, prepare
-from compaction_assets_tests.faults import FaultyCatalog, FaultyFileIO
-from compaction_assets_tests.lake import Lake
+from compaction_assets_tests.kit.faults import FaultyCatalog, FaultyFileIO
+from compaction_assets_tests.kit.lake import Lake
+from compaction_assets_tests.kit.rival import Rival
 from compaction_assets_tests.released.pins import add_keys, facts
 from compaction_assets_tests.released.stored import JOURNAL, stamp_of
-from compaction_assets_tests.rivals import Rival
 
 SCHEMA = Schema(
     NestedField(1, "id", LongType()),

@@ -1,7 +1,7 @@
 """A manifest that is listed twice gives its rows twice, so a merge must leave it alone."""
 
 from compaction_assets import maintain
-from compaction_assets_tests.iceberg.commit.race import Race
+from compaction_assets_tests.iceberg.commits.race import Race
 
 
 def test_retry_gives_up_its_merge_if_a_manifest_is_now_listed_twice(lake):

@@ -3,7 +3,7 @@
 import pytest
 
 from compaction_assets import Policy, compact, prepare
-from compaction_assets_tests.faults import FaultyCatalog
+from compaction_assets_tests.kit.faults import FaultyCatalog
 
 CITIES = ["Bern", "Lima", "Oslo"]
 IN_STEPS = Policy(partial_progress=True)
