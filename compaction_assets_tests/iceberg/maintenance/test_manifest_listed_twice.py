@@ -9,7 +9,7 @@ def test_retry_gives_up_its_merge_if_a_manifest_is_now_listed_twice(lake):
 
     def list_one_twice():
         rows = race.rival.manifests()
-        race.rival.commit([*rows, rows[-1]], "append")
+        race.rival.commit_list([*rows, rows[-1]])
         expected.extend(race.ids())
 
     race.overtake(list_one_twice)
