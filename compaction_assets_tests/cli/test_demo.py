@@ -126,7 +126,7 @@ def test_example_in_the_manual_reaches_the_demos_table(tmp_path):
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
 
     said = subprocess.check_output(
-        example("docs/demo.md", "sh", "plan"),
+        example("docs/guides/try-the-demo.md", "sh", "plan"),
         shell=True,
         cwd=tmp_path,
         env=os.environ | {"PATH": path},

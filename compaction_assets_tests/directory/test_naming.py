@@ -163,7 +163,7 @@ def test_awkwardly_named_root_is_compacted(tmp_path, name):
 
 
 def test_glob_in_the_manual_matches_every_form_and_no_other_table(archive):
-    manual = (Path(__file__).parents[2] / "docs" / "directories.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/guides/compact-a-folder.md").read_text()
     (pattern,) = re.findall(r"read_parquet\('archive/(.*_query.*)'", manual)
     for table in ("query_snapshots", "query_params", "query_pts", "slow_query", "query"):
         ids = archive.add(*days("202605", table))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from unittest import mock
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -29,6 +30,20 @@ class Shop:
 
     def localized(self, text: str) -> str:
         return text.replace("/data/archive", str(self.archive))
+
+    def as_in_the_manual(self, output: str) -> str:
+        return output.replace(str(self.archive.parent), "/data")
+
+    def add_clicks_with_a_cut_file(self) -> None:
+        table = self.catalog.create_table("shop.clicks", _rows(0).schema)
+        with table.update_spec() as spec:
+            spec.add_identity("day")
+        hours = [*range(FILES), *range(24, 24 + FILES)]
+        paths = [self.archive.with_name(f"clicks-{hour}.parquet") for hour in hours]
+        for hour, path in zip(hours, paths, strict=True):
+            pq.write_table(_rows(hour), path)
+        table.add_files(list(map(str, paths)))
+        paths[-1].write_bytes(paths[-1].read_bytes()[:100])
 
     def files(self, name: str = "shop.events") -> int:
         return len(self.catalog.load_table(name).scan().plan_files())
@@ -68,6 +83,9 @@ def shop(tmp_path, monkeypatch):
                 paths = [str(tmp_path / f"{name}-{number}.parquet") for number in range(FILES)]
                 for number, path in enumerate(paths):
                     pq.write_table(_rows(number), path)
-                table.add_files(paths)
+                # Old enough to be past a quiet period, and to expire.
+                with mock.patch("pyiceberg.table.snapshots.time") as clock:
+                    clock.time.return_value = (datetime.now(UTC) - timedelta(days=10)).timestamp()
+                    table.add_files(paths)
             prod.register_table(f"shop.{name}", table.metadata_location)
         yield Shop(catalog, archive)

@@ -1,11 +1,19 @@
 """The examples in the README and the docs."""
 
+import os
 import re
 from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).parents[2]
-PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))]
+PAGES = [
+    "README.md",
+    "CONTRIBUTING.md",
+    *sorted(page.relative_to(ROOT).as_posix() for page in (ROOT / "docs").rglob("*.md")),
+]
+TUTORIAL = "docs/tutorial.md"
+IS_UPDATING = os.environ.get("COMPACTION_UPDATE_MANUAL") == "1"
+"""Whether the tests write real output and the models' tables into the pages before they compare."""
 
 
 class Example(NamedTuple):

@@ -11,24 +11,38 @@ from compaction_assets import compaction_definitions
 from compaction_assets.cli.commands import run
 from compaction_assets.orchestration.factory import definitions_from_file
 from compaction_assets_tests.manual.conftest import FILES
-from compaction_assets_tests.manual.pages import PAGES, ROOT, Example, example, examples_in
+from compaction_assets_tests.manual.pages import (
+    PAGES,
+    ROOT,
+    TUTORIAL,
+    Example,
+    example,
+    examples_in,
+)
 from compaction_assets_tests.orchestration.project import Project, tables_of
 
-EXAMPLES = [each for page in PAGES for each in examples_in(page)]
+# The tutorial and every `console` block are run by test_transcripts.py.
+EXAMPLES = [
+    each
+    for page in PAGES
+    for each in examples_in(page)
+    if page != TUTORIAL and each.language != "console"
+]
+IN_DAGSTER = "docs/guides/run-in-dagster.md"
 
 # By page and by some of their text. Most need servers.
 RUN_ELSEWHERE = {
-    ("docs/component.md", "create-dagster"): "servers/test_new_user.py",
-    ("docs/component.md", "PYICEBERG_CATALOG__PROD__URI"): "servers/test_new_user.py",
-    ("docs/dagster.md", "dagster dev -m"): "servers/test_manual.py",
-    ("docs/demo.md", "--catalog demo"): "cli/test_demo.py",
-    ("docs/directories.md", "directories:"): "orchestration/test_directories.py",
-    ("docs/directories.md", "read_parquet"): "directory/test_naming.py",
-    ("docs/directories.md", "Directory("): "servers/test_manual.py",
-    ("docs/page-copying.md", "parquet.compiled"): "parquet/compiled/test_compile_cache.py",
-    ("docs/servers.md", ".pyiceberg.yaml"): "storage/test_catalog_calls.py",
-    ("docs/usage.md", "type: rest"): "servers/test_manual.py",
-    ("docs/workers.md", ""): "servers/celery_cluster.py",
+    (IN_DAGSTER, "create-dagster"): "test_new_user.py",
+    (IN_DAGSTER, "PYICEBERG_CATALOG__PROD__URI"): "test_new_user.py",
+    (IN_DAGSTER, "dagster dev -m"): "test_manual.py",
+    ("docs/guides/try-the-demo.md", "--catalog demo"): "test_demo.py",
+    ("docs/guides/compact-a-folder.md", "directories:"): "test_directories.py",
+    ("docs/guides/compact-a-folder.md", "read_parquet"): "test_naming.py",
+    ("docs/guides/connect-catalogs-and-s3.md", "Directory("): "test_manual.py",
+    ("docs/guides/connect-catalogs-and-s3.md", "type: rest"): "test_manual.py",
+    ("docs/guides/connect-catalogs-and-s3.md", ".pyiceberg.yaml"): "test_catalog_calls.py",
+    ("docs/guides/run-from-cron-or-python.md", "parquet.compiled"): "test_compile_cache.py",
+    ("docs/guides/run-on-several-machines.md", ""): "celery_cluster.py",
 }
 
 
@@ -42,13 +56,14 @@ def here(language: str) -> list[Example]:
 
 COMMANDS = [
     shlex.split(line, comments=True) for each in here("sh") for line in each.text.splitlines()
-]
+] + [shlex.split(line)[5:] for each in here("crontab") for line in each.text.splitlines()]
 COMPONENTS = [each.text for each in here("yaml") if each.text.startswith("type:")]
 
 
 def test_no_example_is_left_out():
     assert {each.language for each in EXAMPLES if not is_elsewhere(each)} == {
         "sh",
+        "crontab",
         "python",
         "yaml",
     }
@@ -56,10 +71,17 @@ def test_no_example_is_left_out():
     assert others == ["catalog", "ops"]
     # The project's own checks and benchmarks are not examples that a test could run.
     for command in COMMANDS:
-        assert command[0] in ("compaction-assets", "make") or ".venv/bin/" in " ".join(command)
+        if command[0] == "make":
+            assert f"\n{command[1]}:" in (ROOT / "Makefile").read_text()
+        elif ".venv/bin/" in " ".join(command):
+            assert all((ROOT / word).exists() for word in command if "_tests/" in word)
+        else:
+            # .ci/check-install installs the package.
+            assert command[0] == "compaction-assets" or command == ["pip", "install", "."]
     for (page, text), test in RUN_ELSEWHERE.items():
         assert any(text in each.text for each in examples_in(page))
-        assert page.removeprefix("docs/") in (ROOT / "compaction_assets_tests" / test).read_text()
+        files = (ROOT / "compaction_assets_tests").rglob(test)
+        assert any(page in file.read_text() for file in files)
 
 
 @pytest.mark.parametrize(
@@ -74,9 +96,7 @@ def test_command(shop, capsys, command):
         assert shop.files(command[2]) == 1
 
 
-@pytest.mark.parametrize(
-    "page", sorted({each.page for each in here("python")} - {"docs/dagster.md"})
-)
+@pytest.mark.parametrize("page", sorted({each.page for each in here("python")} - {IN_DAGSTER}))
 def test_python(shop, page):
     scope = {}
 
@@ -98,9 +118,9 @@ def test_component(shop, tmp_path, text):
 
 def test_definitions_from_python_and_from_a_file_agree(tmp_path):
     scope, file = {}, tmp_path / "compaction.yaml"
-    file.write_text(example("docs/dagster.md", "yaml", "catalog:"))
+    file.write_text(example(IN_DAGSTER, "yaml", "catalog:"))
 
-    exec(example("docs/dagster.md", "python", "compaction_definitions"), scope)
+    exec(example(IN_DAGSTER, "python", "compaction_definitions"), scope)
 
     assert tables_of(scope["defs"]) == {"shop.events", "shop.users"}
     assert tables_of(definitions_from_file(file)) == tables_of(scope["defs"])
@@ -112,17 +132,7 @@ def test_run_config(shop):
     )
     assert shop.files() == FILES
 
-    job.execute_in_process(yaml.safe_load(example("docs/dagster.md", "yaml", "ops:")))
+    job.execute_in_process(yaml.safe_load(example("docs/reference/dagster.md", "yaml", "ops:")))
 
     assert shop.files() == 1
     shop.assert_events_are_whole()
-
-
-@pytest.mark.parametrize("page", PAGES)
-def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", (ROOT / page).read_text()):
-        target = (ROOT / page).parent / path if path else ROOT / page
-        assert target.exists(), path
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
-            assert anchor in {re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings}

@@ -204,7 +204,7 @@ def test_mistake_in_the_yaml_is_named(tmp_path, text, message):
 
 def test_yaml_in_the_manual_loads_without_its_folders(tmp_path):
     (path := tmp_path / "compaction.yaml").write_text(
-        example("docs/directories.md", "yaml", "directories:")
+        example("docs/guides/compact-a-folder.md", "yaml", "directories:")
     )
 
     defs = definitions_from_file(path)

@@ -1,4 +1,4 @@
-"""Three machines on loopback, set up as docs/workers.md says: two workers and a daemon."""
+"""Three machines on loopback, set up as the guide says: two workers and a daemon."""
 
 import json
 import re
@@ -18,7 +18,7 @@ from compaction_assets_tests.orchestration.site import wait_until
 from compaction_assets_tests.servers import celery_gate, installed
 from compaction_assets_tests.servers.installed import Shell
 
-PAGE = "docs/workers.md"
+PAGE = "docs/guides/run-on-several-machines.md"
 BROKER_PASSWORD = "open-sesame-7f3a"
 
 

@@ -35,8 +35,10 @@ def wheel() -> Path:
 
 @cache
 def programs() -> Path:
-    """The `bin` of an environment with what docs/workers.md installs."""
-    _, _, ours, *others = shlex.split(example("docs/workers.md", "sh", "pip install"))
+    """The `bin` of an environment with what the guide to several machines installs."""
+    _, _, ours, *others = shlex.split(
+        example("docs/guides/run-on-several-machines.md", "sh", "pip install")
+    )
     folder = FOLDER / "environment"
     run_installer("an environment", uv(), "venv", "--allow-existing", "-p", sys.executable, folder)
     options = "-p", folder, "--reinstall-package", "compaction-assets"

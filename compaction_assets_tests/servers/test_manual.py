@@ -32,7 +32,11 @@ def test_directory_on_s3(s3_port, monkeypatch):
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", properties["s3.access-key-id"])
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", properties["s3.secret-access-key"])
 
-    exec(example("docs/directories.md", "python", "Directory(").replace("bucket/archive", folder))
+    exec(
+        example("docs/guides/connect-catalogs-and-s3.md", "python", "Directory(").replace(
+            "bucket/archive", folder
+        )
+    )
 
     merged = pq.read_table(f"{folder}/archive.parquet", filesystem=s3)
     assert merged["id"].to_pylist() == [0, 1, 2]
@@ -41,7 +45,7 @@ def test_directory_on_s3(s3_port, monkeypatch):
 def test_catalog_named_in_a_file(rest_uri, s3_port, tmp_path):
     storage = s3_properties(s3_port)
     ShopTable(RestCatalog("default", uri=rest_uri, **storage), "named")
-    settings = example("docs/usage.md", "yaml", "type: rest")
+    settings = example("docs/guides/connect-catalogs-and-s3.md", "yaml", "type: rest")
     (tmp_path / ".pyiceberg.yaml").write_text(settings.replace("http://localhost:8181", rest_uri))
     variables = {"PYICEBERG_HOME": str(tmp_path), **catalog_variables("default", storage)}
 
@@ -57,10 +61,12 @@ def test_code_location_from_a_file(s3_port, tmp_path):
         **s3_properties(s3_port),
     }
     table = ShopTable(load_catalog("prod", **properties), "events")
-    (tmp_path / "compaction.yaml").write_text(example("docs/dagster.md", "yaml", "catalog:"))
+    (tmp_path / "compaction.yaml").write_text(
+        example("docs/guides/run-in-dagster.md", "yaml", "catalog:")
+    )
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    command = example("docs/dagster.md", "sh", "dagster dev").strip()
+    command = example("docs/guides/run-in-dagster.md", "sh", "dagster dev").strip()
     shell = Shell(tmp_path, PROGRAMS, catalog_variables("prod", properties))
 
     with shell.start(f"env {command} --port {port}"):

@@ -15,7 +15,7 @@ from compaction_assets_tests.servers.shop import ShopTable
 
 pytestmark = pytest.mark.servers
 
-PAGE = "docs/component.md"
+PAGE = "docs/guides/run-in-dagster.md"
 DEFS = "src/lakehouse/defs/compaction/defs.yaml"
 YAML = example("README.md", "yaml", "CompactionComponent")
 

@@ -201,7 +201,7 @@ class History:
         under_way = self._late_requests or any(p.next_call[0] != "load" for p in self.running)
         if under_way and self.model.metadata.format_version == 1:
             # Without sequence numbers, a request cannot tell that the branch left its parent and
-            # came back. See the limits in docs/safety.md.
+            # came back. See the limits in docs/concepts/safety.md.
             del changes[self.model.roll_back], changes[self.model.undo_for_good]
         change = self._choose(changes)
         self._note(change.__name__)

@@ -28,7 +28,9 @@ def remote(lake):
 def test_the_manuals_settings_count_even_if_made_after_pyiceberg_was_imported(
     lake, tmp_path, monkeypatch
 ):
-    (tmp_path / ".pyiceberg.yaml").write_text(example("docs/servers.md", "yaml", PROPERTY))
+    (tmp_path / ".pyiceberg.yaml").write_text(
+        example("docs/guides/connect-catalogs-and-s3.md", "yaml", PROPERTY)
+    )
     monkeypatch.setenv("PYICEBERG_HOME", str(tmp_path))
     monkeypatch.setenv("PYICEBERG_CATALOG__PROD__URI", lake.properties["uri"])
     assert open_catalog("prod").properties[PROPERTY] == "120"

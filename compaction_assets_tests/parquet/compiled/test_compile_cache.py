@@ -153,7 +153,7 @@ def test_only_a_job_that_transcodes_imports_llvmlite_and_none_imports_numba(
 
 
 def test_the_command_in_the_manual_names_the_filled_cache(filled_cache):
-    command = example("docs/page-copying.md", "sh", "parquet.compiled").split()
+    command = example("docs/guides/run-from-cron-or-python.md", "sh", "parquet.compiled").split()
 
     run = subprocess.run([sys.executable, *command[1:]], capture_output=True, text=True, check=True)
 
