@@ -53,11 +53,16 @@ def _as_property(value: Any) -> Any:
     return f"{{{{ env.{value.env_var_name} }}}}" if hasattr(value, "env_var_name") else value
 
 
+def _as_path(given: Any) -> Any:
+    # As text, Dagster's EnvVar is the variable's name.
+    return None if hasattr(given, "env_var_name") else os.fspath(given)
+
+
 _Name = Annotated[StrictStr, Field(pattern=r"\S")]
 _Switch = Annotated[bool, _expect("give true or false")]
 _Positive = Annotated[Count, Field(gt=0), _expect("give a number above 0", typed=int)]
 _Cron = Annotated[StrictStr, _expect("give five fields, such as '0 3 * * *'")]
-_Path = Annotated[_Name, _expect("must be a path, as in {logs: /data/logs}", os.fspath)]
+_Path = Annotated[_Name, _expect("must be a path, as in {logs: /data/logs}", _as_path)]
 _Options = Annotated[
     dict[str, Any], _expect("must hold options, as in {target_file_size: 256MB}", _as_options)
 ]
@@ -164,6 +169,8 @@ class Entry(NamedTuple):
 
 
 def _entries(tables: object) -> list[Entry]:
+    if tables is False:
+        return []
     if isinstance(tables, str) and len(names_in(tables)) > 1:
         _pattern(tables, "tables")  # Refused as a name, with the list that was meant.
     if isinstance(tables, str) or not isinstance(tables, Mapping | Sequence):

@@ -5,9 +5,11 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import takewhile
+from typing import Any
 
 import dagster as dg
 
+from compaction_assets.errors import CompactionError
 from compaction_assets.orchestration.location import AssetTable
 from compaction_assets.orchestration.run_config import TABLE_TAG
 from compaction_assets.staging.intents import LIFETIME_SECONDS
@@ -24,6 +26,7 @@ _UNFINISHED = [
     for name in ("QUEUED", "NOT_STARTED", "STARTING", "STARTED", "CANCELING")
 ]
 _MEMORY_SECONDS = 24 * 3600
+_MAX_EVENTS = 5000
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -79,11 +82,38 @@ def failure(table: AssetTable, key: str, kind: str, reason: str) -> dg.AssetObse
 def failed_in_run(context: dg.OpExecutionContext, table: AssetTable) -> dict[str, str]:
     """The errors that earlier steps of this run met, by partition."""
     observed = dg.DagsterEventType.ASSET_OBSERVATION
-    records = context.instance.get_records_for_run(context.run.run_id, of_type=observed).records
+    run_id = _staging_run(context).dagster_run.run_id
+    return _reasons(context.instance.get_records_for_run(run_id, of_type=observed), table, FAILED)
+
+
+def settled_during_run(
+    context: dg.OpExecutionContext, table: AssetTable
+) -> tuple[set[str | None], dict[str, str]]:
+    """The partitions that other runs have committed since this one began, and their conflicts."""
+    began = _staging_run(context).create_timestamp.timestamp()
+    since = dg.AssetRecordsFilter(table.compacted, after_timestamp=began)
+    committed = context.instance.fetch_materializations(since, limit=_MAX_EVENTS).records
+    observed = context.instance.fetch_observations(since, limit=_MAX_EVENTS)
+    return {record.partition_key for record in committed}, _reasons(observed, table, CONFLICT)
+
+
+def _staging_run(context: dg.OpExecutionContext) -> dg.RunRecord:
+    """A re-execution that does not stage goes on with what its parent staged."""
+    run_id = context.run.run_id
+    while record := context.instance.get_run_record_by_id(run_id):
+        run, steps = record.dagster_run, record.dagster_run.step_keys_to_execute or ["stage"]
+        is_staging = any(step.rpartition(".")[2] == "stage" for step in steps)
+        if is_staging or not run.parent_run_id or not context.instance.has_run(run.parent_run_id):
+            return record
+        run_id = run.parent_run_id
+    raise CompactionError(f"The run {run_id} was deleted. Start a new run.")
+
+
+def _reasons(found: Any, table: AssetTable, kind: str) -> dict[str, str]:
     return {
-        seen.partition: str(seen.metadata[FAILED].value)
-        for seen in filter(None, (record.asset_observation for record in records))
-        if seen.asset_key == table.compacted and seen.partition and FAILED in seen.metadata
+        seen.partition: str(seen.metadata[kind].value)
+        for seen in filter(None, (record.asset_observation for record in found.records))
+        if seen.asset_key == table.compacted and seen.partition and kind in seen.metadata
     }
 
 
@@ -91,7 +121,7 @@ def failures(instance: dg.DagsterInstance, table: AssetTable) -> Failures:
     now = time.time()
     recent = dg.AssetRecordsFilter(table.compacted, after_timestamp=now - _MEMORY_SECONDS)
     by_key: dict[str, list[tuple[float, str]]] = defaultdict(list)
-    for record in instance.fetch_observations(recent, limit=5000).records:
+    for record in instance.fetch_observations(recent, limit=_MAX_EVENTS).records:
         entries = record.asset_observation.metadata if record.asset_observation else {}
         for kind in _PARTITION_DELAY_SECONDS:
             if kind in entries and record.partition_key:

@@ -158,7 +158,9 @@ class Compaction:
             storage.release_frames(error)
             return FailedGroup(group.partition, error)
 
-    def stage(self, rewrite: Rewrite, groups: Sequence[RewrittenGroup]) -> StagedRecord | None:
+    def stage(
+        self, rewrite: Rewrite, groups: Sequence[RewrittenGroup], has_failures: bool = False
+    ) -> StagedRecord | None:
         """Make a batch durable, so that any process may commit it. None if every group failed.
 
         After a `CancelledError` the outputs are still the caller's to remove.
@@ -168,6 +170,9 @@ class Compaction:
         outputs = [output.location for output in record.outputs]
         try:
             intents.ensure_wanted(self.staging, rewrite.id)
+            if has_failures:
+                with cleaning_up():
+                    intents.delete_other_outputs(self.staging, rewrite, outputs)
             if groups:
                 for location in outputs:
                     storage.sync(location)

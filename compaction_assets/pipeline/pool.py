@@ -88,9 +88,9 @@ def rewrite_and_stage(
             wait(own)
             if batch in batches.errors:
                 raise batches.errors[batch]
-            rewrite = batches.unstaged.pop(batch)
+            rewrite, done = batches.unstaged.pop(batch), batches.finished[batch]
             try:
-                record = compaction.stage(rewrite, batches.finished[batch])
+                record = compaction.stage(rewrite, done, len(done) < len(own))
             except CancelledError:
                 batches.unstaged[batch] = rewrite
                 raise

@@ -26,7 +26,8 @@ def choose(
     groups, reason = _choose_groups(usable, rules, policy)
     if not groups:
         return Choice(reason)
-    if not rules.rewrite_all and is_unchanged(usable, rules):
+    groups = [group for group in groups if rules.rewrite_all or not _is_settled(group, rules)]
+    if not groups or (not rules.rewrite_all and is_unchanged(usable, rules)):
         return Choice(UNCHANGED)
     chosen = {file.location for group in groups for file in group}
     fingerprint = fingerprint_for((file for file in usable if file.location not in chosen), rules)
@@ -65,6 +66,18 @@ def _choose_groups(
         if is_worthwhile(group) or needs_name(group[0])
     ]
     return chosen, "its files can be merged" if count > len(chosen) else "its files need rewriting"
+
+
+def _is_settled(group: Sequence[InputFile], rules: Rules) -> bool:
+    """One group's well-cut outputs. Their fingerprint cannot tell, if another group failed."""
+    return (
+        len(group) > 1
+        and all(file.group_id and file.group_id == group[0].group_id for file in group)
+        and sum(map(rules.is_small, group)) <= 1
+        and not any(map(rules.is_oversized, group))
+        and (not rules.arrangement or is_arranged(group[0], rules))
+        and rules.target_bytes < rules.max_group_bytes
+    )
 
 
 def _why_none(files: Sequence[InputFile]) -> str:

@@ -110,6 +110,15 @@ def discard(
     return True
 
 
+def delete_other_outputs(store: StagingArea, rewrite: Rewrite, kept: Collection[str]) -> None:
+    """What failed a group may have failed its clean-up, and once staged no sweep looks for it."""
+    # By name, since a listing may spell a location in another way.
+    names = {location.rpartition("/")[2] for location in kept}
+    found = _find_outputs(store, rewrite)
+    if others := [location for location in found if location.rpartition("/")[2] not in names]:
+        store.target.delete_unused(rewrite, others)
+
+
 def _has_tombstone(store: StagingArea, rewrite_id: str) -> bool:
     return store.exists(rewrite_id, TOMBSTONE)
 

@@ -3,7 +3,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from compaction_assets import compaction_definitions
+from compaction_assets import CompactionError, compaction_definitions
 from compaction_assets.iceberg.commits import proposal
 from compaction_assets.iceberg.target import IcebergTarget
 from compaction_assets_tests.orchestration import file_ios
@@ -218,3 +218,8 @@ def test_password_in_a_catalog_error_is_not_logged_as_its_cause(site):
 
     assert "Cannot open the catalog 'test'" in failure_of(result)
     assert "hunter2" not in repr(site.instance.all_logs(result.run_id))
+
+
+def test_variable_is_not_taken_for_a_folder_of_its_name(site):
+    with pytest.raises(CompactionError, match="must be a path"):
+        site.definitions(tables=False, directories={"logs": dg.EnvVar("LOGS")})

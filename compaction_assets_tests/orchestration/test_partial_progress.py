@@ -1,9 +1,18 @@
 """Dagster's ops and the thread pool share one driver, so they commit and fail alike."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+
 import dagster as dg
 import pytest
 
-from compaction_assets_tests.orchestration.site import COMPACTED, REWRITTEN, TABLE
+from compaction_assets.orchestration import backoff
+from compaction_assets.orchestration.triggers import sensors
+from compaction_assets.pipeline import rewriting
+from compaction_assets_tests.orchestration.site import COMPACTED, REWRITTEN, TABLE, Site
 
 
 def cut_off_a_file_of(site, day):
@@ -107,3 +116,92 @@ def test_sensors_find_nothing_to_do_under_a_budget_too_small_to_rewrite(site):
     tick = site.tick(site.definitions(policy={"memory_budget": "10MiB"}), "rewrite")
 
     assert tick.skip_message == "Nothing needs rewriting."
+
+
+def backing_off(site):
+    return set(backoff.failures(site.instance, SimpleNamespace(compacted=COMPACTED)).retry_at)
+
+
+def both_assets():
+    folder = Path(os.environ["SITE"])
+    defs = Site(folder, None).definitions(policy={"partial_progress": True})
+    job = dg.define_asset_job("both", [REWRITTEN, COMPACTED], executor_def=dg.in_process_executor)
+    return dg.Definitions.merge(defs, dg.Definitions(jobs=[job])).resolve_job_def("both")
+
+
+def test_run_executed_again_from_its_failure_still_fails(shared_site, monkeypatch):
+    site = shared_site
+    site.create()
+    cut_off_a_file_of(site, 2)
+    site.tick(site.definitions(), "partition")
+    monkeypatch.setenv("SITE", str(site.folder))
+    ends = {"start": "day=1", "end": "day=3"}
+    tags = {f"dagster/asset_partition_range_{end}": key for end, key in ends.items()}
+    run = partial(dg.execute_job, dg.reconstructable(both_assets), site.instance, tags=tags)
+
+    with run() as first:
+        again = dg.ReexecutionOptions.from_failure(first.run_id, site.instance)
+    with run(reexecution_options=again) as second:
+        assert "in day=2" in error_of(second)
+
+    assert "day=2" not in site.shown(COMPACTED)
+    assert site.shown(REWRITTEN)["day=2"]["summary"].startswith("failed: Cannot use")
+    assert backing_off(site) == {"day=2"}
+
+
+def test_long_run_reports_what_the_commit_sensor_did_with_its_batches(shared_site, monkeypatch):
+    site = shared_site
+    ids = site.create()
+    defs = site.definitions(policy={"partial_progress": True, "max_concurrent_groups": 1})
+    rewrite_group = rewriting.rewrite_group
+
+    def conflict_and_commit():
+        site.catalog.load_table(TABLE).delete("id = 0")
+        site.follow(defs, "commit")
+
+    def interrupted(target, policy, rewrite_id, group, *rest):
+        if group.partition == "day=3":
+            with ThreadPoolExecutor() as other_run:
+                other_run.submit(conflict_and_commit).result()
+        return rewrite_group(target, policy, rewrite_id, group, *rest)
+
+    monkeypatch.setattr(sensors, "_HEAD_START_SECONDS", 0)
+    monkeypatch.setattr(rewriting, "rewrite_group", interrupted)
+
+    result = site.materialize(defs, "day=1", "day=3")
+
+    assert "The rewrite of day=1 in db.events was dropped" in error_of(result)
+    assert site.shown(COMPACTED).keys() == {"day=2", "day=3"}
+    assert "another run has just committed it" in site.shown(COMPACTED)["day=2"]["summary"]
+    assert (site.ids(), backing_off(site)) == (ids[1:], {"day=1"})
+
+
+def test_nothing_is_marked_when_every_group_fails(site):
+    site.create(days=(1,))
+    cut_off_a_file_of(site, 1)
+
+    result = site.materialize(site.definitions(policy={"partial_progress": True}), "day=1")
+
+    assert (result.success, site.shown(REWRITTEN), site.shown(COMPACTED)) == (False, {}, {})
+
+
+def test_partition_backs_off_when_one_of_its_groups_fails(site):
+    site.create(days=(1, 1))
+    cut_off_a_file_of(site, 1)
+    defs = site.definitions(policy={"partial_progress": True, "max_group_size": 4000})
+
+    assert not site.materialize(defs, "day=1").success
+
+    assert (len(site.compactions()), backing_off(site)) == (1, {"day=1"})
+
+
+def test_users_asset_named_commit_hides_no_failure(site):
+    site.create()
+    cut_off_a_file_of(site, 1)
+    commit = dg.asset(name="commit")(lambda: None)
+    ours = site.definitions(policy={"partial_progress": True})
+    defs = dg.Definitions.merge(ours, dg.Definitions(assets=[commit]))
+
+    result = site.materialize(defs, "day=1", "day=3", assets=[REWRITTEN, commit.key])
+
+    assert "in day=1" in error_of(result)

@@ -1,6 +1,7 @@
 """Commit a table's staged rewrites and tell Dagster what became of them."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import dagster as dg
@@ -54,9 +55,20 @@ def commit_staged(
 
     reported = {part.key for part in report.partitions}
     failed = backoff.failed_in_run(context, table)
-    idle = [key for key in keys or () if key not in reported and key not in failed]
+    for key in reported.intersection(failed):
+        # Its materialization has just ended its back-off.
+        context.log_event(backoff.failure(table, key, backoff.FAILED, failed[key]))
     if not reported and keys is None:
         return report, []
+    # The commit sensor takes the early batches of a long run.
+    taken, dropped = backoff.settled_during_run(context, table) if keys else (set(), {})
+    lost = (
+        PartitionReport(key=key, files_before=0, bytes_before=0, conflict=reason)
+        for key, reason in dropped.items()
+        if key not in reported
+    )
+    report = replace(report, partitions=(*report.partitions, *lost))
+    idle = [key for key in keys or () if not (key in reported or key in failed or key in dropped)]
     compaction.target.reload()
     inventory = compaction.inventory(reported.union(idle, failed))
     after = compaction.plan(inventory=inventory)
@@ -64,13 +76,14 @@ def commit_staged(
     snapshot = metadata.of_snapshot_read(after)
     for key in idle:
         now = current.get(key)
+        why = "another run has just committed it" if key in taken else "nothing was staged"
         materialize(
             PartitionReport(
                 key=key,
                 files_before=now.files if now else 0,
                 bytes_before=now.size_bytes if now else 0,
                 sizes=now.sizes if now else (),
-                skipped="nothing was staged" if now else f"the {after.kind} has no such partition",
+                skipped=why if now else f"the {after.kind} has no such partition",
             ),
             snapshot,
         )

@@ -194,7 +194,7 @@ class _RewriteStep:
             _undo(compaction, rewrite_id, done, handed, error)
             raise
         if self._task.stages:
-            stage_step.stage_shares(compaction, rewrite_id, [handed], 1)
+            stage_step.stage_shares(compaction, rewrite_id, [handed], 1, len(done) < len(groups))
             self._result.staged.append(rewrite_id)
         else:
             self._result.rewritten.append(handed)

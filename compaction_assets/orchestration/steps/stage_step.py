@@ -1,6 +1,6 @@
 """Stage what a run's rewrite steps wrote, or else remove it all, and tell Dagster."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -40,11 +40,11 @@ def stage_results(
     state = "The rest is staged." if records else f"Nothing was staged; {table.name} is unchanged."
     if first:
         problem = CompactionError(f"{first.message} {state}")
-    elif failures and not problem and not _is_commit_in_run(context, table):
+    elif failures and not problem and not (records and _is_commit_in_run(context, lake, table)):
         problem = CompactionError(
             f"{describe_failures(failures, Report(table=table.name))} {state}"
         )
-    _announce(context, table, planned, records, succeeds=not problem)
+    _announce(context, table, planned, records, failures, succeeds=not problem)
     if problem:
         raise problem
 
@@ -56,6 +56,7 @@ def _stage_all(
     records, problem = list[StagedRecord | None](), None
     shares = [share for result in results for share in result.rewritten]
     staged = {rewrite_id for result in results for rewrite_id in result.staged}
+    has_failures = any(result.failed_groups for result in results)
     opened = cache(lambda: lake.open(lake.table(planned.table), planned.options))
     for rewrite_id, count in planned.shares.items():
         try:
@@ -63,14 +64,18 @@ def _stage_all(
                 records.append(opened().staging.get(rewrite_id, STAGED, StagedRecord))
             else:
                 own = [share for share in shares if share.rewrite_id == rewrite_id]
-                records.append(stage_shares(opened(), rewrite_id, own, count))
+                records.append(stage_shares(opened(), rewrite_id, own, count, has_failures))
         except CompactionError as error:
             problem = problem or error
     return list(filter(None, records)), problem
 
 
 def stage_shares(
-    compaction: Compaction, rewrite_id: str, shares: Sequence[Share], expected: int
+    compaction: Compaction,
+    rewrite_id: str,
+    shares: Sequence[Share],
+    expected: int,
+    has_failures: bool,
 ) -> StagedRecord | None:
     staging = compaction.staging
     rewrite = staging.get(rewrite_id, STARTED, Rewrite)
@@ -82,7 +87,8 @@ def stage_shares(
                 f"This rewrite of {compaction.target.name} was cancelled or has already ended. "
                 "Start a new run: its steps cannot be executed again one by one."
             )
-        record = compaction.stage(rewrite, [group for some in handed for group in some or ()])
+        groups = [group for some in handed for group in some or ()]
+        record = compaction.stage(rewrite, groups, has_failures)
     except CancelledError:
         with cleaning_up():
             discard_unless_staged(compaction, rewrite_id)
@@ -98,8 +104,9 @@ def discard_unless_staged(compaction: Compaction, rewrite_id: str) -> None:
         intents.discard(compaction.staging, rewrite)
 
 
-def _is_commit_in_run(context: dg.OpExecutionContext, table: AssetTable) -> bool:
-    return any(map(context.job_def.has_node_named, ("commit", node_name(*table.compacted.path))))
+def _is_commit_in_run(context: dg.OpExecutionContext, lake: Location, table: AssetTable) -> bool:
+    is_backfill = context.job_name == lake.name_for("backfill")
+    return is_backfill or context.job_def.has_node_named(node_name(*table.compacted.path))
 
 
 def _announce(
@@ -107,6 +114,7 @@ def _announce(
     table: AssetTable,
     planned: Planned,
     records: Sequence[StagedRecord],
+    failures: Mapping[str, str],
     *,
     succeeds: bool,
 ) -> None:
@@ -127,3 +135,5 @@ def _announce(
     asset_context = dg.AssetExecutionContext.get()
     for part in parts[:MAX_DESCRIBED_PARTITIONS]:
         asset_context.add_asset_metadata(entries(part), table.rewritten, part.key)
+    for key, message in list(failures.items())[:MAX_DESCRIBED_PARTITIONS]:
+        asset_context.add_asset_metadata({"summary": f"failed: {message}"}, table.rewritten, key)
