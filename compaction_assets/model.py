@@ -7,15 +7,12 @@ understands travels inside them as a `payload`, which that target alone decodes.
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
 from msgspec import Raw
 
 from compaction_assets.engine.ordering import Position
 from compaction_assets.histogram import Histogram
 from compaction_assets.report import CommitCost, Work
-
-Kind = Literal["table", "directory"]
 
 Heartbeat = Callable[[int], None]
 """Called often, with the input bytes done since the last call. It raises to stop the work."""

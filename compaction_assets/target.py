@@ -14,7 +14,6 @@ from compaction_assets.model import (
     FileGroup,
     Heartbeat,
     InputFile,
-    Kind,
     Partition,
     Publication,
     Rewrite,
@@ -103,7 +102,7 @@ class Publisher(Protocol):
 class Target(Publisher, Protocol):
     """For the driver: a table or a directory, as of the moment that it was last loaded."""
 
-    kind: Kind
+    kind: str
     """A label for plans. Nothing may branch on it."""
 
     def version(self) -> str:

@@ -99,6 +99,7 @@ def _report(report: Report) -> _Lines:
         yield f"Memory: peaked at {size(report.peak_memory_bytes)}"
     yield from _reasons("Skipped", ((part.key, part.skipped) for part in parts if part.skipped))
     yield from _reasons("Not committed, because of a conflict", report.conflicts.items())
+    yield from _reasons("Failed", ((key, "see the error below") for key in report.failures))
 
 
 def _maintenance(report: MaintenanceReport) -> _Lines:
@@ -111,7 +112,7 @@ def _maintenance(report: MaintenanceReport) -> _Lines:
     if expiry := report.expiry:
         refs = "".join(f"the ref {name}, " for name in expiry.refs)
         cutoff = f" older than {expiry.cutoff}" if expiry.cutoff else ""
-        expired = f"Expiry: {count(len(expiry.snapshot_ids), 'snapshot')}{cutoff}, {refs}"
+        expired = f"Expiry: {count(len(expiry.snapshot_ids), 'snapshot')}{cutoff}, {refs}with "
     for label, step in ((expired, expiry), ("Orphans: ", report.orphans)):
         if step:
             yield f"{label}{count(len(step.files), 'file')}, {size(step.size_bytes)}"
@@ -167,7 +168,7 @@ def _table(
         table.add_row(f"({len(rest):,} more)", *cells(rest))
     keys = {part.key for part in taken}
     if untouched := [part for part in everything if part.key not in keys]:
-        table.add_row(f"({len(untouched):,} left alone)", *cells(untouched), style="dim")
+        table.add_row(f"({len(untouched):,} unchanged)", *cells(untouched), style="dim")
     if len(everything) > 1:
         table.add_section()
         table.add_row("Total", *cells(everything), style="bold")
@@ -216,7 +217,7 @@ def _reasons(heading: str, reason_by_key: Iterable[tuple[str, str]]) -> _Lines:
         yield f"{heading}:"
     ranked = sorted(keys_by_reason.items(), key=lambda item: -len(item[1]))
     for reason, (first, *others) in ranked[:_MAX_REASONS]:
-        more = f" and {len(others):,} more" if others else ""
+        more = f" and {len(others):,} more, each" if others else ""
         yield f"  {first}{more}: {naming_flags(reason)}"
     if unlisted := sum(len(keys) for _, keys in ranked[_MAX_REASONS:]):
         yield f"  {unlisted:,} more for other reasons; --json lists all"

@@ -23,7 +23,6 @@ from compaction_assets.errors import CommitConflictError, CompactionError, Unsup
 from compaction_assets.model import (
     FileGroup,
     Heartbeat,
-    Kind,
     Publication,
     Rewrite,
     RewrittenGroup,
@@ -40,7 +39,7 @@ logger = logging.getLogger(__name__)
 
 
 class DirectoryTarget:
-    kind: Kind = "directory"
+    kind: str = "directory"
     is_atomic = False
 
     def __init__(self, directory: Directory, policy: Policy) -> None:

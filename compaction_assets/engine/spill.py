@@ -46,5 +46,5 @@ def _using_scratch() -> Iterator[None]:
     except OSError as error:
         raise CompactionError(
             f"Cannot sort through the scratch folder {tempfile.gettempdir()}: {describe(error)}. "
-            "No data was changed. Free some space, set TMPDIR, or raise memory_budget."
+            "The inputs are untouched. Free some space, set TMPDIR, or raise memory_budget."
         ) from error

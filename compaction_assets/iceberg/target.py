@@ -28,7 +28,6 @@ from compaction_assets.iceberg.sorting import TableSorting
 from compaction_assets.model import (
     FileGroup,
     Heartbeat,
-    Kind,
     Publication,
     Rewrite,
     StagedRecord,
@@ -63,7 +62,7 @@ class _Version:
 
 
 class IcebergTarget:
-    kind: Kind = "table"
+    kind: str = "table"
     is_atomic = True
 
     def __init__(self, table: Table, policy: Policy) -> None:

@@ -74,5 +74,5 @@ class Limits:
             other_way = f", or to {alone}MiB with max_concurrent_groups=1" if alone < least else ""
             raise InvalidPolicyError(
                 f"The pages, values or footer of {location} are too large for memory_budget. "
-                f"No data was changed. Set it to at least {least}MiB{other_way}."
+                f"The inputs are untouched. Set it to at least {least}MiB{other_way}."
             )

@@ -9,7 +9,7 @@ from msgspec import Raw
 from compaction_assets import histogram
 from compaction_assets.engine.runs import runs_of
 from compaction_assets.engine.sorter import fan_in_limit
-from compaction_assets.model import Choice, FileGroup, Kind, Partition
+from compaction_assets.model import Choice, FileGroup, Partition
 from compaction_assets.planning import tiny_targets
 from compaction_assets.planning.memory import MemoryPlan, share_budget
 from compaction_assets.planning.rules import Rules
@@ -56,7 +56,7 @@ class Plan:
     columns: int
     memory: MemoryPlan
     payload: Raw = field(repr=False)
-    kind: Kind = "table"
+    kind: str = "table"
     base_snapshot_id: int | None = None
     warnings: tuple[str, ...] = ()
 

@@ -4,6 +4,7 @@ The size band and the thresholds are Iceberg Java's. One rule is added: a large 
 rewritten to absorb a few small ones.
 """
 
+from collections import Counter
 from collections.abc import Container, Sequence
 from dataclasses import replace
 
@@ -49,13 +50,13 @@ def choose(
         return Choice(because(_why_no_group(candidates, rules)))
     # Where order matters, outputs can make candidates of their neighbours.
     watched = free if rules.arrangement else candidates
-    with_deletes = sum(map(rules.has_many_deletes, candidates))
+    with_deletes = any(map(rules.has_many_deletes, candidates))
     if not (rules.rewrite_all or with_deletes) and is_unchanged(watched, rules):
         return Choice(because(UNCHANGED))
 
     chosen = {file.location for group in groups for file in group}
     fingerprint = fingerprint_for((file for file in watched if file.location not in chosen), rules)
-    cause = _cause(len(chosen), with_deletes, rules, policy)
+    cause = _cause([file for file in free if file.location in chosen], rules, policy)
     choice = once_quiet(Choice(cause, groups, fingerprint, rules.target_bytes), files, policy, now)
     return replace(choice, reason=because(choice.reason))
 
@@ -100,15 +101,18 @@ def _is_worthwhile(group: list[InputFile], rules: Rules) -> bool:
     )
 
 
-def _cause(chosen: int, with_deletes: int, rules: Rules, policy: Policy) -> str:
+def _cause(chosen: Sequence[InputFile], rules: Rules, policy: Policy) -> str:
     if rules.rewrite_all or policy.deduplicate_by:
         return "rewrite_all is set" if rules.rewrite_all else "it may hold duplicates"
-    causes = {
-        "too small or too large": chosen - with_deletes - len(rules.badly_clustered),
-        "with many deletes": with_deletes,
-        "with overlapping sort keys": len(rules.badly_clustered),
-    }
-    return " and ".join(f"{format_count(n, 'file')} {why}" for why, n in causes.items() if n)
+    causes = Counter(
+        "with many deletes"
+        if rules.has_many_deletes(file)
+        else "with overlapping sort keys"
+        if file.location in rules.badly_clustered
+        else f"too {'small' if rules.is_small(file) else 'large'}"
+        for file in chosen
+    )
+    return " and ".join(f"{format_count(n, 'file')} {why}" for why, n in causes.most_common())
 
 
 def _badly_clustered(

@@ -50,7 +50,7 @@ class Policy(Options):
     )
     max_concurrent_groups: Annotated[Count, Field(ge=0)] | None = Field(
         default=None,
-        description="File groups rewritten at once; 0 and 1 are sequential. Default: one per core.",
+        description="Most file groups to rewrite at once; 0 counts as 1. Default: one per core.",
     )
     memory_budget: Size | None = Field(
         default=None,
@@ -68,7 +68,9 @@ class Policy(Options):
         default="binpack", description="How rows are arranged. binpack keeps their order."
     )
     sort_by: Columns = Field(
-        default=(), description="Such as 'day(ts)' or 'id desc'. Default: the table's sort order."
+        default=(),
+        description="Columns to order rows by, such as 'day(ts), id desc'. Default: the table's "
+        "sort order.",
     )
     max_overlap_depth: Count = Field(
         default=4, ge=1, description="Well-sized files that overlap deeper than this are sorted."
@@ -103,7 +105,8 @@ class Policy(Options):
     )
     assume_plain: bool = Field(
         default=False,
-        description="Merge files that look like another format's, unless its log is there.",
+        description="Merge files even if their names or footers suggest that Hive or the like "
+        "manages them. A folder with a transaction log is still refused.",
     )
 
     def __init__(self, /, **options: Any) -> None:

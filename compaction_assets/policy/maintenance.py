@@ -10,6 +10,7 @@ from compaction_assets.policy.values import Duration, Options, Text, not_a_switc
 
 AGE_OF_STEP = {"expire": "expire_older_than", "remove_orphans": "orphans_older_than"}
 """The steps that erase. Giving a step's age asks for the step."""
+STEPS = (*AGE_OF_STEP, "rewrite_manifests")
 
 
 class Maintenance(Options):
@@ -21,7 +22,8 @@ class Maintenance(Options):
     )
     expire_older_than: Duration | None = Field(
         default=None,
-        description="Expire, with this in place of history.expire.max-snapshot-age-ms.",
+        description="Expire snapshots older than this, such as 7d, whatever the table's own age "
+        "limit.",
     )
     keep_checkpoints: bool = Field(
         default=True, description="Keep history back to streaming writers' last checkpoints."
@@ -35,7 +37,7 @@ class Maintenance(Options):
         default=False, description="Delete files that nothing reaches and that are 3 days old."
     )
     orphans_older_than: Duration | None = Field(
-        default=None, description="Remove orphans, with this in place of 3 days."
+        default=None, description="Delete files that nothing reaches and that are this old."
     )
     allow_recent_orphans: bool = Field(
         default=False, description="Allow an age under one day, which can break a running writer."
@@ -66,7 +68,7 @@ class Maintenance(Options):
                 "orphans_older_than cannot be under one day: files that a writer has not committed "
                 "yet look like orphans. If no writer takes that long, set allow_recent_orphans."
             )
-        if not (self.expires or age is not None or self.rewrite_manifests):
+        if not (self.expires or age is not None or any(getattr(self, step) for step in STEPS)):
             raise InvalidPolicyError(
                 "No maintenance was asked for. Give expire, remove_orphans or rewrite_manifests."
             )

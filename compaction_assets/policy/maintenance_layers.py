@@ -12,10 +12,9 @@ from pydantic import TypeAdapter, ValidationError
 
 from compaction_assets.errors import InvalidPolicyError
 from compaction_assets.policy import Maintenance
-from compaction_assets.policy.maintenance import AGE_OF_STEP
+from compaction_assets.policy.maintenance import AGE_OF_STEP, STEPS
 from compaction_assets.policy.values import no_such
 
-_STEPS = (*AGE_OF_STEP, "rewrite_manifests")
 _DETAIL_OF_SWITCH = {**AGE_OF_STEP, "keep_checkpoints": "checkpoint_keys"}
 _SWITCH = TypeAdapter(bool)
 
@@ -25,7 +24,7 @@ class MaintenanceLayers:
     options: Mapping[str, Any] = field(default_factory=dict)
 
     def turned_off(self) -> "MaintenanceLayers":
-        return MaintenanceLayers({**self.options, **dict.fromkeys(_STEPS, False)})
+        return MaintenanceLayers({**self.options, **dict.fromkeys(STEPS, False)})
 
     def under(self, own: Mapping[str, Any]) -> "MaintenanceLayers":
         """With `own` on top. Refuses whatever would not resolve."""
@@ -58,8 +57,8 @@ class MaintenanceLayers:
         for switch, detail in _DETAIL_OF_SWITCH.items():
             if _is_off(options, switch):
                 options.pop(detail, None)
-        off = [step for step in _STEPS if _is_off(options, step)]
-        is_asked = any(step in options and step not in off for step in _STEPS) or any(
+        off = [step for step in STEPS if _is_off(options, step)]
+        is_asked = any(step in options and step not in off for step in STEPS) or any(
             options.get(age) is not None for age in AGE_OF_STEP.values()
         )
         return Maintenance(**options) if is_asked or (options and not off) else None

@@ -19,7 +19,7 @@ def test_thousands_of_partitions_fit_a_screen_and_the_worst_is_named(capsys):
     out = capsys.readouterr().out
     assert len(out.splitlines()) < 50
     assert "worst" in out
-    assert "m=0 and 39 more: reason 0" in out
+    assert "m=0 and 39 more, each: reason 0" in out
     assert "1,600 more for other reasons" in out
     (total,) = (line.split() for line in out.splitlines() if "Total" in line)
     assert total[1:3] == ["17,900", "5,001"]

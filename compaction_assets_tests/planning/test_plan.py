@@ -39,7 +39,7 @@ def test_every_skipped_partition_has_a_reason(lake):
 
     assert reasons(table) == {
         "city=Lima": "only 2 small files; min_input_files is 5",
-        "city=Oslo": "5 files too small or too large",
+        "city=Oslo": "5 files too small",
         "city=Pune": "ORC files are left alone",
     }
 

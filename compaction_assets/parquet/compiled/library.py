@@ -143,7 +143,7 @@ def target_machine() -> Any:
 def _compile_elsewhere(path: Path, heartbeat: Callable[[int], None]) -> None:
     try:
         check_writable(path)
-        logger.warning("Compiling the fast path into %s. This is done once.", path.parent)
+        logger.warning("Compiling faster Parquet code into %s. This is done once.", path.parent)
         problem = _run_compiler(heartbeat)
         remedy = f"Run `python -m {__package__}` to see more"
     except OSError as error:
@@ -151,7 +151,7 @@ def _compile_elsewhere(path: Path, heartbeat: Callable[[int], None]) -> None:
     if read_cache(path) is None:
         _failed.add(path)
         logger.warning(
-            "The fast path cannot be compiled into %s (%s), so this run is slower. %s.",
+            "Faster Parquet code cannot be compiled into %s (%s), so this run is slower. %s.",
             *(path.parent, problem or "the file is not this user's", remedy),
         )
 

@@ -16,7 +16,7 @@ class BadFileError(CompactionError):
 
     def __init__(self, location: str, problem: str) -> None:
         super().__init__(
-            f"Cannot use {location}: {problem}. No data was changed. "
+            f"Cannot use {location}: {problem}. It was left as it is. "
             "Restore the file, or take it out of the table or directory."
         )
         self.location, self.problem = location, problem
@@ -64,7 +64,7 @@ def reading(location: str) -> Iterator[None]:
         yield
     except MappingError as error:
         raise UnsupportedTableError(
-            f"Cannot rewrite {location}: {error}. No data was changed."
+            f"Cannot rewrite {location}: {error}. It was left as it is."
         ) from error
     except (pa.ArrowException, OSError, ValueError) as error:
         raise BadFileError(location, describe(error).rstrip(".")) from error
