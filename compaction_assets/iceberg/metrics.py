@@ -13,6 +13,7 @@ from compaction_assets.iceberg import properties as table_properties
 from compaction_assets.iceberg import values
 from compaction_assets.iceberg.columns import Leaf
 from compaction_assets.iceberg.values import Native
+from compaction_assets.parquet.format.page_index import successor
 from compaction_assets.parquet.write.output import ColumnSummary, WrittenFile
 
 _PREFIX = "write.metadata.metrics."
@@ -75,7 +76,8 @@ def measure(file: WrittenFile, leaves: Sequence[Leaf], modes: Sequence[Mode]) ->
         if mode.bounds and (extremes := _extremes(leaf.kind, column)):
             lower, upper = extremes
             if mode.length and leaf.kind in ("string", "binary"):
-                lower, upper = lower[: mode.length], _cut_upper(upper, mode.length)
+                lower = lower[: mode.length]
+                upper = upper if len(upper) <= mode.length else successor(upper[: mode.length])
             metrics.lower_bounds[leaf.field_id] = values.to_bytes(leaf.kind, lower)
             # To DuckDB NaN is the greatest value, and it would skip the file by an upper bound.
             if upper is not None and not column.nans:
@@ -102,18 +104,3 @@ def _extremes(kind: str, column: ColumnSummary) -> tuple[Native, Native] | None:
         return None
     lower, upper = values.extremes(kind, bounds)
     return (lower, upper) if values.readers_agree_on_order(kind, lower, upper) else None
-
-
-def _cut_upper(upper: str | bytes, length: int) -> str | bytes | None:
-    """The least value of at most this length that is not below `upper`, if there is one."""
-    if len(upper) <= length:
-        return upper
-    if isinstance(upper, bytes):
-        kept = upper[:length].rstrip(b"\xff")
-        return kept[:-1] + bytes([kept[-1] + 1]) if kept else None
-    text = upper[:length].rstrip("\U0010ffff")
-    if not text:
-        return None
-    following = ord(text[-1]) + 1
-    # Surrogates cannot be encoded.
-    return text[:-1] + chr(0xE000 if following == 0xD800 else following)

@@ -7,6 +7,7 @@ import codecs
 import operator
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import AnyStr
 
 import msgspec
 
@@ -99,7 +100,7 @@ def shortened(lower: bytes, upper: bytes) -> tuple[bytes, bytes]:
         lower = lower[:MAX_BOUND_BYTES] if text is None else text.encode()
     if len(upper) > MAX_BOUND_BYTES:
         text = _leading_text(upper)
-        upper = (_bytes_after(upper[:MAX_BOUND_BYTES]) if text is None else _after(text)) or upper
+        upper = (successor(upper[:MAX_BOUND_BYTES]) if text is None else _after(text)) or upper
     return lower, upper
 
 
@@ -137,17 +138,20 @@ def _leading_text(value: bytes) -> str | None:
         return None
 
 
+def successor(prefix: AnyStr) -> AnyStr | None:
+    """The least value, no longer than `prefix`, that is above all that begin with it."""
+    if isinstance(prefix, bytes):
+        kept = prefix.rstrip(b"\xff")
+        return kept[:-1] + bytes([kept[-1] + 1]) if kept else None
+    if not (text := prefix.rstrip("\U0010ffff")):
+        return None
+    following = ord(text[-1]) + 1
+    # Surrogates cannot be encoded.
+    return text[:-1] + chr(0xE000 if following == 0xD800 else following)
+
+
 def _after(prefix: str) -> bytes | None:
     """Text that fits in a bound, and is above all that begins with `prefix`."""
-    while prefix := prefix.rstrip("\U0010ffff"):
-        prefix, following = prefix[:-1], ord(prefix[-1]) + 1
-        # Surrogates cannot be encoded.
-        bound = (prefix + chr(0xE000 if following == 0xD800 else following)).encode()
-        if len(bound) <= MAX_BOUND_BYTES:
-            return bound
-    return None
-
-
-def _bytes_after(prefix: bytes) -> bytes | None:
-    kept = prefix.rstrip(b"\xff")
-    return kept[:-1] + bytes([kept[-1] + 1]) if kept else None
+    while (text := successor(prefix)) and len(text.encode()) > MAX_BOUND_BYTES:
+        prefix = text[:-1]
+    return text.encode() if text else None
