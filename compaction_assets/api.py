@@ -11,7 +11,13 @@ from typing import TYPE_CHECKING, TypeAlias
 from compaction_assets import storage
 from compaction_assets.directory import Directory
 from compaction_assets.engine.machine import peak_memory_bytes
-from compaction_assets.errors import CommitConflictError, CompactionError, cleaning_up, describe
+from compaction_assets.errors import (
+    CommitConflictError,
+    CompactionError,
+    InvalidPolicyError,
+    cleaning_up,
+    describe,
+)
 from compaction_assets.model import Heartbeat, StagedRecord
 from compaction_assets.pipeline.driver import Compaction, FailedGroup, describe_failures, what_stays
 from compaction_assets.pipeline.pool import rewrite_and_stage
@@ -136,7 +142,8 @@ def run_to_end(
 
 def open_compaction(subject: Subject, policy: Policy | None, *, reload: bool = True) -> Compaction:
     """`reload` can be turned off for a table that has just been loaded."""
-    policy = policy or Policy()
+    if not isinstance(policy := policy or Policy(), Policy):
+        raise InvalidPolicyError("The options must be a Policy, as in Policy(**options).")
     target = _target_for(subject, policy)
     if reload:
         target.reload()

@@ -14,7 +14,7 @@ from compaction_assets.cli import documents, importing, messages
 from compaction_assets.cli.failures import Exit, explain
 from compaction_assets.cli.options import directory_flags, flags_for, given_for, policy_from
 from compaction_assets.cli.slips import CarefulCommand
-from compaction_assets.errors import InvalidPolicyError
+from compaction_assets.errors import CompactionError, InvalidPolicyError
 from compaction_assets.policy import ONLY_FOR, Maintenance, Policy
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ def _table_command(function: Callable[..., Exit]) -> click.Command:
 
 @_table_command
 def plan(table: str, catalog: str, as_json: bool, **options: Any) -> Exit:
-    """Show what compacting TABLE would do, and change nothing.
+    """Show what compacting TABLE would do. It changes nothing.
 
     TABLE is namespace.table. Given a namespace, or a pattern such as 'shop.*', it ranks the tables
     by the files removed for the bytes rewritten.
@@ -119,10 +119,10 @@ def compact(table: str, catalog: str, as_json: bool, **options: Any) -> Exit:
     ]
 )
 def compact_directory(path: str, dry_run: bool, as_json: bool, **options: Any) -> Exit:
-    """Merge the small Parquet files under PATH, a local folder or s3://bucket/prefix.
+    """Merge the small Parquet files under PATH.
 
-    Exit codes: 0 done, 1 failed or a partition was refused, 2 bad usage, 3 a file changed
-    meanwhile, 130 interrupted.
+    PATH is a local folder or s3://bucket/prefix. Exit codes: 0 done, 1 failed or a partition was
+    refused, 2 bad usage, 3 a file changed meanwhile, 130 interrupted.
     """
     policy = policy_from(options)
     with importing():
@@ -147,7 +147,7 @@ def compact_directory(path: str, dry_run: bool, as_json: bool, **options: Any) -
     ]
 )
 def maintain(table: str, catalog: str, dry_run: bool, as_json: bool, **options: Any) -> Exit:
-    """Merge manifests, expire snapshots and remove orphans of TABLE, as asked.
+    """Free the storage of TABLE. It merges manifests, expires and removes orphans, as asked.
 
     TABLE is namespace.table. The exit codes are those of compact.
     """
@@ -223,7 +223,7 @@ def _compact(compaction: "Compaction", as_json: bool) -> Exit:
 )
 @click.option("--no-browser", is_flag=True, help="Only print the address.")
 def demo(folder: Path | None, port: int | None, no_browser: bool) -> Exit:
-    """Build a fragmented lake, and watch Dagster compact it beside a live writer."""
+    """Watch Dagster compact a lake. It is built for you, and has a live writer."""
     from compaction_assets.demo.demo_lake import lake_folder
     from compaction_assets.demo.runner import run_demo
 
@@ -237,4 +237,9 @@ def _load(catalog: str, table: str) -> "Table":
 
     refuse_several(table)
     pattern = Pattern.parse(table)
-    return load_table(open_catalog(catalog), pattern.parts if pattern else table)
+    try:
+        return load_table(open_catalog(catalog), pattern.parts if pattern else table)
+    except CompactionError as error:
+        if "*" in table or Path(table).is_dir():
+            error.args = (f"{error} Only plan takes a pattern, and compact-directory a folder.",)
+        raise

@@ -48,7 +48,12 @@ def explain(error: BaseException, *, is_directory: bool = False) -> Failure:
             )
         case click.UsageError():
             hint = f" See '{error.ctx.command_path} --help'." if error.ctx else ""
-            return Failure(Exit.USAGE, error.format_message() + hint)
+            message = error.format_message()
+            if getattr(error, "option_name", None) == "--dry-run":
+                message = "There is no --dry-run here. The command plan changes nothing"
+            elif "extra argument" in message and error.ctx and error.ctx.params.get("expire"):
+                message += ". An age goes with --expire-older-than"
+            return Failure(Exit.USAGE, message + ("" if message[-1] in ".?" else ".") + hint)
         case InvalidPolicyError():
             return Failure(Exit.USAGE, naming_flags(str(error)))
         case CommitConflictError():

@@ -21,8 +21,9 @@ _DIRECTORY_HELP = {
     "partial_progress": "Swap partitions in as the work goes on. A file group that fails then "
     "costs only itself.",
     "max_commits": "Most rounds of swaps under --partial-progress; 0 counts as 1. Default: 10.",
-    "verify": "The check before a swap. content reads every row back and compares it.",
-    "sort_by": "Such as 'id desc', for sort and zorder. Repeat it to give several.",
+    "verify": "The check before a swap. content reads every row back and compares it. "
+    "Default: counts.",
+    "sort_by": "Columns that sort and zorder order rows by, such as 'city, id desc'.",
 }
 
 

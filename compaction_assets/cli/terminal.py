@@ -53,7 +53,7 @@ def _ranking(ranking: "Ranking") -> _Lines:
     due = [each for each in ranking.tables if each.gain.score]
     yield f"{ranking.pattern}: {len(due):,} of {count(len(ranking.tables), 'table')} to compact."
     if due:
-        table = _grid(("Table", "Files", "Size", "To rewrite", "Files removed", "Per GiB"))
+        table = _grid(("Table", "Files", "Size", "To rewrite", "Files removed", "Removed per GiB"))
         for each in due[:_MAX_ROWS]:
             sizes = size(each.size_bytes), size(each.gain.bytes_to_rewrite)
             gain = f"{each.gain.files_removed:,}", f"{each.gain.score:,.1f}"
@@ -76,7 +76,7 @@ def _plan(plan: Plan) -> _Lines:
         yield from _reasons("Selected", ((part.key, part.reason) for part in taken))
     else:
         yield f"{plan.table}: {_nothing(plan.partitions)}."
-    yield from _reasons("Skipped", ((p.key, p.reason) for p in plan.partitions if not p.groups))
+    yield from _left_alone([part.as_report() for part in plan.partitions])
 
 
 def _report(report: Report) -> _Lines:
@@ -97,7 +97,7 @@ def _report(report: Report) -> _Lines:
     yield from _commit(report)
     if taken:
         yield f"Memory: peaked at {size(report.peak_memory_bytes)}"
-    yield from _reasons("Skipped", ((part.key, part.skipped) for part in parts if part.skipped))
+    yield from _left_alone(parts)
     yield from _reasons("Not committed, because of a conflict", report.conflicts.items())
     yield from _reasons("Failed", ((key, "see the error below") for key in report.failures))
 
@@ -122,14 +122,24 @@ def _maintenance(report: MaintenanceReport) -> _Lines:
                 yield f"  and {len(step.files) - _MAX_ROWS:,} more; --json lists all"
 
 
+def _left_alone(parts: Sequence[PartitionReport]) -> _Lines:
+    for heading, refused in (("Skipped", False), ("Refused", True)):
+        own = (part for part in parts if part.refused == refused)
+        yield from _reasons(heading, ((part.key, part.skipped) for part in own if part.skipped))
+
+
 def _nothing(parts: Sequence[object]) -> str:
     # On S3, a mistyped prefix is just an empty folder.
-    return "nothing to compact" if parts else "nothing to compact: found no Parquet files"
+    return (
+        "nothing to compact"
+        if parts
+        else "nothing to compact: found no Parquet files, or none that a filter selects"
+    )
 
 
 def _sorting(of: Plan | Work) -> _Lines:
     if of.runs:
-        yield f"Sorting: {count(of.runs, 'run')}, at most {of.peak_fan_in:,} open at once"
+        yield f"Sorting: {count(of.runs, 'sorted run')}, at most {of.peak_fan_in:,} open at once"
 
 
 def _ways(work: Work) -> Iterator[str]:

@@ -182,7 +182,7 @@ class DirectoryInventory:
         if partition.union and not partition.refusal:
             if column := sorting.missing_key_column(described.layout.shape, self._policy):
                 partition.refusal = (
-                    f"{name} has no column {column!r} of single values to deduplicate by"
+                    f"{name} has no plain top-level column {column!r} to deduplicate by"
                 )
                 return
             try:
@@ -199,7 +199,7 @@ class DirectoryInventory:
         if partition.folder in self._listing.swapping:
             refusal = "a swap is under way in its folder, or waits for the next run to end it"
         elif shape and not refusal and (column := sorting.missing_sort_column(shape, policy)):
-            refusal = f"its files have no column {column!r} of single values to sort by"
+            refusal = f"its files have no plain top-level column {column!r} to sort by"
         elif policy.deduplicate_by and width > policy.max_columns:
             refusal = (
                 f"deduplication merges all its files, and their {width:,} columns are too many"
@@ -208,7 +208,7 @@ class DirectoryInventory:
         partition.evidence = None
         if refusal:
             self.warnings.append(
-                f"The partition {partition.name} in {partition.folder} was skipped: {refusal}."
+                f"The partition {partition.name} in {partition.folder} was refused: {refusal}."
             )
         else:
             widest = max(len(file.columns) for file in partition.files)

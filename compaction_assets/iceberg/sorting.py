@@ -97,9 +97,8 @@ class TableSorting:
         for column in self._columns.values():
             if column.name == name:
                 return column
-        raise self._refusal(
-            option, name, "the table has no column of that name with a primitive type"
-        )
+        hint = ", and only asc or desc may follow a name" if " " in name else ""
+        raise self._refusal(option, name, f"no column that can be compared has that name{hint}")
 
     def _term(self, field: SortField) -> SortTerm:
         column = self._columns[field.source_id]

@@ -125,8 +125,9 @@ class IcebergTarget:
             branches = [
                 name for name, ref in refs if ref.snapshot_ref_type == SnapshotRefType.BRANCH
             ]
+            tag = " (a tag cannot be written to)" if self.handle.branch in dict(refs) else ""
             raise InvalidPolicyError(
-                f"{self.name} has no branch {self.handle.branch!r} (a tag cannot be written to). "
+                f"{self.name} has no branch {self.handle.branch!r}{tag}. "
                 f"Its branches are: {', '.join(branches) or MAIN_BRANCH}."
             )
 

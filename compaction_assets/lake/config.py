@@ -129,6 +129,8 @@ class _Section(pydantic.BaseModel):
         if not isinstance(given := _as_options(given), Mapping):
             raise ValueError(f"must hold keys and values, such as {known[-1]}")
         for key in given:
+            if key not in known and "policy" in known and key in Policy.model_fields:
+                raise ValueError(f"There is no key {key!r} here. It belongs under policy.")
             if key not in known:
                 raise ValueError(no_such("option" if cls.takes_options else "key", key, known))
         return given
@@ -222,6 +224,8 @@ def _pattern(name: object, key: str) -> Pattern:
             )
     if pattern := Pattern.parse(name):
         return pattern
+    if name in Policy.model_fields:
+        raise InvalidPolicyError(f"{key} cannot hold {name!r}: indent an option under its table.")
     raise InvalidPolicyError(
         f"{key} cannot hold {name!r}: give each table as namespace.table or namespace.*, with "
         "backticks around a part that has a dot in it, and quotes around a name like a number."

@@ -7,6 +7,7 @@ from compaction_assets.planning.fingerprints import fingerprint_for, is_arranged
 from compaction_assets.planning.rules import UNCHANGED, Rules, once_quiet, pack_smallest_first
 from compaction_assets.policy import Policy
 from compaction_assets.policy.resolution import ResolvedPolicy
+from compaction_assets.report import format_size
 
 _UNSPLIT_BYTES = 2**62
 
@@ -56,7 +57,7 @@ def _choose_groups(
 
     count = sum(len(group) for group in groups if is_worthwhile(group))
     if not count:
-        return [], _why_none(files)
+        return [], _why_none(files, rules)
     if count < rules.min_input_files and not rules.rewrite_all:
         return [], f"only {count} files to merge; min_input_files is {rules.min_input_files}"
     place = {file.location: position for position, file in enumerate(files)}
@@ -80,9 +81,13 @@ def _is_settled(group: Sequence[InputFile], rules: Rules) -> bool:
     )
 
 
-def _why_none(files: Sequence[InputFile]) -> str:
+def _why_none(files: Sequence[InputFile], rules: Rules) -> str:
     if len(files) == 1:
         return "only 1 file"
     if not any(file.rows for file in files):
         return "its files have no rows"
-    return "no two of its files fit in max_group_size"
+    if sum(sorted(file.size_bytes for file in files)[:2]) <= rules.max_group_bytes:
+        return "merging its files would give more columns than max_columns"
+    return (
+        f"no two of its files fit in max_group_size, which is {format_size(rules.max_group_bytes)}"
+    )

@@ -12,6 +12,7 @@ from compaction_assets.errors import InvalidPolicyError
 from compaction_assets.model import FileGroup
 from compaction_assets.parquet.limits import MIB, THREAD_WORK_BYTES, Limits
 from compaction_assets.policy.resolution import ResolvedPolicy
+from compaction_assets.report import format_size
 from compaction_assets.storage import is_local
 
 _PROCESS_BYTES = 200 * MIB
@@ -73,8 +74,8 @@ def share_budget(
     if fitting(_LEAST_WORK_BYTES) < 1:
         least = -(-(shared + each + _LEAST_WORK_BYTES) // MIB)
         raise InvalidPolicyError(
-            f"memory_budget cannot be {budget / MIB:,.0f}MiB: {files:,} files of {columns:,} "
-            f"columns need at least {least}MiB. Nothing was written."
+            f"memory_budget cannot be {format_size(budget)}: {files:,} files of {columns:,} "
+            f"columns need at least {least}MiB. Write MiB: MB is less, and no unit means bytes."
         )
     wanted, is_asked = policy.max_concurrent_groups, "max_concurrent_groups" in policy.sources
     if groups and not (is_asked or steps or is_local(groups[0].locations[0])):

@@ -30,7 +30,8 @@ class Policy(Options):
 
     target_file_size: Size | None = Field(
         default=None,
-        description="Size to aim for. Default: write.target-file-size-bytes, or 512MiB.",
+        description="Size to aim for, such as 256MiB. Default: write.target-file-size-bytes, "
+        "or 512MiB.",
     )
     min_input_files: Count = Field(
         default=5, ge=1, description="Small files that make a file group worth rewriting."
@@ -40,9 +41,11 @@ class Policy(Options):
     )
     rewrite_all: bool = Field(default=False, description="Rewrite every file, whatever its size.")
     where: Text | None = Field(
-        default=None, description="Take only partitions that may hold rows matching this filter."
+        default=None,
+        description="Take only partitions that may hold rows matching this filter, such as "
+        "\"day >= '2026-01-01'\".",
     )
-    branch: Text = Field(default="main", description="The branch to compact.")
+    branch: Text = Field(default="main", description="The branch to work on.")
     max_group_size: Size | None = Field(
         default=None,
         description="Cap on the bytes on disk that are merged in one go. Default: 100GiB for a "
@@ -54,7 +57,7 @@ class Policy(Options):
     )
     memory_budget: Size | None = Field(
         default=None,
-        description="Peak memory of the whole rewrite. Default: 2GiB, less in a small container.",
+        description="Peak memory of the whole run. Default: 2GiB, less in a small container.",
     )
     partial_progress: bool = Field(
         default=False,
@@ -89,7 +92,8 @@ class Policy(Options):
         description="The check before a commit. content reads every row back and compares it.",
     )
     quiet_period: Duration | None = Field(
-        default=None, description="Leave partitions alone that were written this recently."
+        default=None,
+        description="Leave partitions alone that were written this recently, such as 10m.",
     )
     staging_location: Text | None = Field(
         default=None,

@@ -105,7 +105,9 @@ def check_pattern(pattern: str) -> str:
         if re.compile(pattern).groups:
             return pattern
     except re.error as error:
-        raise ValueError(f"it is no regular expression ({error})") from None
+        raise ValueError(
+            f"it is no regular expression ({error}). For a glob's *, write .*"
+        ) from None
     raise ValueError("put parentheses around the parts of a name that files of one partition share")
 
 
@@ -153,4 +155,5 @@ def _explain(problem: Any, known: list[str]) -> str:
     if problem["type"] == "extra_forbidden":
         return no_such("option", option, known)
     remedy = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    remedy = "give a whole number" if problem["type"].startswith("int_") else remedy
     return f"{option} cannot be {problem['input']!r}: {remedy}."

@@ -100,9 +100,9 @@ def test_help_lists_the_options_that_apply(run):
 @pytest.mark.parametrize(
     ("path", "flags", "code", "naming"),
     [
-        ("{}/nowhere", [], 1, "nowhere is not a folder"),
+        ("{}/nowhere", [], 1, "nowhere does not exist"),
         ("{}/day=2/in-003.parquet", [], 1, "is not a folder"),
-        ("{}/*.parquet", [], 1, "is not a folder"),
+        ("{}/*.parquet", [], 1, "does not exist"),
         ("", [], 2, "path is empty"),
         ("gs://bucket/events", [], 1, "Use local disk or S3"),
         ("{}", ["--where", "day = 1"], 2, "--where"),

@@ -126,7 +126,12 @@ def test_any_history_keeps_the_rows_and_settles_after_each_run(archive, seed):
     ("sizes", "options", "reason"),
     [
         ([0], {}, "only 1 file"),
-        ([60, 60], {"max_group_size": "100KB"}, "no two of its files fit in max_group_size"),
+        (
+            [60, 60],
+            {"max_group_size": "100KB"},
+            "no two of its files fit in max_group_size, which is 97.7 KiB",
+        ),
+        ([0, 0], {"max_columns": 1}, "merging its files would give more columns than max_columns"),
         ([0, 0], {"min_input_files": 3}, "only 2 files to merge; min_input_files is 3"),
         ([0, 0], {"quiet_period": "1h"}, "written to within quiet_period"),
     ],

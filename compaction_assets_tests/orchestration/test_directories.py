@@ -118,7 +118,7 @@ def test_unreachable_catalog_does_not_hold_up_a_directory(site, archive):
 def test_missing_folder_is_named_by_the_tick(site, tmp_path):
     defs = compaction_definitions(catalog="test", directories={"archive": tmp_path / "nowhere"})
 
-    with pytest.raises(dg.Failure, match="nowhere is not a folder"):
+    with pytest.raises(dg.Failure, match="nowhere does not exist"):
         site.tick(defs, "rewrite")
 
 

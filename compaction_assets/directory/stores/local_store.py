@@ -40,7 +40,8 @@ class LocalStore:
         if self.root.encode(errors="replace").decode() != self.root:
             raise CompactionError(f"The path {self.root!r} is not UTF-8. Rename the folder.")
         if not os.path.isdir(self.root):
-            raise CompactionError(f"{path} is not a folder. Give the folder that holds the files.")
+            state = "is not a folder" if os.path.lexists(self.root) else "does not exist"
+            raise CompactionError(f"{path} {state}. Give the folder that holds the files.")
 
     def parents(self, folder: str) -> list[str]:
         # A table may reach its data through a link, so both ways to the root count.
