@@ -86,7 +86,7 @@ class Archive:
 
     def assert_exact(self):
         assert self.rows() == self.expected
-        assert self.strays() == []
+        assert not (strays := self.strays()), strays
 
 
 def _ids(number):
