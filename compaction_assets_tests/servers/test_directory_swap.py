@@ -138,7 +138,11 @@ def test_holder_paused_at_each_step_does_no_harm_after_a_takeover(s3, s3_port):
         finally:
             os.kill(holder.pid, signal.SIGCONT)
 
-        assert exit_code(holder) in (0, 3)
+        assert (code := exit_code(holder)) in (0, 3)
+        assert archive.rows() == archive.expected
+        if code:
+            # A holder that has noticed the takeover leaves its journal to the next run.
+            archive.compact()
         archive.assert_exact()
     assert number == 6
 
