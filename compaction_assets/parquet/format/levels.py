@@ -33,6 +33,24 @@ def without_padding(levels: bytes, count: int, greatest: int) -> bytes | None:
     return b"".join([levels[:position], whole, *singles])
 
 
+def count_zeros(levels: bytes, count: int, greatest: int) -> int:
+    """Among the first `count` levels. Of repetition levels, these begin the rows."""
+    width, position, zeros = greatest.bit_length(), 0, 0
+    packed: list[bytes] = []
+    while count > 0 and position < len(levels):
+        header, body = varint(levels, position)
+        if header & 1:
+            position, count = body + (header >> 1) * width, count - 8 * (header >> 1)
+            packed.append(levels[body:position])
+        else:
+            values, position = min(header >> 1, count), body + 1
+            zeros, count = zeros + values * (levels[body:position] == b"\0"), count - values
+    bits = np.unpackbits(np.frombuffer(b"".join(packed), np.uint8), bitorder="little")
+    # The last run is padded.
+    rows = bits[: max(len(bits) // width + min(count, 0), 0) * width].reshape(-1, width)
+    return zeros + len(rows) - int(np.count_nonzero(rows.any(axis=1)))
+
+
 def counts_up(indices: bytes, first: int, count: int) -> bool:
     """Whether a page's dictionary indices are exactly first, first + 1, and so on."""
     if not indices or count <= 0 or first + count > 1 << min(width := indices[0], 32) or width > 32:

@@ -1,6 +1,6 @@
 """Decode a source's rows into the output's columns, in batches of a bounded size."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,6 +17,7 @@ from compaction_assets.parquet.format.leaves import LeafColumn, leaf_count, leav
 from compaction_assets.parquet.format.structs import ColumnMetaData, FileMetaData, SchemaElement
 from compaction_assets.parquet.limits import Limits
 from compaction_assets.parquet.read.input_file import InputFile, fetch
+from compaction_assets.parquet.read.profile import SizeProfile
 from compaction_assets.parquet.read.sizes import DecodedSize, decoded_size
 from compaction_assets.parquet.read.source import BadFileError, Source, reading
 
@@ -177,7 +178,9 @@ class SourceReader:
 
     def read_tiny(self) -> Iterator[Batch]:
         columns, rows = range(len(self.mappings)), self.source.rows
-        return self._decode(self._reader, 0, range(rows), columns, max(rows, 1), max(rows, 1))
+        return self._decode(
+            self._reader, 0, range(rows), columns, max(rows, 1), lambda _: max(rows, 1)
+        )
 
     def read(
         self, row_group: int, columns: Sequence[int], size: DecodedSize | None = None
@@ -192,7 +195,24 @@ class SourceReader:
         most = max(1, min(int(4 * batch_bytes / max(size.peak_row_bytes, 1)), _MAX_BATCH_ROWS))
         first = 1 if size.is_guess else batch_bytes * len(rows) // max(size.total_bytes, 1)
         reader = self._reader if self.file.is_whole else self._reader_for(row_group, columns)
-        return self._decode(reader, row_group, rows, columns, max(first, 1), most)
+        profile = self._profile(row_group, columns) if size.total_bytes > 4 * batch_bytes else None
+
+        def most_rows(done: int) -> int:
+            return min(most, profile.rows_within(done, 2 * batch_bytes)) if profile else most
+
+        return self._decode(reader, row_group, rows, columns, max(first, 1), most_rows)
+
+    def _profile(self, row_group: int, columns: Sequence[int]) -> SizeProfile | None:
+        """Of the large chunks whose rows can differ in size."""
+        rows, least = len(self.row_ranges[row_group]), self._limits.batch_bytes // 4
+        chunks = [
+            (leaf, meta, decoded_size(self.file, leaf, meta, rows, least).total_bytes)
+            for column in columns
+            if self.decoded_size(row_group, column).total_bytes > least
+            for leaf, meta in self.stored(row_group, column)
+            if (leaf.is_repeated or leaf.width is None) and self.file.is_near(meta.start, meta.end)
+        ]
+        return SizeProfile(self.file, chunks, rows) if chunks else None
 
     def read_dictionaries(self, row_group: int, columns: Sequence[int]) -> dict[int, Any]:
         """All rows of some verbatim text or binary columns, as dictionary arrays."""
@@ -239,12 +259,13 @@ class SourceReader:
         rows: range,
         columns: Sequence[int],
         batch_rows: int,
-        most_rows: int,
+        most_rows: Callable[[int], int],
     ) -> Iterator[Batch]:
+        """`most_rows` limits the batch that follows so many rows."""
         mappings, firsts = self.mappings, self._schema.first_leaves
         wanted = sorted({at for c in columns if (at := mappings[c].position) is not None})
         leaves = [leaf for at in wanted for leaf in range(firsts[at], firsts[at + 1])]
-        batch_rows, start = min(batch_rows, most_rows), rows.start
+        batch_rows, start = min(batch_rows, most_rows(0)), rows.start
         for batch in reader.iter_batches(batch_rows, [row_group], leaves, use_threads=False):
             span = range(start, start + batch.num_rows)
             stored: dict[int | None, Any] = dict(zip(wanted, batch.columns, strict=True))
@@ -259,7 +280,7 @@ class SourceReader:
             if start < rows.stop:
                 row_bytes = (batch.get_total_buffer_size() + 1) / len(span)
                 fitting = int(self._limits.batch_bytes / row_bytes)
-                batch_rows = max(1, min(fitting, 4 * batch_rows, most_rows))
+                batch_rows = max(1, min(fitting, 4 * batch_rows, most_rows(start - rows.start)))
                 reader.set_batch_size(batch_rows)
             if live:
                 yield live, arrays

@@ -1,6 +1,7 @@
 """Estimate what an input's column chunks decode to, which can be 1,000 times their size on disk."""
 
 import struct
+from collections.abc import Iterator
 
 import msgspec
 
@@ -22,7 +23,7 @@ _MAX_DICTIONARY_BYTES = 2**26
 class DecodedSize(msgspec.Struct, gc=False):
     total_bytes: int = 0
     peak_row_bytes: float = 0.0
-    """What a run of the longest values would take, per row."""
+    """What a run of its dictionary's longest entry would take, per row."""
     is_guess: bool = False
     indivisible_bytes: float = 0.0
     """What decoding takes however small the batches: a page, and a few copies of one row."""
@@ -48,6 +49,7 @@ def decoded_size(
 ) -> DecodedSize:
     size = _of_values(file, leaf, meta, rows, negligible_bytes)
     page_bytes = min(meta.total_uncompressed_size, _USUAL_PAGE_BYTES)
+    row_bytes = max(size.peak_row_bytes, size.total_bytes / rows)
     if meta.encoding_stats:
         counts = [s.count for s in meta.encoding_stats if s.page_type != structs.DICTIONARY_PAGE]
         page_bytes = meta.total_uncompressed_size // max(sum(counts), 1)
@@ -57,9 +59,8 @@ def decoded_size(
         and file.is_near(meta.start, meta.end)
     ):
         page_bytes, value_bytes = _largest_and_densest(file, meta, negligible_bytes)
-        size.peak_row_bytes = max(size.peak_row_bytes, value_bytes * meta.num_values / rows)
+        row_bytes = max(row_bytes, value_bytes * meta.num_values / rows)
     packed_share = min(meta.total_compressed_size / max(meta.total_uncompressed_size, 1), 1)
-    row_bytes = max(size.peak_row_bytes, size.total_bytes / rows)
     size.indivisible_bytes = page_bytes * (1 + packed_share) + 5 * row_bytes
     return size
 
@@ -90,17 +91,23 @@ def _largest_and_densest(
     file: InputFile, meta: ColumnMetaData, run_bytes: int
 ) -> tuple[int, float]:
     """The largest page, and the bytes per value of the densest run of pages. Averages hide both."""
-    at, largest, densest = meta.start, 0, 0.0
-    size = values = 0
-    while at < meta.end:
-        header, length = _header_at(file, at, meta.end)
-        at += length + header.compressed_page_size
+    largest, densest, size, values = 0, 0.0, 0, 0
+    for header, _ in headers_of(file, meta):
         largest = max(largest, header.uncompressed_page_size)
         if counted := header.data_page_header or header.data_page_header_v2:
             size, values = size + header.uncompressed_page_size, values + counted.num_values
             if size >= run_bytes:
                 densest, size, values = max(densest, size / max(values, 1)), 0, 0
     return largest, densest
+
+
+def headers_of(file: InputFile, meta: ColumnMetaData) -> Iterator[tuple[PageHeader, int]]:
+    """Each page's header, and where its body starts."""
+    at = meta.start
+    while at < meta.end:
+        header, length = _header_at(file, at, meta.end)
+        yield header, at + length
+        at += length + header.compressed_page_size
 
 
 def _header_at(file: InputFile, start: int, end: int) -> tuple[PageHeader, int]:

@@ -58,3 +58,19 @@ def test_dictionaries_are_joined_alike_with_and_without_spare_memory(parts, spar
 
     assert joined.to_pylist() == [v for part in (*parts, parts[0], parts[0][1:]) for v in part]
     assert all(chunk.dictionary == joined.chunk(0).dictionary for chunk in joined.chunks)
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+@pytest.mark.parametrize("use_dictionary", [False, True])
+def test_long_lists_among_short_ones_shrink_only_their_own_batches(
+    tmp_path, version, use_dictionary
+):
+    short, long = [[1.0], [], None] * 30_000, [[float(n) for n in range(5_000)]] * 200
+    values = [*short, *long, *short]
+    options = {"data_page_version": version, "data_page_size": 2**14, "write_batch_size": 64}
+
+    batches = read(tmp_path, values, use_dictionary=use_dictionary, **options)
+
+    assert pa.concat_arrays(batches).to_pylist() == values
+    assert max(batch.nbytes for batch in batches) < 8 * LIMITS.batch_bytes
+    assert len(batches) < 200
