@@ -97,6 +97,10 @@ def prepare(table: Subject, policy: Policy | None = None) -> StagedRewrite:
         raise
     so_far = replace(_outline(planned, found), seconds=time.monotonic() - started)
     so_far = _with_failures(so_far, failed)
+    if records:
+        so_far = replace(
+            so_far, warnings=so_far.warnings + compaction.overrun(planned.memory.limits)
+        )
     if not records:
         _unless_failed(so_far, failed)
     return StagedRewrite(planned, compaction, records, failed, so_far)
@@ -136,6 +140,8 @@ def run_to_end(
         except CompactionError as error:
             error.args = (f"{error}{what_stays(combine(name, reports))}",)
             raise
+    if planned.groups:
+        reports.append(Report(table=name, warnings=compaction.overrun(planned.memory.limits)))
     report = replace(combine(name, reports), seconds=time.monotonic() - started)
     return _with_failures(report, failed), failed
 

@@ -1,7 +1,6 @@
 """Write a group's rows in the order that its policy asks for."""
 
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import chain
@@ -13,7 +12,6 @@ from compaction_assets import storage
 from compaction_assets.engine import verification
 from compaction_assets.engine.concatenation import Job, Merged, concatenate
 from compaction_assets.engine.keyed_rows import KeyedRows, sorted_range, values_of
-from compaction_assets.engine.machine import give_back_memory
 from compaction_assets.engine.ordering import Arrangement, SortKey, starts_of_ties
 from compaction_assets.engine.runs import runs_of
 from compaction_assets.engine.sorter import Run, Sorter, fan_in_limit, merge_bytes
@@ -29,8 +27,6 @@ from compaction_assets.policy import Policy
 _REORDERED = "rows were reordered"
 # Small, so that little of an unsorted file is read before it is found out.
 _SURVEY_BYTES = 2**16
-# Asking the kernel at every heartbeat would take a tenth of a sort's time.
-_MEMORY_CHECK_SECONDS = 0.01
 
 
 def write_arranged(job: Job, arrangement: Arrangement, policy: Policy) -> Merged:
@@ -39,7 +35,7 @@ def write_arranged(job: Job, arrangement: Arrangement, policy: Policy) -> Merged
         expected: Iterator[Batch] = chain.from_iterable(scan(job.io, job.sources, job.limits))
     else:
         # Threads would hold a second row group, in memory that sorting needs.
-        job = replace(job, limits=replace(job.limits, threads=1), heartbeat=_thrifty(job))
+        job = replace(job, limits=replace(job.limits, threads=1))
         declared = arrangement.sorting_columns(job.format.schema)
         job = replace(job, format=replace(job.format, sorting_columns=declared))
         ordered = _OrderedRows(job, arrangement)
@@ -65,20 +61,6 @@ def write_arranged(job: Job, arrangement: Arrangement, policy: Policy) -> Merged
     return result
 
 
-def _thrifty(job: Job) -> Callable[[int], None]:
-    """Sorting frees blocks of sizes that merging and encoding then have no use for."""
-    check_at = 0.0
-
-    def heartbeat(bytes_done: int) -> None:
-        nonlocal check_at
-        if (now := time.monotonic()) >= check_at:
-            check_at = now + _MEMORY_CHECK_SECONDS
-            give_back_memory(above_bytes=0.8 * job.limits.process_bytes)
-        job.heartbeat(bytes_done)
-
-    return heartbeat
-
-
 class _OrderedRows:
     def __init__(self, job: Job, arrangement: Arrangement) -> None:
         self._job, self.runs = job, 0
@@ -88,7 +70,11 @@ class _OrderedRows:
         width = len(job.format.schema)
         self._rows = KeyedRows(job, key_values, range(width), keep=True)
         self.sorter = Sorter(
-            [*self._keys, SortKey(0)], job.limits, fan_in_limit(job.limits, width), job.heartbeat
+            [*self._keys, SortKey(0)],
+            job.limits,
+            fan_in_limit(job.limits, width),
+            job.heartbeat,
+            job.is_tight,
         )
         live = [index for index, source in enumerate(job.sources) if source.live_rows()]
         self._unsorted, self._chains = live, list[list[int]]()

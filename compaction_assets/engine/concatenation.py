@@ -40,6 +40,8 @@ class Job:
     limits: Limits
     target_file_bytes: int
     heartbeat: Callable[[int], None]
+    is_tight: Callable[[], bool] = lambda: False
+    """Whether real memory is near the budget."""
 
     def encoder_like(self, first: SourceReader) -> Encoder:
         """Where the table does not say, follow the first input, so its readers can read ours."""
@@ -80,6 +82,8 @@ class Job:
             for segment in segments:
                 assembler.add(segment)
                 del segment
+                if self.is_tight():
+                    assembler.shed()
                 self.heartbeat(0)
             assembler.finish()
         except BaseException:

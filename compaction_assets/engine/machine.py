@@ -7,7 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-import pyarrow as pa
 
 _DEFAULT_BUDGET_BYTES = 2 * 2**30
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -25,10 +24,8 @@ def default_budget_bytes() -> int:
     return min(_DEFAULT_BUDGET_BYTES, available * 4 // 5)
 
 
-def give_back_memory(above_bytes: float) -> None:
-    """Arrow's allocator keeps freed pages for a while, which is quick but can break a budget."""
-    if psutil.Process().memory_info().rss > above_bytes:
-        pa.default_memory_pool().release_unused()
+def resident_bytes() -> int:
+    return int(psutil.Process().memory_info().rss)
 
 
 def peak_memory_bytes() -> int:

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from compaction_assets.engine.ordering import Position, SortKey, position_of
 from compaction_assets.engine.packed_sort import fast_sorting_indices
+from compaction_assets.engine.row_sizes import pieces, row_bytes
 from compaction_assets.engine.spill import SpilledRun
 from compaction_assets.parquet.limits import Limits
 
@@ -20,8 +21,9 @@ Run = Iterator[pa.RecordBatch]
 
 _BYTES_PER_RUN = 4 * 2**20
 _BYTES_PER_OPEN_COLUMN = 2**18
-_INDEX_BYTES_PER_ROW = 24
+_INDEX_BYTES_PER_ROW = 32
 _QUICK_RUN_BYTES = 64 * 2**20
+_SPILLS_PER_LEVEL = 64
 
 
 def merge_bytes(limits: Limits) -> int:
@@ -39,21 +41,23 @@ class Sorter:
     limits: Limits
     fan_in: int
     heartbeat: Callable[[int], None]
+    is_tight: Callable[[], bool] = lambda: False
     peak_fan_in: int = field(default=0, init=False)
 
     def runs_of(self, unsorted: Iterable[pa.RecordBatch]) -> list[Run]:
         """Sorts rows, given in the order of their numbers. Only the last run stays in memory."""
-        runs: list[Run] = []
+        levels: list[list[Run]] = [[]]
         held: list[pa.RecordBatch] = []
-        size_bytes = 0
+        size_bytes = spills = 0
         for batch in unsorted:
-            if size_bytes > self._run_bytes(len(runs)):
-                runs.append(SpilledRun(self._sorted(held)).batches())
-                size_bytes = 0
+            if size_bytes > self._run_bytes(spills) / (4 if self.is_tight() else 1):
+                self._spill(self._sorted(held), levels)
+                size_bytes, spills = 0, spills + 1
             held.append(batch)
             size_bytes += batch.get_total_buffer_size() + _INDEX_BYTES_PER_ROW * len(batch)
             size_bytes += 700 * batch.num_columns
             self.heartbeat(0)
+        runs = [run for level in levels for run in level]
         return [*runs, self._sorted(held)] if held else runs
 
     def merged(self, runs: list[Run]) -> Run:
@@ -63,19 +67,28 @@ class Sorter:
             runs = [*runs[count:], SpilledRun(self._in_pieces(self._merge(runs[:count]))).batches()]
         return self._merge(runs)
 
+    def _spill(self, run: Run, levels: list[list[Run]]) -> None:
+        """Each spill keeps a file open, so a full level is merged into one run of the next."""
+        for level in levels:
+            level.append(SpilledRun(run).batches())
+            if len(level) < max(_SPILLS_PER_LEVEL, self.fan_in):
+                return
+            run = self._in_pieces(self.merged(level.copy()))
+            level.clear()
+        levels.append([SpilledRun(run).batches()])
+
     def _run_bytes(self, runs: int) -> float:
         """Short runs sort faster, as they reuse memory. Long ones put off a second merge pass."""
         most = 0.2 * self.limits.work_bytes
         return min(most, _QUICK_RUN_BYTES) if runs < self.fan_in // 2 else most
 
-    def _piece_rows(self, batch: pa.RecordBatch) -> int:
-        piece_bytes = min(self.limits.batch_bytes, merge_bytes(self.limits) // (3 * self.fan_in))
-        return max(1, piece_bytes * len(batch) // max(batch.nbytes, 1))
+    @property
+    def _piece_bytes(self) -> int:
+        return min(self.limits.batch_bytes, merge_bytes(self.limits) // (3 * self.fan_in))
 
     def _in_pieces(self, run: Run) -> Run:
         for batch in run:
-            step = self._piece_rows(batch)
-            yield from (batch.slice(start, step) for start in range(0, len(batch), step))
+            yield from (batch.slice(*at) for at in pieces(row_bytes(batch), self._piece_bytes))
 
     def _sorted(self, held: list[pa.RecordBatch]) -> Run:
         """Empties `held` once it is read."""
@@ -83,9 +96,8 @@ class Sorter:
         held.clear()
         # The rows are in the order of their last key already.
         indices = fast_sorting_indices(self.keys[:-1], rows.columns[: len(self.keys) - 1])
-        step = self._piece_rows(rows)
-        for start in range(0, len(rows), step):
-            yield rows.take(indices.slice(start, step))
+        for piece in pieces(row_bytes(rows)[indices.to_numpy()], self._piece_bytes):
+            yield rows.take(indices.slice(*piece))
             self.heartbeat(0)
 
     def _merge(self, runs: Sequence[Run]) -> Run:

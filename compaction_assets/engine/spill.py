@@ -36,7 +36,9 @@ class SpilledRun:
         """Can be called once."""
         with self._file, _using_scratch():
             self._file.seek(0)
-            yield from pa.ipc.open_stream(self._file)
+            for batch in pa.ipc.open_stream(self._file):
+                # Its columns share one buffer, all of which the smallest would keep alive.
+                yield pa.concat_batches([batch])
 
 
 @contextmanager

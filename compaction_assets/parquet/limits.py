@@ -29,6 +29,8 @@ class Limits:
     """How many would run at once, were the budget no limit."""
     process_bytes: int = 2048 * MIB
     """For all groups that share this one's process."""
+    callers_bytes: int = 0
+    """What the calling program holds, which comes on top."""
     transcoding_threads: int = 0
     """The process's groups share them. With none, pyarrow does the compiled loops' work."""
     transcoding_bytes: int = 160 * MIB

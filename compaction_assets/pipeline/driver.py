@@ -10,7 +10,7 @@ import os
 import time
 import uuid
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from compaction_assets import storage
@@ -27,9 +27,10 @@ from compaction_assets.model import (
 )
 from compaction_assets.parquet.limits import Limits
 from compaction_assets.pipeline import rewriting
+from compaction_assets.planning.memory import PROCESS_BYTES
 from compaction_assets.planning.plan import Plan, make_plan
 from compaction_assets.policy.resolution import LayeredPolicy, ResolvedPolicy
-from compaction_assets.report import Report
+from compaction_assets.report import Report, format_size
 from compaction_assets.staging import committing, intents, recovery
 from compaction_assets.staging.records import STAGED, STARTED, StagingArea
 from compaction_assets.target import Inventory, Target
@@ -52,6 +53,9 @@ class Compaction:
     ) -> None:
         self.target, self._given = target, given
         self.staging = staging or StagingArea(target)
+        # What the calling program holds comes on top of the budget.
+        self.callers_bytes = max(machine.resident_bytes() - PROCESS_BYTES, 0)
+        self._earlier_peak_bytes = machine.peak_memory_bytes()
 
     @cached_property
     def policy(self) -> ResolvedPolicy:
@@ -148,6 +152,7 @@ class Compaction:
         self, rewrite_id: str, group: FileGroup, limits: Limits, heartbeat: Heartbeat
     ) -> RewrittenGroup | FailedGroup:
         """A group that fails leaves no file. Without `partial_progress`, its error is raised."""
+        limits = replace(limits, callers_bytes=self.callers_bytes)
         try:
             return rewriting.rewrite_group(
                 self.target, self.policy, rewrite_id, group, heartbeat, limits
@@ -186,6 +191,17 @@ class Compaction:
                 intents.discard(self.staging, rewrite, outputs)
             raise
         return record if groups else None
+
+    def overrun(self, limits: Limits) -> tuple[str, ...]:
+        """A warning, if this process has had more than its part of the budget."""
+        peak = machine.peak_memory_bytes()
+        if peak <= max(self._earlier_peak_bytes, limits.process_bytes + self.callers_bytes):
+            return ()
+        return (
+            f"Compacting {self.target.name} took {format_size(peak - self.callers_bytes)} of "
+            f"memory where memory_budget allows {format_size(limits.process_bytes)}. The result "
+            "is right, but leave that much room in a container, and please report this.",
+        )
 
     def delete_outputs(self, groups: Sequence[RewrittenGroup]) -> None:
         """Only for groups that the caller rewrote, and that no one can have staged."""

@@ -5,9 +5,11 @@ removed. A batch can be committed for a limited time, so it begins when its firs
 """
 
 import threading
+from collections import deque
 from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor, wait
 
+from compaction_assets.engine.gauge import Gauge
 from compaction_assets.errors import CancelledError, cleaning_up
 from compaction_assets.model import FileGroup, Heartbeat, Rewrite, RewrittenGroup, StagedRecord
 from compaction_assets.pipeline.driver import Compaction, FailedGroup
@@ -29,6 +31,8 @@ class _Batches:
         """The first of each batch."""
         self._watches: dict[int, Heartbeat] = {}
         self._changed, self._running = threading.Condition(), 0
+        self._gauge = Gauge(plan.memory.limits.process_bytes, compaction.callers_bytes)
+        self._waiting: deque[FileGroup] = deque()
 
     def run(self, batch: int, group: FileGroup, failed: list[FailedGroup]) -> None:
         def heartbeat(bytes_done: int) -> None:
@@ -37,6 +41,10 @@ class _Batches:
             self._progress(bytes_done)
 
         with self._changed:
+            self._waiting.append(group)
+            self._changed.wait_for(lambda: self._may_start(group))
+            self._waiting.popleft()
+            self._changed.notify_all()
             self._running += 1
         try:
             limits = self._plan.memory.limits
@@ -50,6 +58,10 @@ class _Batches:
         with self._changed:
             self._running -= 1
             self._changed.notify_all()
+
+    def _may_start(self, group: FileGroup) -> bool:
+        """Near the budget, fewer run at once. None may jump the queue, or a batch would starve."""
+        return self._waiting[0] is group and not (self._running and self._gauge.is_tight())
 
     def begun(self, batch: int) -> str:
         with self._changed:

@@ -9,6 +9,7 @@ from compaction_assets import histogram, storage
 from compaction_assets.engine.arranging import write_arranged
 from compaction_assets.engine.concatenation import Job
 from compaction_assets.engine.deduplication import without_duplicates
+from compaction_assets.engine.gauge import Gauge
 from compaction_assets.engine.machine import peak_memory_bytes
 from compaction_assets.errors import CompactionError, cleaning_up
 from compaction_assets.model import FileGroup, Heartbeat, OutputFile, RewrittenGroup
@@ -66,11 +67,18 @@ def _rewrite_once(
     target: Target,
     policy: Policy,
     group: FileGroup,
-    heartbeat: Heartbeat,
+    progress: Heartbeat,
     limits: Limits,
     next_location: Callable[[], str],
 ) -> RewrittenGroup:
     started = time.monotonic()
+    gauge = Gauge(limits.process_bytes, limits.callers_bytes)
+
+    def heartbeat(size_bytes: int) -> None:
+        # Asking makes it give freed memory back, whichever part of the work is under way.
+        gauge.is_tight()
+        progress(size_bytes)
+
     heartbeat(0)
     with target.open_group(group, policy, limits, heartbeat) as opened:
         job = Job(
@@ -81,6 +89,7 @@ def _rewrite_once(
             limits=limits,
             target_file_bytes=group.target_file_bytes,
             heartbeat=heartbeat,
+            is_tight=gauge.is_tight,
         )
         arrangement, undeleted = opened.arrangement, job.live_rows
         if arrangement.latest:

@@ -15,7 +15,7 @@ from compaction_assets.policy.resolution import ResolvedPolicy
 from compaction_assets.report import format_size
 from compaction_assets.storage import is_local
 
-_PROCESS_BYTES = 200 * MIB
+PROCESS_BYTES = 200 * MIB
 _STEP_PROCESS_BYTES = 280 * MIB
 _BYTES_PER_FILE = 1024
 _BYTES_PER_COLUMN = 16 * 2**10
@@ -48,6 +48,8 @@ class MemoryPlan:
     expected_peak_bytes: int
     limits: Limits
     """For each group."""
+    may_take_more: bool = False
+    """Whether the peak cannot be known: text and lists may decode to far more than their size."""
 
 
 def share_budget(
@@ -58,10 +60,11 @@ def share_budget(
     files: int,
     columns: int,
     steps: int | None = None,
+    may_expand: bool = False,
 ) -> MemoryPlan:
     """`steps` is the most processes to spread the groups over. Without it, they share this one."""
     budget = policy.memory_budget
-    shared = files * _BYTES_PER_FILE + (0 if steps else _PROCESS_BYTES)
+    shared = files * _BYTES_PER_FILE + (0 if steps else PROCESS_BYTES)
     column_bytes = columns * _BYTES_PER_COLUMN
     each = column_bytes + (_STEP_PROCESS_BYTES if steps else 0)
 
@@ -128,4 +131,5 @@ def share_budget(
         groups_at_once=at_once,
         expected_peak_bytes=expected,
         limits=limits,
+        may_take_more=may_expand and bool(groups) and 2 * expected < policy.memory_budget,
     )

@@ -152,6 +152,8 @@ class _RewriteStep:
             with logging_progress(self._context, read.status):
                 for share, groups in work.items():
                     self._do(compaction, share.rewrite_id, groups, read)
+            for warning in compaction.overrun(task.limits):
+                log.warning(warning)
         except CancelledError:
             log.info("Stopped, because the rewrite was cancelled.")
         except Exception as error:

@@ -54,6 +54,11 @@ class Assembler:
         if self._first_bytes >= SAMPLE_BYTES:
             self._begin(self._first)
 
+    def shed(self) -> None:
+        """Free memory by ending the row group early, unless that would gain little."""
+        if self._first is None and self._group.memory_bytes > self._limits.row_group_bytes / 4:
+            self._end_row_group()
+
     def finish(self) -> None:
         if self._first:
             self._begin(self._first)
