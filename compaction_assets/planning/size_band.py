@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import Container, Sequence
 from dataclasses import replace
 
-from compaction_assets.engine.runs import runs_of, sections
 from compaction_assets.model import Choice, InputFile
-from compaction_assets.planning.fingerprints import fingerprint_for, is_unchanged, layer_of
+from compaction_assets.planning.fingerprints import fingerprint_for, is_unchanged
+from compaction_assets.planning.layers import to_merge
 from compaction_assets.planning.rules import UNCHANGED, Rules, once_quiet, pack_smallest_first
 from compaction_assets.policy import Policy
 from compaction_assets.policy.resolution import ResolvedPolicy
@@ -41,7 +41,10 @@ def choose(
 
     if policy.strategy != "binpack":
         well_sized = [file for file in free if not rules.is_candidate(file)]
-        rules = replace(rules, badly_clustered=_badly_clustered(well_sized, rules, policy))
+        due = choose_groups(list(filter(rules.is_candidate, free)), rules)
+        incoming = [file for group in due for file in group]
+        overlapping = to_merge(well_sized, incoming, rules, policy.max_overlap_depth)
+        rules = replace(rules, badly_clustered=overlapping)
     if policy.deduplicate_by and refusals:
         return Choice("; ".join(["deduplication needs all of its files", *refusals]))
     candidates = free if policy.deduplicate_by else list(filter(rules.is_candidate, free))
@@ -113,24 +116,3 @@ def _cause(chosen: Sequence[InputFile], rules: Rules, policy: Policy) -> str:
         for file in chosen
     )
     return " and ".join(f"{format_count(n, 'file')} {why}" for why, n in causes.most_common())
-
-
-def _badly_clustered(
-    well_sized: Sequence[InputFile], rules: Rules, policy: Policy
-) -> frozenset[str]:
-    """Small files do not count, or a trickle of random keys would rewrite everything each time."""
-
-    def is_too_deep(files: Sequence[InputFile]) -> bool:
-        # Metrics cannot show a z-order, a bucket or the end of a long key. Sorting one run's
-        # outputs again would not change that.
-        layers = {layer_of(file, rules) for file in files}
-        runs = runs_of([file.key_range for file in files])
-        return min(len(layers), len(runs)) > policy.max_overlap_depth
-
-    found = sections([file.key_range for file in well_sized])
-    # A file with no range may overlap anything, so it deepens every section.
-    unknown = [well_sized[n] for n in set(range(len(well_sized))).difference(*found)]
-    if is_too_deep(unknown):
-        return frozenset(file.location for file in well_sized)
-    piles = ([*(well_sized[n] for n in section), *unknown] for section in found)
-    return frozenset(file.location for pile in piles if is_too_deep(pile) for file in pile)
