@@ -1,7 +1,7 @@
 """Which partition a file belongs to, and what a partition's outputs are called."""
 
 import re
-from collections.abc import Collection, Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from itertools import count
 
 from compaction_assets.directory.journal import SwappedGroup
@@ -58,7 +58,7 @@ def free_parts(partition: str, taken: Container[str]) -> Iterator[str]:
 
 
 def name_outputs(
-    partition: str, groups: Sequence[SwappedGroup], present: Collection[str], *, are_all_files: bool
+    partition: str, groups: Sequence[SwappedGroup], present: Container[str], *, are_all_files: bool
 ) -> None:
     """An output replaces only an input of its own group, and only as the last to be promoted.
 

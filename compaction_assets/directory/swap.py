@@ -63,7 +63,7 @@ class LockedFolder:
         self._store.try_deleting(self._folder)
         if objection := self._objection(groups):
             return objection
-        present = self._store.list_folder(self._folder).names
+        present = self._store.look_into(self._folder)
         naming.name_outputs(partition, groups, present, are_all_files=are_all_files)
         swap = Swap("prepared", partition, groups)
         self._journal.write(swap)
@@ -87,13 +87,13 @@ class LockedFolder:
         self._delete_all(dict.fromkeys(names))
 
     def _objection(self, groups: Sequence[SwappedGroup]) -> str | None:
-        files = self._store.list_folder(self._folder).files
+        folder = self._store.look_into(self._folder)
         for group in groups:
             for name, identity in group.inputs.items():
-                if files.get(name) != identity:
+                if folder.file(name) != identity:
                     return f"{name} was changed or removed since the plan"
             for output in group.outputs:
-                found = files.get(output.temporary)
+                found = folder.file(output.temporary)
                 if not found or found.size_bytes != output.size_bytes:
                     return f"its output {output.temporary} is gone or has changed"
         # An input that outlived the swap would show its rows twice for ever.

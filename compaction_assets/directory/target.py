@@ -166,7 +166,7 @@ class DirectoryTarget:
             SwappedGroup(p.id, p.inputs, own) for p, own in zip(planned, outputs, strict=True)
         ]
         first = planned[0]
-        if not self._store.list_folder(first.folder).names:
+        if not self._store.look_into(first.folder):
             return "its folder is gone"
         are_all_files = sum(len(payload.inputs) for payload in planned) == first.usable_files
         with swap.locked(self._store, first.folder, warnings) as held:

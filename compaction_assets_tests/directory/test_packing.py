@@ -2,10 +2,12 @@ import os
 import random
 import time
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from compaction_assets import Directory, Policy, compact, plan, prepare
+from compaction_assets.directory.stores.local_store import LocalStore
 
 CAPPED = Policy(max_group_size="100KB")
 
@@ -200,3 +202,16 @@ def test_discard_leaves_only_the_originals(archive):
     prepare(str(archive.path)).discard()
 
     assert archive.names() == originals
+
+
+def test_folder_is_not_listed_again_for_each_of_its_partitions(tmp_path, monkeypatch):
+    for number in range(60):
+        pq.write_table(pa.table({"id": [number]}), tmp_path / f"s{number // 2}_{number}.parquet")
+    listed, list_folder = [], LocalStore.list_folder
+    monkeypatch.setattr(
+        LocalStore, "list_folder", lambda store, at: listed.append(at) or list_folder(store, at)
+    )
+
+    assert compact(tmp_path, Policy(name_pattern=r"(s\d+)_\d+\.parquet")).files_after == 30
+
+    assert listed.count(str(tmp_path)) < 10

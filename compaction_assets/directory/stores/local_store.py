@@ -61,6 +61,9 @@ class LocalStore:
                         links[entry.name] = os.path.realpath(entry.path)
         return Folder(location, files, frozenset(folders), links)
 
+    def look_into(self, folder: str) -> "_Lookup":
+        return _Lookup(folder)
+
     def identity(self, location: str) -> Identity | None:
         with accessing(location, "look for"), suppress(*_ABSENT):
             return _identity(os.lstat(location))
@@ -165,6 +168,26 @@ class LocalStore:
             with suppress(OSError):
                 os.unlink(location)
             os.close(descriptor)
+
+
+class _Lookup:
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+
+    def file(self, name: str) -> Identity | None:
+        status = self._status(name)
+        return _identity(status) if status and stat.S_ISREG(status.st_mode) else None
+
+    def __contains__(self, name: object) -> bool:
+        return self._status(str(name)) is not None
+
+    def __bool__(self) -> bool:
+        return "." in self
+
+    def _status(self, name: str) -> os.stat_result | None:
+        with accessing(self._folder, "look into"), suppress(*_ABSENT):
+            return os.lstat(inside(self._folder, name))
+        return None
 
 
 def _try_lock(location: str) -> int | None:

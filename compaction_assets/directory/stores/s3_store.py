@@ -74,6 +74,10 @@ class S3Store:
         files.pop("", None)
         return Folder(location, files, frozenset(folders - {""}))
 
+    def look_into(self, folder: str) -> Folder:
+        # One request tells of a thousand names.
+        return self.list_folder(folder)
+
     def identity(self, location: str) -> Identity | None:
         head = self._call("look for", self._s3.head_object, location)
         return head and _identity(head, head["ContentLength"])

@@ -44,6 +44,23 @@ class Folder:
     def names(self) -> set[str]:
         return {*self.files, *self.folders, *self.links}
 
+    def file(self, name: str) -> Identity | None:
+        return self.files.get(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.files or name in self.folders or name in self.links
+
+    def __bool__(self) -> bool:
+        return bool(self.files or self.folders or self.links)
+
+
+class Lookup(Protocol):
+    """Answers for single names in a folder. It is false if the folder is gone."""
+
+    def file(self, name: str) -> Identity | None: ...
+
+    def __contains__(self, name: object) -> bool: ...
+
 
 class Store(Protocol):
     io: FileIO
@@ -55,6 +72,9 @@ class Store(Protocol):
 
     def list_folder(self, location: str) -> Folder:
         """One that does not exist is empty."""
+
+    def look_into(self, folder: str) -> Lookup:
+        """For a few names. Listing a folder for each of its partitions would be quadratic."""
 
     def identity(self, location: str) -> Identity | None: ...
 
