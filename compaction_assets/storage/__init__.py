@@ -27,6 +27,7 @@ from compaction_assets.storage.files import write_bytes as write_bytes
 from compaction_assets.storage.listing import ListedFile as ListedFile
 from compaction_assets.storage.listing import can_list as can_list
 from compaction_assets.storage.listing import list_files as list_files
+from compaction_assets.storage.listing import walk_files as walk_files
 from compaction_assets.storage.renewal import RenewingFileIO as RenewingFileIO
 from compaction_assets.storage.renewal import underlying as underlying
 from compaction_assets.storage.retries import ATTEMPTS as ATTEMPTS

@@ -1,5 +1,8 @@
 """List a folder, which FileIO cannot, through the file system that lies under it."""
 
+import os
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -8,7 +11,7 @@ from pyiceberg.io import FileIO
 
 from compaction_assets.storage import fsspec_io, local
 from compaction_assets.storage.disk_io import DiskFileIO
-from compaction_assets.storage.files import StorageError, request
+from compaction_assets.storage.files import StorageError, accessing, request
 from compaction_assets.storage.renewal import underlying
 
 
@@ -38,6 +41,33 @@ def list_files(io: FileIO, folder: str, *, recursive: bool = False) -> list[List
         return _through_arrow(current, folder, recursive)
 
     return request(io, folder, "list", listed)
+
+
+def walk_files(io: FileIO, folder: str) -> Iterator[ListedFile]:
+    """All files below a folder. On a plain disk they come one at a time, however many there are."""
+    if (path := local.plain_path(underlying(io), folder)) is None:
+        yield from list_files(io, folder, recursive=True)
+        return
+    waiting, followed = [path], {os.path.realpath(path)}
+    while waiting:
+        if os.path.islink(at := waiting.pop()) and at != path:
+            # Each only once, since links can lead in a circle.
+            if (real := os.path.realpath(at)) in followed:
+                continue
+            followed.add(real)
+        with accessing(folder, "list"), suppress(FileNotFoundError), os.scandir(at) as entries:
+            for entry in entries:
+                # No FileIO can reach a name that is not UTF-8.
+                if entry.name.encode(errors="replace").decode() != entry.name:
+                    continue
+                if entry.is_symlink() and not os.path.exists(entry.path):
+                    continue
+                with suppress(FileNotFoundError):
+                    if entry.is_dir():
+                        waiting.append(entry.path)
+                    elif entry.is_file():
+                        status, location = entry.stat(), folder + entry.path[len(path) :]
+                        yield ListedFile(location, status.st_mtime, status.st_size)
 
 
 def _through_arrow(io: Any, folder: str, recursive: bool) -> list[ListedFile]:

@@ -39,7 +39,7 @@ from compaction_assets.iceberg.catalog.sending import (
 from compaction_assets.iceberg.compat.updates import AssertSameRefs, RemoveSnapshots
 from compaction_assets.iceberg.maintenance import retention
 from compaction_assets.iceberg.maintenance.cut_lists import Tallies
-from compaction_assets.iceberg.maintenance.path_matching import file_key, misread_among
+from compaction_assets.iceberg.maintenance.path_matching import KeySet, misread_among
 from compaction_assets.iceberg.maintenance.reachable_files import ReachableFiles, Sized, statistics
 from compaction_assets.iceberg.maintenance.retention import Expiring
 from compaction_assets.policy import Maintenance
@@ -151,13 +151,13 @@ class Expiry:
             metadata, (s for s in metadata.snapshots if s.snapshot_id in gone), missing_ok=True
         )
         try:
-            files = dict(reachable.files_in(manifests))
+            files = list(dict(reachable.files_in(manifests)).items())
         except storage.MissingFileError:
             existing = storage.sizes_of(self._table.io, [row.manifest_path for row in manifests])
             manifests = [row for row in manifests if row.manifest_path in existing]
-            files = dict(reachable.files_in(manifests))
+            files = list(dict(reachable.files_in(manifests)).items())
         return [
-            list(files.items()),
+            files,
             [(manifest.manifest_path, manifest.manifest_length) for manifest in manifests],
             [*lists, *dict(statistics(metadata)).items()],
         ]
@@ -270,6 +270,5 @@ def _leaving_the_log(metadata: TableMetadata) -> set[str]:
 
 
 def _without(kinds: list[list[Sized]], needed: Iterable[str]) -> list[list[Sized]]:
-    keys = {file_key(location) for files in kinds for location, _ in files}
-    keys.difference_update(map(file_key, needed))
-    return [[file for file in files if file_key(file[0]) in keys] for files in kinds]
+    kept = KeySet(needed)
+    return [[file for file in files if file[0] not in kept] for files in kinds]

@@ -2,6 +2,7 @@
 
 The files are listed first, then the staged records are read, and then the metadata is loaded.
 Work moves from the first to the last, so whatever is committed in between is seen in one of them.
+What was reachable even before the listing is only counted, so that it takes no memory.
 """
 
 import os
@@ -21,6 +22,7 @@ from compaction_assets.iceberg import properties
 from compaction_assets.iceberg.catalog.handle import TableHandle
 from compaction_assets.iceberg.maintenance import databases, other_tables
 from compaction_assets.iceberg.maintenance.path_matching import (
+    KeySet,
     file_key,
     folder_key,
     local_path,
@@ -51,6 +53,26 @@ class Staging:
     """A manifest or delete file that is newer may belong to a commit under way."""
 
 
+class _DataCount:
+    """Old metadata files can rightly outnumber everything else, so only data counts."""
+
+    def __init__(self, table: TableHandle, files: Iterable[ListedFile] = ()) -> None:
+        data, metadata = (file_key(f"{at}/")[0] for at in other_tables.folders_of(table.metadata))
+        self._apart = {"metadata", metadata} - {data}
+        self.files = self.size_bytes = 0
+        for file in files:
+            self.add(file)
+
+    def add(self, file: ListedFile) -> None:
+        if file_key(file.location)[0] not in self._apart:
+            self.files += 1
+            self.size_bytes += file.size_bytes
+
+    def take_from(self, files: dict[str, ListedFile], reachable: KeySet) -> None:
+        for location in [location for location in files if location in reachable]:
+            self.add(files.pop(location))
+
+
 def remove_orphans(
     table: TableHandle,
     options: Maintenance,
@@ -62,37 +84,28 @@ def remove_orphans(
     assert options.orphan_age is not None
     cutoff = time.time() - options.orphan_age.total_seconds()
     roots = _roots(table, warnings)
-    listings = {root: storage.list_files(table.io, root, recursive=True) for root in roots}
-    listed = [file for files in listings.values() for file in files]
+    reachable, in_use = ReachableFiles(table.io), _DataCount(table)
+    unreachable, telling = _list(table, roots, _keys_of(_reachable(table, reachable)), in_use)
     staging = read_staging()
     if not _may_still_erase(table):
         return Freed()
 
-    reachable = ReachableFiles(table.io)
-    unreachable = _unreachable(listed, _reachable(table, reachable))
+    in_use.take_from(unreachable, _keys_of(_reachable(table, reachable)))
     for location in _next_versions(table, unreachable):
-        unreachable = _unreachable(list(unreachable.values()), _reachable_from(table, location))
+        in_use.take_from(unreachable, _keys_of(_reachable_from(table, location)))
     staging = _with_hidden_rewrites(staging, unreachable.values())
-    visible = {
-        file.location
-        for root, files in listings.items()
-        for file in files
-        if file.location in unreachable and _is_plainly_inside(root, file.location)
-    }
     orphans = [
         file
         for file in unreachable.values()
         if 0 < file.modified_at < cutoff
-        and file.location in visible
+        and any(_is_plainly_inside(root, file.location) for root in roots)
         and not _is_protected(file, staging)
     ]
     if kept := databases.among(file.location for file in orphans):
         warnings.append(f"{min(kept)} was left alone: it is a database file, maybe a catalog.")
         orphans = [file for file in orphans if file.location not in kept]
     if orphans:
-        foreign = other_tables.seen_in_listing(
-            table, roots, (f.location for f in listed), unreachable
-        )
+        foreign = other_tables.seen_in_listing(table, roots, telling, unreachable)
         foreign |= {
             folder_key(staging.folder),
             *other_tables.known_to_catalog(table, roots, warnings),
@@ -102,9 +115,9 @@ def remove_orphans(
         # All that may have taken minutes, and an old file can be added to a table.
         if not _may_still_erase(table):
             return Freed()
-        still = _unreachable(orphans, _reachable(table, reachable))
-        orphans = [file for location, file in still.items() if location not in misread]
-    if doubt := _doubt(table, orphans, listed, unreachable, options.max_orphan_share):
+        added = _keys_of(_reachable(table, reachable))
+        orphans = [f for f in orphans if f.location not in added and f.location not in misread]
+    if doubt := _doubt(_DataCount(table, orphans), in_use, options.max_orphan_share):
         if not dry_run:
             raise CompactionError(f"No orphan of {table.name} was removed: {doubt}")
         warnings.append(f"A real run would stop: {doubt}")
@@ -156,14 +169,29 @@ def _reachable_from(table: TableHandle, location: str) -> Iterator[str]:
         )
 
 
-def _unreachable(listed: Sequence[ListedFile], reachable: Iterable[str]) -> dict[str, ListedFile]:
-    keys = [file_key(file.location) for file in listed]
-    left = set(keys)
-    for location in reachable:
-        left.discard(file_key(location))
-        if left and storage.is_local(location) and os.path.islink(path := local_path(location)):
-            left.discard(file_key(os.path.realpath(path)))
-    return {file.location: file for file, key in zip(listed, keys, strict=True) if key in left}
+def _keys_of(reachable: Iterable[str]) -> KeySet:
+    def with_link_targets() -> Iterator[str]:
+        for location in reachable:
+            yield location
+            if storage.is_local(location) and os.path.islink(path := local_path(location)):
+                yield os.path.realpath(path)
+
+    return KeySet(with_link_targets())
+
+
+def _list(
+    table: TableHandle, roots: Sequence[str], reachable: KeySet, in_use: _DataCount
+) -> tuple[dict[str, ListedFile], list[str]]:
+    """The files that are not reachable, and those that may be a sign of another table."""
+    unreachable, telling = {}, []
+    for file in (file for root in roots for file in storage.walk_files(table.io, root)):
+        if file.location in reachable:
+            in_use.add(file)
+        else:
+            unreachable[file.location] = file
+        if other_tables.may_show_another_table(file.location):
+            telling.append(file.location)
+    return unreachable, telling
 
 
 def _with_hidden_rewrites(staging: Staging, unreachable: Iterable[ListedFile]) -> Staging:
@@ -180,7 +208,8 @@ def _with_hidden_rewrites(staging: Staging, unreachable: Iterable[ListedFile]) -
 
 def _is_plainly_inside(root: str, location: str) -> bool:
     """Not hidden, as Spark decides it, and not reached through a symbolic link."""
-    relative = location[len(root) + 1 :]
+    if (relative := location.removeprefix(f"{root}/")) == location:
+        return False
     if any(part.startswith((".", "_")) and "=" not in part for part in relative.split("/")):
         return False
     return not storage.is_local(root) or (
@@ -201,11 +230,11 @@ def _is_protected(file: ListedFile, staging: Staging) -> bool:
 def _outside(
     foreign: Collection[str], orphans: Sequence[ListedFile], table: str, warnings: list[str]
 ) -> list[ListedFile]:
-    prefixes, folders = tuple(foreign), [file.location.rpartition("/")[0] for file in orphans]
-    shared = {folder for folder in set(folders) if folder_key(folder).startswith(prefixes)}
+    prefixes, folders = tuple(foreign), {file.location.rpartition("/")[0] for file in orphans}
+    shared = {folder for folder in folders if folder_key(folder).startswith(prefixes)}
     if shared:
         warnings.append(f"{min(shared)} was left alone: {table} may not own all its files.")
-    return [file for file, folder in zip(orphans, folders, strict=True) if folder not in shared]
+    return [file for file in orphans if file.location.rpartition("/")[0] not in shared]
 
 
 def _next_versions(table: TableHandle, unreachable: Iterable[str]) -> list[str]:
@@ -230,29 +259,16 @@ def _next_versions(table: TableHandle, unreachable: Iterable[str]) -> list[str]:
     return found
 
 
-def _doubt(
-    table: TableHandle,
-    orphans: Sequence[ListedFile],
-    listed: Sequence[ListedFile],
-    unreachable: Collection[str],
-    max_share: float,
-) -> str | None:
-    """Old metadata files can rightly outnumber everything else, so only data counts."""
-    data, metadata = (file_key(f"{at}/")[0] for at in other_tables.folders_of(table.metadata))
-    apart = {"metadata", metadata} - {data}
-
-    def data_in(files: Sequence[ListedFile]) -> list[ListedFile]:
-        return [file for file in files if file_key(file.location)[0] not in apart]
-
-    doomed = data_in(orphans)
-    live = data_in([file for file in listed if file.location not in unreachable])
-    if not doomed or (live and len(doomed) <= _ALWAYS_PLAUSIBLE_FILES):
+def _doubt(doomed: _DataCount, live: _DataCount, max_share: float) -> str | None:
+    if not doomed.files or (live.files and doomed.files <= _ALWAYS_PLAUSIBLE_FILES):
         return None
-    sizes = [sum(file.size_bytes for file in files) for files in (doomed, live)]
-    share = max(len(doomed) / (len(doomed) + len(live)), sizes[0] / max(sum(sizes), 1))
+    share = max(
+        doomed.files / (doomed.files + live.files),
+        doomed.size_bytes / max(doomed.size_bytes + live.size_bytes, 1),
+    )
     if share <= max_share:
         return None
     return (
-        f"{len(doomed):,} files, {share:.0%} of its data, look like orphans, which is suspiciously "
+        f"{doomed.files:,} files, {share:.0%} of its data, look like orphans, which is suspiciously "
         "many. Check them with a dry run, and if they are unused, raise max_orphan_share."
     )

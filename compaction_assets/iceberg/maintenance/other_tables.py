@@ -26,6 +26,10 @@ def is_metadata(location: str) -> bool:
     return location.endswith((".metadata.json", ".metadata.json.gz"))
 
 
+def may_show_another_table(location: str) -> bool:
+    return is_metadata(location) or bool(_OTHER_FORMATS.search(location))
+
+
 def folders_of(metadata: TableMetadata) -> tuple[str, str]:
     """Where it writes data, and where metadata."""
     return _folders(metadata.location, metadata.properties)

@@ -4,10 +4,12 @@ import os
 import posixpath
 import re
 import unicodedata
+from bisect import bisect_left
 from collections.abc import Iterable
 from functools import lru_cache
 from urllib.parse import unquote
 
+import numpy as np
 from pyiceberg.io import FileIO
 from pyiceberg.io.pyarrow import PyArrowFileIO
 
@@ -22,6 +24,18 @@ def file_key(location: str) -> tuple[str, str]:
     """A file's folder and name. Schemes and hosts have too many aliases to tell files apart."""
     folder, _, name = location.rpartition("/")
     return _last_folder(folder), _plain(name).partition("?")[0].partition("#")[0]
+
+
+class KeySet:
+    """Locations by the hash of their `file_key`, in 8 bytes each. A collision spares a file."""
+
+    def __init__(self, locations: Iterable[str]) -> None:
+        self._hashes = np.sort(np.fromiter(map(hash, map(file_key, locations)), np.int64)).data
+
+    def __contains__(self, location: str) -> bool:
+        wanted = hash(file_key(location))
+        at = bisect_left(self._hashes, wanted)
+        return at < len(self._hashes) and self._hashes[at] == wanted
 
 
 def misread_among(io: FileIO, locations: Iterable[str], warnings: list[str]) -> set[str]:
