@@ -35,6 +35,8 @@ class Inventory(Protocol):
     warnings: list[str]
     columns: int
     """Leaf columns in an output."""
+    may_expand: bool
+    """Whether some are text, bytes or lists, whose decoded size no metadata tells."""
     snapshot_id: int | None
 
     def choose(self, files: Sequence[InputFile], held: Container[str], now: float) -> Choice:

@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+import pyarrow as pa
 from msgspec import Raw, json
 
 from compaction_assets import storage
@@ -46,7 +47,7 @@ class DirectoryInventory:
         self._rules = Rules.of(policy, sorting.signature(policy))
         self.warnings = list(listing.warnings)
         self.partitions: list[Partition] = []
-        self.columns = 1
+        self.columns, self.may_expand = 1, False
         self._store, self._listing, self._policy = store, listing, policy
         self._surroundings = Surroundings(store, listing.noted)
         self._by_key: dict[str, _Partition] = {}
@@ -213,6 +214,10 @@ class DirectoryInventory:
         else:
             widest = max(len(file.columns) for file in partition.files)
             self.columns = max(self.columns, widest, min(width, policy.max_columns))
+            self.may_expand |= any(
+                not column.leaf or column.leaf.carrier in (pa.large_string(), pa.large_binary())
+                for column in shape or ()
+            )
         self.warnings += (
             f"{f.location} was skipped: {f.refusal}." for f in partition.files if f.refusal
         )

@@ -18,6 +18,7 @@ from compaction_assets import storage
 from compaction_assets.engine.runs import KeyRange
 from compaction_assets.iceberg import payloads
 from compaction_assets.iceberg.catalog.handle import last_sequence_number
+from compaction_assets.iceberg.columns import Leaf
 from compaction_assets.iceberg.commits.summary import REWRITES
 from compaction_assets.iceberg.deletes.delete_counts import DeleteCounts, delete_counts
 from compaction_assets.iceberg.deletes.delete_index import DeleteIndex, with_two_vectors
@@ -59,13 +60,16 @@ class TableInventory:
         specs: dict[int, Partitioning],
         base: Snapshot | None,
         scope: Scope,
-        columns: int,
+        leaves: Sequence[Leaf],
         policy: ResolvedPolicy,
     ) -> None:
         self._policy, self._sorting = policy, TableSorting(metadata, policy)
         self._rules = Rules.of(policy, self._sorting.signature)
         self._key_ranges: dict[str, KeyRange | None] = {}
-        self.columns, self.warnings = columns, list[str]()
+        self.columns, self.warnings = len(leaves), list[str]()
+        self.may_expand = any(
+            leaf.is_repeated or leaf.kind in ("string", "binary") for leaf in leaves
+        )
         self.snapshot_id = base.snapshot_id if base else None
         self._io, self._metadata, self._specs, self._base = io, metadata, specs, base
         listed = read_checked_list(io, base.manifest_list, specs) if base else []

@@ -111,10 +111,9 @@ class IcebergTarget:
         metadata = planned.table.metadata
         self.refuse_unknown_branch()
         refuse_encryption(planned.table)
-        columns = len(planned.layout.leaves)
         scope = Scope(metadata.schema(), planned.specs, policy.where, keys)
         inventory = TableInventory(
-            self.io, metadata, planned.specs, planned.head, scope, columns, policy
+            self.io, metadata, planned.specs, planned.head, scope, planned.layout.leaves, policy
         )
         self._passed_over = inventory.passed_over
         return inventory

@@ -137,7 +137,14 @@ def make_plan(
         )
     every_group = [group for part in plans for group in part.groups]
     every_file = sum(part.files for part in plans)
-    memory = share_budget(policy, cores, every_group, files=every_file, columns=inventory.columns)
+    memory = share_budget(
+        policy,
+        cores,
+        every_group,
+        files=every_file,
+        columns=inventory.columns,
+        may_expand=inventory.may_expand,
+    )
     return Plan(
         table=target.name,
         target_file_bytes=rules.target_bytes,
