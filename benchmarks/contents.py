@@ -70,14 +70,16 @@ def read_contents(table: Table, local_path: Callable[[str], str], scans: int) ->
     )
 
 
-def is_sorted_by_id(table: Table, local_path: Callable[[str], str]) -> bool:
-    """Whether each partition's files, laid end to end, have their ids in order."""
+def is_sorted(table: Table, local_path: Callable[[str], str]) -> bool:
+    """Whether each partition's files, laid end to end, are in the order of its key, or of `id`."""
+    fields = table.sort_order().fields
+    key = table.schema().find_column_name(fields[0].source_id) if fields else "id"
     partitions = defaultdict(list)
     for task in table.scan().plan_files():
-        ids = pq.ParquetFile(local_path(task.file.file_path)).read(["id"])[0].to_numpy()
+        ids = pq.ParquetFile(local_path(task.file.file_path)).read([key])[0].to_numpy()
         partitions[task.file.partition].append(ids)
     return all(
-        np.all(np.diff(np.concatenate(sorted(files, key=lambda ids: ids[0]))) >= 0)
+        np.all(np.diff(np.concatenate(sorted(files, key=lambda ids: (ids[0], ids[-1])))) >= 0)
         for files in partitions.values()
     )
 

@@ -8,6 +8,8 @@ from typing import Any
 
 from benchmarks.contents import Contents
 from benchmarks.suites import commit_tables
+from benchmarks.suites.memory_growth import folder_cpu_seconds, grow_sorted
+from benchmarks.suites.memory_million import maintenance_runs
 from benchmarks.suites.memory_rows import contents_of
 from benchmarks.suites.memory_run import Usage, in_fresh_process
 from benchmarks.suites.memory_tables import (
@@ -20,22 +22,32 @@ from benchmarks.suites.memory_tables import (
     OverlappingEmbeddings,
     Wide,
 )
+from benchmarks.suites.memory_uneven import (
+    ManyDeleteFiles,
+    ManyPartitions,
+    Prose,
+    RandomTable,
+    Tenants,
+    UnevenLists,
+)
 from benchmarks.workloads.lake import Lake
 from benchmarks.workloads.registry import LARGE, SHUFFLED, Workload
 from compaction_assets_tests.kit import CACHE
 
 MIB = 2**20
-_SMALL, _MEDIUM = 512 * MIB, 1024 * MIB
+_TIGHT, _SMALL, _MEDIUM = 400 * MIB, 512 * MIB, 1024 * MIB
 _DOCUMENTS = Documents(name="memory-xml", files=72)
 _STRINGS = LongStrings(name="memory-strings", files=6, rows_per_file=444)
 _LARGE_REPEATS = 5
+_RANDOM_TABLES = 200
+_ALWAYS_GIVEN = ("memory_budget", "rewrite_all")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Outcome:
     case: str
-    budget_bytes: int
-    peak_bytes: int
+    budget_bytes: int = 0
+    peak_bytes: int = 0
     expected_bytes: int | None = None
     seconds: float | None = None
     cpu_seconds: float | None = None
@@ -241,6 +253,73 @@ def _million() -> Iterator[Outcome]:
     yield _outcome("Planning a million files", usage, usage.files_planned == 1_000_000)
 
 
+def _uneven() -> Iterator[Outcome]:
+    tenants, by_x = _Lake(Tenants(name="memory-tenants")), {"strategy": "sort", "sort_by": "x"}
+    for budget in (_TIGHT, 1000 * MIB):
+        case = "Sorting by tenant, one of which has large documents"
+        yield _compact(case, tenants, budget, strategy="sort", sort_by="tenant")
+    yield _compact("Short lists with a run of long ones", UnevenLists(name="memory-lists"), _TIGHT)
+    prose = Prose(name="memory-prose")
+    yield _compact("Z-ordering text that expands", prose, _SMALL, strategy="zorder", sort_by="x,y")
+    same = Prose(name="memory-same-key", same_key=0.9)
+    yield _compact("Sorting where 90% of rows share a key", same, _TIGHT, **by_x)
+
+
+def _many() -> Iterator[Outcome]:
+    deletes = ManyDeleteFiles(name="memory-delete-files", delete_files=20_000)
+    yield _compact("20,000 equality delete files", deletes, 381 * MIB)
+    for count, columns, budget in ((3_000, 100, _TIGHT), (20_000, 3, 381 * MIB)):
+        table = ManyPartitions(name=f"memory-{count}", partitions=count, columns=columns)
+        case = f"{count:,} partitions of {columns} columns"
+        yield _compact(case, table, budget, min_input_files=2)
+
+
+def random_outcome(table: RandomTable) -> Outcome:
+    """A budget that is refused is raised to the one that the refusal names."""
+    lake, options = _Lake(table), table.options
+    try:
+        with lake.pristine():
+            usage = in_fresh_process(
+                "compact", lake.catalog_file, lake.warehouse, raises_budget=True, **options
+            )
+            outcome = _outcome(table.name, usage, lake.contents().has_rows_of(lake.original))
+    finally:
+        shutil.rmtree(lake.catalog_file.parent)
+    how = ", ".join(f"{k}={v}" for k, v in options.items() if k not in _ALWAYS_GIVEN)
+    if 2 * usage.expected_bytes >= usage.peak_bytes:
+        return replace(outcome, also=how)
+    also = f"{how}; over twice the expected peak".lstrip("; ")
+    return replace(outcome, also=also, also_holds=usage.may_take_more)
+
+
+def _random() -> Iterator[Outcome]:
+    return (random_outcome(RandomTable(seed=seed)) for seed in range(_RANDOM_TABLES))
+
+
+def _maintenance() -> Iterator[Outcome]:
+    return (_outcome(*run) for run in maintenance_runs(_SMALL, 1_000_000))
+
+
+def _growth() -> Iterator[Outcome]:
+    for strategy, keys in (("sort", "key"), ("zorder", "key,id")):
+        writes, depth, is_right = grow_sorted(300, strategy=strategy, sort_by=keys)
+        yield Outcome(
+            case=f"300 rounds of appending and {strategy}",
+            has_right_rows=is_right,
+            also=f"compaction wrote each row {writes:.1f} times; at most {depth} deep",
+            also_holds=writes <= 8 and depth <= 4,
+        )
+    # The first run pays for imports.
+    _, (few, _), (many, is_right) = map(folder_cpu_seconds, (10, 100, 1_000))
+    yield Outcome(
+        case="1,000 file groups in one folder",
+        cpu_seconds=many,
+        has_right_rows=is_right,
+        also=f"{many / few:.1f} times the CPU of 100",
+        also_holds=many <= 12 * few,
+    )
+
+
 CASES: dict[str, Callable[[], Iterator[Outcome]]] = {
     "xml": _ten_times,
     "xml-groups": _xml_in_groups,
@@ -256,6 +335,11 @@ CASES: dict[str, Callable[[], Iterator[Outcome]]] = {
     "sorted-runs": _sorted_runs,
     "dagster": _dagster,
     "million": _million,
+    "uneven": _uneven,
+    "many": _many,
+    "maintenance": _maintenance,
+    "growth": _growth,
+    "random": _random,
 }
 
 HEADINGS = ("Case", "Budget MiB", "Expected", "Peak", "Seconds", "CPU", "Rows", "Also", "Met")

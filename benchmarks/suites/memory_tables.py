@@ -3,8 +3,6 @@
 Files that repeat are hard links, which a compactor cannot tell from copies.
 """
 
-import os
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,20 +10,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 from msgspec.structs import replace
 from pyiceberg.catalog import Catalog
 from pyiceberg.schema import Schema
 from pyiceberg.table import Table
-from pyiceberg.types import FloatType, IcebergType, ListType, LongType, NestedField, StringType
+from pyiceberg.types import FloatType, ListType, LongType, NestedField, StringType
 
 from benchmarks.contenders.runners.job import TABLE
-from benchmarks.workloads.direct_commits import commit_files, new_location
+from benchmarks.suites.memory_files import commit_all, create_table, id_ranges, linked, write_file
 from compaction_assets.iceberg.manifests import entries
-from compaction_assets.iceberg.manifests.manifest_writer import NewFile
 from compaction_assets.parquet.format.footer import footer_bytes, footer_length, parse_footer
 
-_ID = NestedField(1, "id", LongType())
 _VECTOR = ListType(3, FloatType(), element_required=False)
 _DISTINCT_FILES = 3
 
@@ -39,12 +34,12 @@ class Documents:
     rows_per_file: int = 25_000
 
     def build(self, catalog: Catalog) -> None:
-        table, random = _create(catalog, body=StringType()), np.random.default_rng(0)
+        table, random = create_table(catalog, body=StringType()), np.random.default_rng(0)
         files = [
-            _write(table, {"id": ids, "body": self._text(random, len(ids))})
-            for ids in _ids(min(self.files, _DISTINCT_FILES), self.rows_per_file)
+            write_file(table, {"id": ids, "body": self._text(random, len(ids))})
+            for ids in id_ranges(min(self.files, _DISTINCT_FILES), self.rows_per_file)
         ]
-        _commit(catalog, table, _linked(files, self.files))
+        commit_all(catalog, table, linked(files, self.files))
 
     def _text(self, random: np.random.Generator, rows: int) -> pa.Array:
         parts: list[Any] = []
@@ -66,13 +61,13 @@ class LongStrings:
     size_statistics: bool = True
 
     def build(self, catalog: Catalog) -> None:
-        table, files = _create(catalog, body=StringType()), []
+        table, files = create_table(catalog, body=StringType()), []
         values = pa.array([letter * self.value_bytes for letter in "abc"[: self.rows_per_file]])
-        for ids in _ids(self.files, self.rows_per_file):
+        for ids in id_ranges(self.files, self.rows_per_file):
             body = pa.DictionaryArray.from_arrays((ids % len(values)).astype("int32"), values)
-            file = _write(table, {"id": ids, "body": body}, dictionary_pagesize_limit=2**30)
+            file = write_file(table, {"id": ids, "body": body}, dictionary_pagesize_limit=2**30)
             files.append(file if self.size_statistics else _without_size_statistics(file))
-        _commit(catalog, table, files)
+        commit_all(catalog, table, files)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -84,12 +79,16 @@ class Labels:
     rows_per_file: int = 1_000_000
 
     def build(self, catalog: Catalog) -> None:
-        table, random, files = _create(catalog, label=StringType()), np.random.default_rng(0), []
-        for ids in _ids(2, self.rows_per_file):
+        table, random, files = (
+            create_table(catalog, label=StringType()),
+            np.random.default_rng(0),
+            [],
+        )
+        for ids in id_ranges(2, self.rows_per_file):
             labels = pa.array([f"label {ids[0] + number}" for number in range(50)])
             columns = {"id": ids, "label": labels.take(random.integers(50, size=len(ids)))}
-            files.append(_write(table, columns, use_dictionary=["label"]))
-        _commit(catalog, table, _linked(files, self.files))
+            files.append(write_file(table, columns, use_dictionary=["label"]))
+        commit_all(catalog, table, linked(files, self.files))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -103,15 +102,15 @@ class Wide:
 
     def build(self, catalog: Catalog) -> None:
         names = [f"c{number}" for number in range(1, self.columns)]
-        table = _create(catalog, **dict.fromkeys(names, StringType()))
+        table = create_table(catalog, **dict.fromkeys(names, StringType()))
         random, rows, files = np.random.default_rng(0), self.rows_per_file, []
         words = pa.array([f"value {number}" for number in range(1_000)])
-        for ids in _ids(2, rows):
+        for ids in id_ranges(2, rows):
             drawn = random.integers(100 * len(words), size=rows + len(names))
             cells = words.take(pa.array(drawn, mask=drawn >= len(words)))
             columns = {name: cells.slice(at, rows) for at, name in enumerate(names)}
-            files.append(_write(table, {"id": ids, **columns}))
-        _commit(catalog, table, _linked(files, self.files))
+            files.append(write_file(table, {"id": ids, **columns}))
+        commit_all(catalog, table, linked(files, self.files))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -122,11 +121,13 @@ class OneRowFiles:
     files: int
 
     def build(self, catalog: Catalog) -> None:
-        table, files = _create(catalog, city=StringType(), note=StringType()), []
+        table, files = create_table(catalog, city=StringType(), note=StringType()), []
         for number in range(min(self.files, 100)):
             note = {"note": [f"note {number}"]} if number % 2 else {}
-            files.append(_write(table, {"id": [number], "city": [f"city {number % 7}"], **note}))
-        _commit(catalog, table, _linked(files, self.files))
+            files.append(
+                write_file(table, {"id": [number], "city": [f"city {number % 7}"], **note})
+            )
+        commit_all(catalog, table, linked(files, self.files))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -137,12 +138,12 @@ class Embeddings:
     width: int = 2_048
 
     def build(self, catalog: Catalog) -> None:
-        table, random = _create(catalog, vector=_VECTOR), np.random.default_rng(0)
+        table, random = create_table(catalog, vector=_VECTOR), np.random.default_rng(0)
         files = [
-            _write(table, _embeddings(table, random, ids, self.width))
-            for ids in _ids(2, self.rows_per_file)
+            write_file(table, _embeddings(table, random, ids, self.width))
+            for ids in id_ranges(2, self.rows_per_file)
         ]
-        _commit(catalog, table, _linked(files, self.files))
+        commit_all(catalog, table, linked(files, self.files))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -155,7 +156,7 @@ class OverlappingEmbeddings:
     width: int = 2_048
 
     def build(self, catalog: Catalog) -> None:
-        table, random = _create(catalog, vector=_VECTOR), np.random.default_rng(0)
+        table, random = create_table(catalog, vector=_VECTOR), np.random.default_rng(0)
         for file in range(self.files):
             ids = file * self.rows_per_file + 2 * np.arange(self.rows_per_file) + file % 2
             table.append(pa.table(_embeddings(table, random, ids, self.width)))
@@ -178,25 +179,21 @@ class DeletedKeys:
         # Deletes name the multiples of 3, and rows are spread over all of their range.
         step = 3 * (count * per_file // self.rows) + 1
         data = [
-            _write(table, {"id": self._keys(ids * step), "amount": ids})
-            for ids in _ids(6, self.rows // 6)
+            write_file(table, {"id": self._keys(ids * step), "amount": ids})
+            for ids in id_ranges(6, self.rows // 6)
         ]
         deletes = [
             replace(
-                _write(table, {"id": self._keys(3 * ids)}, use_dictionary=False),
+                write_file(table, {"id": self._keys(3 * ids)}, use_dictionary=False),
                 content=entries.EQUALITY_DELETES,
                 equality_ids=(key.field_id,),
             )
-            for ids in _ids(count, per_file)
+            for ids in id_ranges(count, per_file)
         ]
-        _commit(catalog, table, data, deletes)
+        commit_all(catalog, table, data, deletes)
 
     def _keys(self, numbers: np.ndarray) -> pa.Array:
         return pc.ascii_lpad(pa.array(numbers).cast("string"), self.key_bytes, "0")
-
-
-def _ids(files: int, rows: int) -> Iterator[np.ndarray]:
-    return (np.arange(file * rows, (file + 1) * rows) for file in range(files))
 
 
 def _embeddings(
@@ -207,28 +204,6 @@ def _embeddings(
     return {"id": ids, "vector": pa.FixedSizeListArray.from_arrays(numbers, width).cast(kind)}
 
 
-def _create(catalog: Catalog, **columns: IcebergType) -> Table:
-    fields = (NestedField(n, name, kind) for n, (name, kind) in enumerate(columns.items(), 2))
-    return catalog.create_table(TABLE, Schema(_ID, *fields))
-
-
-def _write(table: Table, columns: dict[str, Any], **options: Any) -> entries.Entry:
-    rows = pa.table(columns)
-    fields = [
-        field.with_metadata({"PARQUET:field_id": str(n)}) for n, field in enumerate(rows.schema, 1)
-    ]
-    location = new_location(table, "data", "parquet")
-    pq.write_table(
-        pa.Table.from_arrays(rows.columns, schema=pa.schema(fields)),
-        location,
-        compression="zstd",
-        data_page_version="1.0",
-        store_schema=False,
-        **options,
-    )
-    return entries.Entry("", location, Path(location).stat().st_size, len(rows), 0, (), -1, None)
-
-
 def _without_size_statistics(file: entries.Entry) -> entries.Entry:
     data = memoryview(Path(file.location).read_bytes())
     footer = parse_footer(data)
@@ -236,16 +211,3 @@ def _without_size_statistics(file: entries.Entry) -> entries.Entry:
         chunk.meta_data.size_statistics = None
     pages = bytes(data[: -footer_length(data)])
     return replace(file, size_bytes=Path(file.location).write_bytes(pages + footer_bytes(footer)))
-
-
-def _linked(files: list[entries.Entry], count: int) -> Iterator[entries.Entry]:
-    yield from files
-    for number in range(len(files), count):
-        file = files[number % len(files)]
-        location = file.location.replace(".parquet", f"-{number}.parquet")
-        os.link(file.location, location)
-        yield replace(file, location=location)
-
-
-def _commit(catalog: Catalog, table: Table, *commits: Iterable[entries.Entry]) -> None:
-    commit_files(catalog, table, (map(NewFile, files) for files in commits))

@@ -16,7 +16,7 @@ from pyiceberg.catalog import Catalog
 from pyiceberg.table import Table
 
 from benchmarks.contenders.runners.job import TABLE
-from benchmarks.contents import Contents, is_sorted_by_id, read_contents
+from benchmarks.contents import Contents, is_sorted, read_contents
 from benchmarks.workloads.registry import Workload
 from compaction_assets_tests.kit import CACHE
 from compaction_assets_tests.kit.clients import open_catalog
@@ -59,7 +59,7 @@ class Lake:
         return not self.table().sort_order().is_unsorted
 
     def is_sorted(self) -> bool:
-        return is_sorted_by_id(self.table(), self.local_path)
+        return is_sorted(self.table(), self.local_path)
 
     @cached_property
     def original(self) -> Contents:

@@ -4,7 +4,9 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from pyiceberg.catalog import Catalog
+from pyiceberg.transforms import IdentityTransform
 
+from benchmarks.contenders.runners.job import TABLE
 from benchmarks.workloads.appends import Appends, OnePartition, Repeating, Shuffled
 from benchmarks.workloads.events import Events
 from benchmarks.workloads.flights import Flights
@@ -32,6 +34,20 @@ class OnS3:
 
     def build(self, catalog: Catalog) -> None:
         self.like.build(catalog)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Sorted:
+    """The table of `like`, with a sort order that its rows do not have yet."""
+
+    name: str
+    like: Workload
+    by: str
+
+    def build(self, catalog: Catalog) -> None:
+        self.like.build(catalog)
+        with catalog.load_table(TABLE).update_sort_order() as order:
+            order.asc(self.by, IdentityTransform())
 
 
 LINEITEM = Lineitem(name="lineitem", scale=1, rows_per_append=30_000)
@@ -62,6 +78,7 @@ WORKLOADS: dict[str, Workload] = {
         OnePartition(name="large-one-partition", like=LARGE),
         Repeating(name="large-repeating", like=LARGE, distinct_values=1_000),
         SHUFFLED,
+        Sorted(name="lineitem-sorted", like=LINEITEM, by="l_partkey"),
         Appends(name="tiny-files", partitions=4, appends=500, rows_per_file=200),
         Upserts(name="upserts", partitions=4, commits=125, rows_per_file=10_000),
     )

@@ -14,6 +14,7 @@ from benchmarks.suites.memory_tables import (
     OneRowFiles,
     Wide,
 )
+from benchmarks.suites.memory_uneven import RandomTable
 from compaction_assets import InvalidPolicyError, Policy, compact, plan
 
 
@@ -63,3 +64,12 @@ def test_planning_many_files_stays_inside_the_least_budget(tmp_path):
 
     assert usage.files_planned == 10_000
     assert usage.peak_bytes <= least
+
+
+@pytest.mark.parametrize("seed", [2, 6, 14])
+def test_heavy_tailed_table_stays_inside_its_budget(site, seed):
+    table = RandomTable(seed=seed, most_bytes=150 * 2**20)
+    table.build(site.catalog)
+    options = table.options
+
+    site.compact_within(options.pop("memory_budget"), raises_budget=True, **options)
