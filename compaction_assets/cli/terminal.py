@@ -74,7 +74,7 @@ def _plan(plan: Plan) -> _Lines:
         peak = f"about {size(memory.expected_peak_bytes)} of {size(memory.budget_bytes)}"
         yield f"Memory: {peak}, with {count(memory.groups_at_once, 'file group')} at once"
         if memory.may_take_more:
-            yield "  The plan cannot know how far values expand. Large ones may use all of the budget."
+            yield "  A plan cannot know how far values expand. Large ones may fill the budget."
         yield from _reasons("Selected", ((part.key, part.reason) for part in taken))
     else:
         yield f"{plan.table}: {_nothing(plan.partitions)}."

@@ -138,7 +138,8 @@ def test_holder_paused_at_each_step_does_no_harm_after_a_takeover(s3, s3_port):
         finally:
             os.kill(holder.pid, signal.SIGCONT)
 
-        assert (code := exit_code(holder)) in (0, 3)
+        code = exit_code(holder)
+        assert code in (0, 3)
         assert archive.rows() == archive.expected
         if code:
             # A holder that has noticed the takeover leaves its journal to the next run.

@@ -269,6 +269,7 @@ def _doubt(doomed: _DataCount, live: _DataCount, max_share: float) -> str | None
     if share <= max_share:
         return None
     return (
-        f"{doomed.files:,} files, {share:.0%} of its data, look like orphans, which is suspiciously "
-        "many. Check them with a dry run, and if they are unused, raise max_orphan_share."
+        f"{doomed.files:,} files, {share:.0%} of its data, look like orphans, which is "
+        "suspiciously many. Check them with a dry run, and if they are unused, raise "
+        "max_orphan_share."
     )
