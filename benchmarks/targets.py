@@ -30,6 +30,7 @@ _SPEED_UPS = {
     "large-one-partition": 4,
     "large-repeating": 1.3,
     "large-shuffled": 1,
+    "lineitem-sorted": 2,
     "tiny-files": 2.5,
     "standard-s3": 2,
 }

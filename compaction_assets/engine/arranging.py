@@ -13,7 +13,7 @@ from compaction_assets.engine import verification
 from compaction_assets.engine.concatenation import Job, Merged, concatenate
 from compaction_assets.engine.keyed_rows import KeyedRows, sorted_range, values_of
 from compaction_assets.engine.ordering import Arrangement, SortKey, starts_of_ties
-from compaction_assets.engine.runs import runs_of
+from compaction_assets.engine.runs import KeyRange, runs_of
 from compaction_assets.engine.sorter import Run, Sorter, fan_in_limit, merge_bytes
 from compaction_assets.engine.zorder import z_values
 from compaction_assets.errors import CompactionError
@@ -27,6 +27,7 @@ from compaction_assets.policy import Policy
 _REORDERED = "rows were reordered"
 # Small, so that little of an unsorted file is read before it is found out.
 _SURVEY_BYTES = 2**16
+_TELLING_FILES = 8
 
 
 def write_arranged(job: Job, arrangement: Arrangement, policy: Policy) -> Merged:
@@ -79,15 +80,9 @@ class _OrderedRows:
         live = [index for index, source in enumerate(job.sources) if source.live_rows()]
         self._unsorted, self._chains = live, list[list[int]]()
         if not is_z:
-            # Metadata is never trusted: the key columns show what is sorted, and its exact range.
-            key_columns = sorted({key.column for key in self._keys})
-            limits = replace(job.limits, batch_bytes=min(job.limits.batch_bytes, _SURVEY_BYTES))
-            surveyed = KeyedRows(job, key_values, key_columns, keep=False).of(live, limits)
-            ranges = {
-                n: sorted_range(self._keys, rows) for n, rows in zip(live, surveyed, strict=True)
-            }
-            self._unsorted = [index for index in live if ranges[index] is None]
-            in_order = [index for index in live if ranges[index] is not None]
+            ranges = _sorted_ranges(job, self._keys, live)
+            self._unsorted = [index for index in live if index not in ranges]
+            in_order = list(ranges)
             runs = runs_of([ranges[index] for index in in_order])
             self._chains = [[in_order[n] for n in run] for run in runs]
 
@@ -131,3 +126,21 @@ class _OrderedRows:
         )
         for index in inputs:
             yield from chain.from_iterable(self._rows.of([index], limits))
+
+
+def _sorted_ranges(job: Job, keys: Sequence[SortKey], inputs: Sequence[int]) -> dict[int, KeyRange]:
+    """Of the inputs that are found to be in order. Metadata is never trusted for that."""
+    rows = KeyedRows(job, values_of(keys), sorted({key.column for key in keys}), keep=False)
+    limits = replace(job.limits, batch_bytes=min(job.limits.batch_bytes, _SURVEY_BYTES))
+
+    def survey(some: Sequence[int]) -> dict[int, KeyRange]:
+        found = (sorted_range(keys, batches) for batches in rows.of(some, limits))
+        return {index: range for index, range in zip(some, found, strict=True) if range}
+
+    small = [n for n in inputs if job.sources[n].size_bytes < job.limits.batch_bytes // 4]
+    sample = small[:: len(small) // _TELLING_FILES + 1]
+    ranges = survey(sample)
+    # Opening a small file twice costs about as much as sorting it does.
+    passed_over = set(sample if ranges else small)
+    ranges |= survey([index for index in inputs if index not in passed_over])
+    return dict(sorted(ranges.items()))

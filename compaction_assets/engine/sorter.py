@@ -7,6 +7,7 @@ tie, and the result is stable however the rows were split into runs.
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import pyarrow as pa
 
@@ -58,7 +59,9 @@ class Sorter:
             size_bytes += 700 * batch.num_columns
             self.heartbeat(0)
         runs = [run for level in levels for run in level]
-        return [*runs, self._sorted(held)] if held else runs
+        # A copy of each piece, or whoever holds one would count the whole run as its own.
+        copies = (pa.concat_batches([piece]) for piece in self._sorted(held))
+        return [*runs, copies] if held else runs
 
     def merged(self, runs: list[Run]) -> Run:
         while len(runs) > self.fan_in:
@@ -91,14 +94,21 @@ class Sorter:
             yield from (batch.slice(*at) for at in pieces(row_bytes(batch), self._piece_bytes))
 
     def _sorted(self, held: list[pa.RecordBatch]) -> Run:
-        """Empties `held` once it is read."""
-        rows = pa.concat_batches(held)
+        """Empties `held` once it is read. Each piece keeps all the others alive."""
+        schema = held[0].schema
+        columns: list[Any] = list(zip(*(batch.columns for batch in held), strict=True))
         held.clear()
+        for at in range(key_count := len(self.keys) - 1):
+            columns[at] = [pa.concat_arrays(columns[at])]
         # The rows are in the order of their last key already.
-        indices = fast_sorting_indices(self.keys[:-1], rows.columns[: len(self.keys) - 1])
-        for piece in pieces(row_bytes(rows)[indices.to_numpy()], self._piece_bytes):
-            yield rows.take(indices.slice(*piece))
+        indices = fast_sorting_indices(self.keys[:-1], [whole for (whole,) in columns[:key_count]])
+        # A column at a time stays in the processor's cache, and its memory serves the next.
+        for at in range(len(columns)):
+            columns[at] = pa.concat_arrays(columns[at])
+            columns[at] = columns[at].take(indices)
             self.heartbeat(0)
+        del indices
+        yield from self._in_pieces(iter([pa.RecordBatch.from_arrays(columns, schema=schema)]))
 
     def _merge(self, runs: Sequence[Run]) -> Run:
         self.peak_fan_in = max(self.peak_fan_in, len(runs))
