@@ -43,7 +43,8 @@ from benchmarks.suites.maintenance import STEPS as MAINTENANCE_STEPS
 from benchmarks.suites.maintenance import measure_maintenance
 from benchmarks.suites.memory import CASES, HEADINGS, cells_of
 from benchmarks.suites.spark_scan import measure_spark_scan
-from benchmarks.workloads.registry import REAL_SHAPES, SHUFFLED, WORKLOADS, with_groups
+from benchmarks.workloads.appends import Shuffled
+from benchmarks.workloads.registry import REAL_SHAPES, WORKLOADS, Sorted, with_groups
 
 STEPS = [1, 2, 4, 8]
 DIRECTORY_PARTS = ["speed", "packing"]
@@ -69,7 +70,7 @@ def compare(args: argparse.Namespace) -> list[list[Result]]:
     for name in args.workloads:
         references = usual_references(name) if args.references is None else args.references
         contenders = [OURS, *map(REFERENCES.get, references), *map(PEERS.get, args.peers)]
-        if name == SHUFFLED.name:
+        if isinstance(WORKLOADS[name], Shuffled | Sorted):
             contenders = [each for each in contenders if each.sorts]
         results = measure(WORKLOADS[name], contenders, args.repeats, _log, args.timeout)
         _show(comparison_table(results))

@@ -25,6 +25,7 @@ from compaction_assets.parquet.write.row_group import Segment
 from compaction_assets.parquet.write.segments import COPIED, Segmenter, is_mostly_copied
 
 _WORTH_A_THREAD_BYTES = 2**18
+_AMPLE_WORK_BYTES = 2**27
 
 _Stream = Iterator[Segment]
 
@@ -51,7 +52,12 @@ class Job:
         codec = structs.CODECS.get(chunks[0].codec) if chunks else None
         codec = self.format.codec or (codec if codec in ("gzip", "snappy", "brotli") else "zstd")
         old_names = not any(structs.RLE_DICTIONARY in chunk.encodings for chunk in chunks)
-        return Encoder(replace(self.format, codec=codec), self.live_rows, old_names=old_names)
+        return Encoder(
+            replace(self.format, codec=codec),
+            self.live_rows,
+            old_names=old_names,
+            is_thrifty=self.limits.work_bytes < _AMPLE_WORK_BYTES,
+        )
 
     @property
     def live_rows(self) -> int:

@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -25,7 +26,12 @@ def default_budget_bytes() -> int:
 
 
 def resident_bytes() -> int:
-    return int(psutil.Process().memory_info().rss)
+    return int(_process(os.getpid()).memory_info().rss)
+
+
+@cache
+def _process(process_id: int) -> psutil.Process:
+    return psutil.Process(process_id)
 
 
 def peak_memory_bytes() -> int:

@@ -9,7 +9,9 @@ import pyarrow as pa
 from compaction_assets.engine.ordering import SortKey, sorting_indices
 
 
-def fast_sorting_indices(keys: Sequence[SortKey], columns: Sequence[Any]) -> Any:
+def fast_sorting_indices(
+    keys: Sequence[SortKey], columns: Sequence[Any], *, has_runs: bool = False
+) -> Any:
     """What `sorting_indices` gives, for at least one row."""
     rows = len(columns[0])
     index_bits = rows.bit_length()
@@ -32,7 +34,8 @@ def fast_sorting_indices(keys: Sequence[SortKey], columns: Sequence[Any]) -> Any
         packed += 1
         del ranks
     if packed:
-        words.sort()
+        # The stable sort is the one that merges runs which it finds.
+        words.sort(stable=has_runs)
         if packed == len(keys) or not _has_ties(words >> np.uint64(index_bits)):
             words &= np.uint64(2**index_bits - 1)
             return pa.array(words)

@@ -5,10 +5,11 @@ tie, and the result is stable however the rows were split into runs.
 """
 
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from compaction_assets.engine.ordering import Position, SortKey, position_of
@@ -59,9 +60,7 @@ class Sorter:
             size_bytes += 700 * batch.num_columns
             self.heartbeat(0)
         runs = [run for level in levels for run in level]
-        # A copy of each piece, or whoever holds one would count the whole run as its own.
-        copies = (pa.concat_batches([piece]) for piece in self._sorted(held))
-        return [*runs, copies] if held else runs
+        return [*runs, self._sorted(held)] if held else runs
 
     def merged(self, runs: list[Run]) -> Run:
         while len(runs) > self.fan_in:
@@ -94,21 +93,24 @@ class Sorter:
             yield from (batch.slice(*at) for at in pieces(row_bytes(batch), self._piece_bytes))
 
     def _sorted(self, held: list[pa.RecordBatch]) -> Run:
-        """Empties `held` once it is read. Each piece keeps all the others alive."""
-        schema = held[0].schema
-        columns: list[Any] = list(zip(*(batch.columns for batch in held), strict=True))
+        """Empties `held` once it is read."""
+        schema, sizes = held[0].schema, np.concatenate([row_bytes(batch) for batch in held])
+        columns = deque(zip(*(batch.columns for batch in held), strict=True))
         held.clear()
-        for at in range(key_count := len(self.keys) - 1):
-            columns[at] = [pa.concat_arrays(columns[at])]
         # The rows are in the order of their last key already.
-        indices = fast_sorting_indices(self.keys[:-1], [whole for (whole,) in columns[:key_count]])
+        keys = self.keys[:-1]
+        indices = fast_sorting_indices(
+            keys, [pa.concat_arrays(columns[n]) for n in range(len(keys))]
+        )
+        cuts = list(pieces(sizes[indices.to_numpy()], self._piece_bytes))
+        taken: list[list[pa.Array]] = []
         # A column at a time stays in the processor's cache, and its memory serves the next.
-        for at in range(len(columns)):
-            columns[at] = pa.concat_arrays(columns[at])
-            columns[at] = columns[at].take(indices)
+        while columns:
+            taken.append(_taken(pa.concat_arrays(columns.popleft()), indices, cuts))
             self.heartbeat(0)
-        del indices
-        yield from self._in_pieces(iter([pa.RecordBatch.from_arrays(columns, schema=schema)]))
+        del sizes, indices
+        for piece in zip(*taken, strict=True):
+            yield pa.RecordBatch.from_arrays(list(piece), schema=schema)
 
     def _merge(self, runs: Sequence[Run]) -> Run:
         self.peak_fan_in = max(self.peak_fan_in, len(runs))
@@ -118,17 +120,31 @@ class Sorter:
             bound = min(head.last for head in heads)
             parts = [part for head in heads if (part := head.take_through(bound)) is not None]
             if len(parts) == 1:
-                yield parts.pop()
+                yield _copied(parts.pop())
             else:
                 rows = pa.concat_batches(parts)
                 parts.clear()
-                yield rows.take(fast_sorting_indices(self.keys, rows.columns[: len(self.keys)]))
-                del rows
+                keys = rows.columns[: len(self.keys)]
+                yield rows.take(fast_sorting_indices(self.keys, keys, has_runs=True))
+                del rows, keys
             heads = [head for head in heads if head.batch is not None or head.advance()]
             self.heartbeat(0)
         for head in heads:
-            yield head.take_through(head.last)
-            yield from head.run
+            yield _copied(head.take_through(head.last))
+            yield from map(_copied, head.run)
+
+
+def _taken(column: pa.Array, indices: pa.Array, cuts: Sequence[tuple[int, int]]) -> list[pa.Array]:
+    if column.type.num_fields:
+        # Arrow needs an index for each item of each list, which may be far larger than the items.
+        return [column.take(indices.slice(*cut)) for cut in cuts]
+    ordered = column.take(indices)
+    return [ordered.slice(*cut) for cut in cuts]
+
+
+def _copied(piece: pa.RecordBatch) -> pa.RecordBatch:
+    """Any one column of a piece would keep all that it was cut from alive."""
+    return pa.concat_batches([piece])
 
 
 class _Head:

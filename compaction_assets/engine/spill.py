@@ -1,5 +1,6 @@
 """Keep a sorted run on the scratch disk. Its file has no name, so not even a crash leaves it."""
 
+import os
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -34,11 +35,13 @@ class SpilledRun:
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """Can be called once."""
-        with self._file, _using_scratch():
-            self._file.seek(0)
-            for batch in pa.ipc.open_stream(self._file):
-                # Its columns share one buffer, all of which the smallest would keep alive.
-                yield pa.concat_batches([batch])
+        with _using_scratch():
+            with self._file:
+                self._file.seek(0)
+                # Through Python's file, each batch would be read into fresh pages.
+                file = pa.OSFile(os.dup(self._file.fileno()))
+            with file:
+                yield from pa.ipc.open_stream(file)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Encode any of the output's columns into chunks, with pyarrow's writer. Safe on any thread."""
 
 from collections.abc import Collection, Mapping
+from io import BytesIO
 from typing import Any
 
 import pyarrow as pa
@@ -24,9 +25,11 @@ Encoded = dict[int, list[Chunk]]
 
 
 class Encoder:
-    def __init__(self, format: OutputFormat, expected_rows: int, *, old_names: bool) -> None:
+    def __init__(
+        self, format: OutputFormat, expected_rows: int, *, old_names: bool, is_thrifty: bool = False
+    ) -> None:
         """With `old_names`, dictionary pages are labelled as the format's version 1 did."""
-        self.format = format
+        self.format, self._is_thrifty = format, is_thrifty
         self.fields = list(format.schema)
         self.codec = next(code for code, name in structs.CODECS.items() if name == format.codec)
         self._options: dict[str, Any] = {
@@ -70,7 +73,8 @@ class Encoder:
         widest = max(array.get_total_buffer_size() for array in arrays.values())
         given_dictionary = any(pa.types.is_dictionary(field.type) for field in fields)
         filters = self._bloom_filter_options(arrays)
-        sink = pa.BufferOutputStream()
+        # Arrow's is quicker, but grows by doubling, and the allocator keeps each size a while.
+        sink = BytesIO() if self._is_thrifty else pa.BufferOutputStream()
         with pq.ParquetWriter(
             sink,
             table.schema,
@@ -89,7 +93,7 @@ class Encoder:
             **self._options,
         ) as writer:
             writer.write_table(table, row_group_size=MAX_ROWS)
-        file = _trimmed(sink.getvalue())
+        file = memoryview(sink.getvalue()) if self._is_thrifty else _trimmed(sink.getvalue())
         (row_group,) = parse_footer(file).row_groups
         stored, rows = iter(row_group.columns), row_group.num_rows
         encoded = {}
