@@ -12,6 +12,7 @@ from compaction_assets import storage
 from compaction_assets.engine import verification
 from compaction_assets.engine.concatenation import Job, Merged, concatenate
 from compaction_assets.engine.keyed_rows import KeyedRows, sorted_range, values_of
+from compaction_assets.engine.labels import Labels, TooManyLabelsError
 from compaction_assets.engine.ordering import Arrangement, SortKey, starts_of_ties
 from compaction_assets.engine.runs import KeyRange, runs_of
 from compaction_assets.engine.sorter import Run, Sorter, fan_in_limit, merge_bytes
@@ -28,6 +29,7 @@ _REORDERED = "rows were reordered"
 # Small, so that little of an unsorted file is read before it is found out.
 _SURVEY_BYTES = 2**16
 _TELLING_FILES = 8
+_WORTH_LABELS_ROWS, _SAMPLE_BYTES = 100_000, 2**19
 
 
 def write_arranged(job: Job, arrangement: Arrangement, policy: Policy) -> Merged:
@@ -85,12 +87,22 @@ class _OrderedRows:
             in_order = list(ranges)
             runs = runs_of([ranges[index] for index in in_order])
             self._chains = [[in_order[n] for n in run] for run in runs]
+        self._labels = Labels()
+        # Sorted inputs are read while outputs are written, when it is too late to start again.
+        if job.live_rows >= _WORTH_LABELS_ROWS and not self._chains:
+            limits = replace(job.limits, batch_bytes=min(job.limits.batch_bytes, _SAMPLE_BYTES))
+            samples = [next(rows) for rows in self._rows.of([live[0], live[-1]], limits)]
+            first = len(self._keys) + 1
+            self._labels = Labels(samples, range(first, first + width))
 
     def segments(self) -> Iterator[Segment]:
         previous = None
         for batch in self._batches():
             keys = batch.columns[: len(self._keys)]
-            yield Segment(*self._values(batch), may_start_file=starts_of_ties(keys, previous))
+            yield Segment(
+                *self._values(self._labels.as_dictionaries(batch)),
+                may_start_file=starts_of_ties(keys, previous),
+            )
             previous = [column.take([len(column) - 1]) for column in keys]
 
     def each_row_once(self) -> Iterator[Batch]:
@@ -99,22 +111,30 @@ class _OrderedRows:
         for batch in self._batches():
             seen |= bitmap_of(batch.column(len(self._keys)).to_numpy())
             rows += len(batch)
-            yield self._values(batch)
+            yield self._values(self._labels.as_text(batch))
         if not len(seen) == rows == self._job.live_rows:
             raise CompactionError(
                 f"Sorting gave {len(seen):,} of {self._job.live_rows:,} rows. The rewrite was "
                 "dropped and no data was changed. Please report this."
             )
 
-    def _values(self, batch: pa.RecordBatch) -> Batch:
-        return len(batch), dict(enumerate(batch.columns[len(self._keys) + 1 :]))
+    def _values(self, columns: Sequence[pa.Array]) -> Batch:
+        return len(columns[0]), dict(enumerate(columns[len(self._keys) + 1 :]))
 
     def _batches(self) -> Run:
         limits = self._job.limits
-        runs = self.sorter.runs_of(chain.from_iterable(self._rows.of(self._unsorted, limits)))
+        runs = self._sorted_runs()
         self.runs = len(runs) + len(self._chains)
         share = merge_bytes(limits) // max(1, min(self.runs, self.sorter.fan_in))
         return self.sorter.merged(runs + [self._chained(inputs, share) for inputs in self._chains])
+
+    def _sorted_runs(self) -> list[Run]:
+        while True:
+            unsorted = chain.from_iterable(self._rows.of(self._unsorted, self._job.limits))
+            try:
+                return self.sorter.runs_of(map(self._labels.coded, unsorted))
+            except TooManyLabelsError:
+                self._labels = Labels()
 
     def _chained(self, inputs: Sequence[int], share_bytes: int) -> Run:
         """Opens a file only when the one before it is drained."""

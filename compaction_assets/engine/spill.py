@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain
@@ -19,6 +20,8 @@ class SpilledRun:
         with _using_scratch():
             # Buffered, since Arrow would not notice that a nearly full disk took half a write.
             self._file = tempfile.TemporaryFile(prefix="compaction-")  # noqa: SIM115
+        # A sort may be given up before it has read this.
+        weakref.finalize(self, self._file.close)
         try:
             with _using_scratch():
                 writer = pa.ipc.new_stream(self._file, first.schema)

@@ -10,7 +10,7 @@ def test_flags_sort_and_deduplicate_and_the_figures_are_shown(cli, shop):
 
     planned = cli("plan", "db.orders", "--json", "--max-overlap-depth", 2, *order).json
     assert (planned["runs"], planned["peak_fan_in"]) == (2, 1)
-    assert "2 runs, at most 1 open at once" in cli("compact", "db.orders", *order).out
+    assert "2 sorted runs, at most 1 open at once" in cli("compact", "db.orders", *order).out
     lima = shop.table.scan("city = 'Lima'").to_arrow()["id"].to_pylist()
     assert lima == sorted(range(60), key=lambda id: -(id // 10))
 

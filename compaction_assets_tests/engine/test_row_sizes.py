@@ -19,7 +19,6 @@ TEXT = pa.large_string()
         (pa.struct({"n": pa.int64(), "text": TEXT}), lambda text: {"text": text}),
         (pa.map_(TEXT, TEXT), lambda text: [("key", text)]),
     ],
-    ids=str,
 )
 def test_large_row_is_told_from_its_neighbours(kind, holding):
     values = [holding("z" * 900), holding("a"), holding("b" * 5_000), None, holding("")]
