@@ -7,12 +7,16 @@ understands travels inside them as a `payload`, which that target alone decodes.
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from msgspec import Raw
 
 from compaction_assets.engine.ordering import Position
 from compaction_assets.histogram import Histogram
 from compaction_assets.report import CommitCost, Work
+
+Tier = Literal["rewrite", "light"]
+"""The light tier replaces delete files, and leaves the data files as they are."""
 
 Heartbeat = Callable[[int], None]
 """Called often, with the input bytes done since the last call. It raises to stop the work."""
@@ -46,6 +50,9 @@ class InputFile:
     deleted_rows: int = 0
     """An estimate."""
     delete_files: int = 0
+    """Those that count towards rewriting it."""
+    needs_purge: bool = False
+    """Whether it holds a row that was deleted longer ago than the policy allows."""
     key_range: tuple[Position, Position] | None = None
     """Encloses its rows in the order that the policy asks for."""
     fingerprint: str = ""
@@ -68,6 +75,17 @@ class Partition:
     files: Sequence[InputFile]
     refusal: str | None = None
     """Why it cannot be compacted until someone fixes it."""
+    delete_files: int = 0
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class DeleteFiles:
+    """Those of one partition that the light tier is to replace."""
+
+    locations: tuple[str, ...]
+    size_bytes: int
+    rows: int
+    payload: Raw
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,11 +98,15 @@ class Choice:
     cut_bytes: int = 0
     """The size at which an output ends and the next begins."""
     quiet_at: float | None = None
+    light: DeleteFiles | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class FileGroup:
-    """The unit of rewriting: files of one partition, in the order that their rows keep."""
+    """The unit of rewriting: files of one partition, in the order that their rows keep.
+
+    In the light tier they are delete files.
+    """
 
     index: int
     partition: str
@@ -98,6 +120,7 @@ class FileGroup:
     runs: int = 0
     """Sorted runs, by the files' metadata. 0 where rows are not sorted."""
     sizes: Histogram = field(default=(), repr=False)
+    tier: Tier = "rewrite"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -121,6 +144,7 @@ class PartitionSize:
     files: int
     size_bytes: int
     sizes: Histogram = ()
+    delete_files: int = 0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -151,6 +175,7 @@ class Rewrite:
     """It drops duplicates, so it never shares a snapshot with work that only moves rows."""
     commit_batch: int = 0
     """Its place among its run's commits. Only rewrites of the same place share a snapshot."""
+    tier: Tier = "rewrite"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -180,3 +205,5 @@ class Publication:
     """By rewrite id."""
     cost: CommitCost
     warnings: tuple[str, ...] = ()
+    delete_changes: Mapping[str, Work] = field(default_factory=dict)
+    """By partition key. Only a commit knows which delete files come and go."""

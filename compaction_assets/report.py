@@ -57,6 +57,9 @@ class Work:
     peak_memory_bytes: int = 0
     """The highest among the processes that rewrote them."""
     size_changes: Histogram = field(default=(), repr=False)
+    delete_files_removed: int = 0
+    delete_files_added: int = 0
+    delete_bytes_added: int = 0
 
     @property
     def bytes_transcoded(self) -> int:
@@ -93,6 +96,13 @@ class PartitionReport:
     """Whether it stays as it is until someone fixes what `skipped` names."""
     sizes: Histogram = field(default=(), repr=False)
     """Before the work."""
+    delete_files_before: int = 0
+
+    @property
+    def delete_files_after(self) -> int:
+        return (
+            self.delete_files_before - self.work.delete_files_removed + self.work.delete_files_added
+        )
 
     @property
     def files_after(self) -> int:
@@ -124,6 +134,9 @@ class Report:
                 part,
                 files_before=part.files_before + seen.files_before - part.files_after,
                 bytes_before=part.bytes_before + seen.bytes_before - part.bytes_after,
+                delete_files_before=part.delete_files_before
+                + seen.delete_files_before
+                - part.delete_files_after,
                 sizes=histogram.minus(seen.sizes, part.work.size_changes),
             )
             if (seen := now.get(part.key))
@@ -167,6 +180,14 @@ class Report:
     def bytes_after(self) -> int:
         return sum(partition.bytes_after for partition in self.partitions)
 
+    @property
+    def delete_files_before(self) -> int:
+        return sum(partition.delete_files_before for partition in self.partitions)
+
+    @property
+    def delete_files_after(self) -> int:
+        return sum(partition.delete_files_after for partition in self.partitions)
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Freed:
@@ -181,6 +202,8 @@ class Expired(Freed):
     """Branches and tags that had outlived their own retention."""
     cutoff: str | None = None
     """In UTC, as ISO 8601. Older snapshots go unless a rule keeps them. None if none may go."""
+    held_by: tuple[str, ...] = ()
+    """The tags, branches and checkpoints that keep older snapshots, and so their files."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -237,7 +260,7 @@ def combine(table: str, reports: Iterable[Report]) -> Report:
                 earlier,
                 work=work,
                 snapshot_id=part.snapshot_id or earlier.snapshot_id,
-                skipped=None if work.groups else part.skipped,
+                skipped=None if work.groups else part.skipped or earlier.skipped,
                 conflict=part.conflict or earlier.conflict,
                 failure=earlier.failure or part.failure,
             )

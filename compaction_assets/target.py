@@ -39,8 +39,8 @@ class Inventory(Protocol):
     """Whether some are text, bytes or lists, whose decoded size no metadata tells."""
     snapshot_id: int | None
 
-    def choose(self, files: Sequence[InputFile], held: Container[str], now: float) -> Choice:
-        """Which of a partition's files to rewrite, passing over those that are `held`."""
+    def choose(self, held: Container[str], now: float) -> Sequence[Choice]:
+        """Which files of each of `partitions` to rewrite, passing over those that are `held`."""
 
     def group_payload(self, partition: Partition, files: Sequence[InputFile]) -> Raw:
         """What rewriting and committing these files will need."""
@@ -57,7 +57,7 @@ class OpenGroup:
     """For rewriting: what to read of one file group, and what to make of it."""
 
     sources: Sequence[Source]
-    """With their deleted rows masked."""
+    """With their deleted rows masked. There are none if the data files are to stay."""
     output_format: OutputFormat
     arrangement: Arrangement
     output_payload: Callable[[WrittenFile], Raw]

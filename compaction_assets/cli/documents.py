@@ -16,10 +16,18 @@ _OPAQUE = frozenset(
 _TOTALS: dict[str, tuple[str, ...]] = {
     "Plan": ("runs", "peak_fan_in"),
     "Priority": ("score",),
-    "Report": ("files_before", "files_after", "bytes_before", "bytes_after", "work"),
+    "Report": (
+        "files_before",
+        "files_after",
+        "bytes_before",
+        "bytes_after",
+        "delete_files_before",
+        "delete_files_after",
+        "work",
+    ),
     "MaintenanceReport": ("files_freed", "bytes_freed"),
     "Work": ("bytes_transcoded",),
-    "PartitionReport": ("files_after", "bytes_after"),
+    "PartitionReport": ("files_after", "bytes_after", "delete_files_after"),
 }
 
 

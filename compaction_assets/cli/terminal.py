@@ -66,8 +66,14 @@ def _ranking(ranking: "Ranking") -> _Lines:
 
 def _plan(plan: Plan) -> _Lines:
     if taken := [part for part in plan.partitions if part.groups]:
-        files, memory = count(_files_to_rewrite(taken), "file"), plan.memory
-        yield f"{plan.table}: would rewrite {files}, aiming at {size(plan.target_file_bytes)} each."
+        memory, steps = plan.memory, []
+        if files := _files_to_rewrite(taken):
+            steps.append(
+                f"rewrite {count(files, 'file')}, aiming at {size(plan.target_file_bytes)} each"
+            )
+        if deletes := {path for g in plan.groups if g.tier == "light" for path in g.locations}:
+            steps.append(f"merge or drop {count(len(deletes), 'delete file')}")
+        yield f"{plan.table}: would {', and '.join(steps)}."
         headers = ("Partition", "Files", "Size", "To rewrite", "File groups")
         yield _table(headers, plan.partitions, taken, _plan_cells, _files_to_rewrite)
         yield from _sorting(plan)
@@ -86,13 +92,18 @@ def _report(report: Report) -> _Lines:
     if taken := [part for part in parts if part.work.groups]:
         done = f"{count(work.files_removed, 'file')} into {work.files_added:,}"
         rows = count(work.rows_written, "row")
-        yield f"{report.table}: rewrote {done}, {rows}, in {report.seconds:.1f} s."
+        done = f"rewrote {done}, {rows}" if work.files_removed else "rewrote no data file"
+        yield f"{report.table}: {done}, in {report.seconds:.1f} s."
         headers = ("Partition", "Files before", "Files after", "Size before", "Size after")
         yield _table(headers, parts, taken, _report_cells, _files_removed)
         yield from _sorting(work)
         if work.rows_deduplicated:
             yield f"Dropped {count(work.rows_deduplicated, 'duplicate row')}"
-        yield f"Pages: {'; '.join(_ways(work))}"
+        if report.delete_files_before or report.delete_files_after:
+            before, after = report.delete_files_before, report.delete_files_after
+            yield f"Delete files: {before:,} before, {after:,} after"
+        if work.files_removed:
+            yield f"Pages: {'; '.join(_ways(work))}"
     else:
         was_tried = report.conflicts or report.failures
         yield f"{report.table}: {'nothing was committed' if was_tried else _nothing(parts)}."
@@ -118,10 +129,17 @@ def _maintenance(report: MaintenanceReport) -> _Lines:
     for label, step in ((expired, expiry), ("Orphans: ", report.orphans)):
         if step:
             yield f"{label}{count(len(step.files), 'file')}, {size(step.size_bytes)}"
+        if step is expiry and expiry and expiry.held_by:
+            yield f"Older snapshots and their files stay for {_listed(expiry.held_by)}"
         if step and report.dry_run:
             yield from (f"  {location}" for location in step.files[:_MAX_ROWS])
             if len(step.files) > _MAX_ROWS:
                 yield f"  and {len(step.files) - _MAX_ROWS:,} more; --json lists all"
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MAX_REASONS:,} more" if len(names) > _MAX_REASONS else ""
+    return ", ".join(names[:_MAX_REASONS]) + more
 
 
 def _left_alone(parts: Sequence[PartitionReport]) -> _Lines:
@@ -214,7 +232,7 @@ def _report_cells(parts: Sequence[PartitionReport]) -> Sequence[str]:
 
 
 def _files_to_rewrite(parts: Sequence[PartitionPlan]) -> int:
-    return sum(len(group.locations) for part in parts for group in part.groups)
+    return sum(len(g.locations) for part in parts for g in part.groups if g.tier == "rewrite")
 
 
 def _files_removed(parts: Sequence[PartitionReport]) -> int:

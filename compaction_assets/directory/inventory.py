@@ -67,7 +67,13 @@ class DirectoryInventory:
             example = next(iter(next(iter(listing.files.values()))))
             self.warnings.append(f"name_pattern matches no whole file name, such as {example}.")
 
-    def choose(self, files: Sequence[InputFile], held: Container[str], now: float) -> Choice:
+    def choose(self, held: Container[str], now: float) -> list[Choice]:
+        return [
+            Choice(part.refusal) if part.refusal else self._choose(part.files, held, now)
+            for part in self.partitions
+        ]
+
+    def _choose(self, files: Sequence[InputFile], held: Container[str], now: float) -> Choice:
         return bin_packing.choose(files, self._rules, held, self._policy, now)
 
     def rows_from(self, groups: Sequence[RewrittenGroup], snapshot_ids: Sequence[int]) -> int:
@@ -234,7 +240,7 @@ class DirectoryInventory:
 
     def _why_keep_files(self, partition: _Partition) -> str | None:
         """Why its files should not, or cannot, be deleted."""
-        groups = self.choose(partition.files, (), now=math.inf).groups
+        groups = self._choose(partition.files, (), now=math.inf).groups
         # Where nothing would be deleted there is nothing to refuse.
         if not groups:
             return None

@@ -10,8 +10,14 @@ from pyiceberg.types import DecimalType, NestedField
 from pyroaring import BitMap64
 
 from compaction_assets.iceberg import columns, lineage, metrics, payloads, properties
+from compaction_assets.iceberg.deletes.delete_index import DeleteIndex
 from compaction_assets.iceberg.deletes.equality_deletes import EqualityMatcher
-from compaction_assets.iceberg.deletes.position_deletes import first_rows, rows_deleted_by_position
+from compaction_assets.iceberg.deletes.position_deletes import (
+    by_file,
+    first_rows,
+    positions_by_file,
+    rows_deleted_by_position,
+)
 from compaction_assets.iceberg.manifests.entries import EQUALITY_DELETES
 from compaction_assets.iceberg.partitions import Partitioning
 from compaction_assets.iceberg.projection import Projection
@@ -76,24 +82,12 @@ def open_group(
     heartbeat: Heartbeat,
 ) -> OpenGroup:
     inputs, deletes, by_position = group.inputs, group.deletes, BitMap64()
-    identities = {
-        field.source_id: field.native(value)
-        for field, value in zip(spec.fields, inputs[0].partition, strict=True)
-        if field.transform == "identity"
-    }
+    matcher = _matcher(io, layout, spec, group, limits, heartbeat)
     if positions := [delete for delete in deletes if delete.content != EQUALITY_DELETES]:
         by_position = rows_deleted_by_position(io, inputs, positions, limits, heartbeat)
-    matcher = EqualityMatcher(
-        io=io,
-        schemas=layout.schemas,
-        name_mapping=layout.name_mapping,
-        partition_values=identities,
-        limits=limits,
-        heartbeat=heartbeat,
-    )
     equalities = (delete for delete in deletes if delete.content == EQUALITY_DELETES)
     dropped = by_position | matcher.deleted_rows(inputs, equalities)
-    projection = Projection(layout.fields, layout.name_mapping, identities)
+    projection = Projection(layout.fields, layout.name_mapping, matcher.partition_values)
     sources = [
         Source(
             location=entry.location,
@@ -113,9 +107,66 @@ def open_group(
 
     in_order = sorting.arrangement.strategy == "binpack" and not sorting.arrangement.latest
     return OpenGroup(
-        sources=sources,
+        sources=() if group.only_if_deleted and not dropped else sources,
         output_format=layout.format,
         arrangement=sorting.arrangement,
         output_payload=output_payload,
         row_payload=bytes(payloads.encode(payloads.RowPayload.of(dropped, by_position, in_order))),
+    )
+
+
+def find_deleted_rows(
+    io: FileIO,
+    layout: TableLayout,
+    spec: Partitioning,
+    group: payloads.GroupPayload,
+    sorting: TableSorting,
+    limits: Limits,
+    heartbeat: Heartbeat,
+) -> OpenGroup:
+    """For the light tier. It reads key columns at most, and the commit writes what it finds."""
+    reached = [entry for entry in group.inputs if entry.location not in group.out_of_reach]
+    equalities = [delete for delete in group.deletes if delete.content == EQUALITY_DELETES]
+    matcher = _matcher(io, layout, spec, group, limits, heartbeat)
+    hits = by_file(matcher.deleted_rows(reached, equalities) if reached else BitMap64(), reached)
+    index = DeleteIndex((d for d in group.deletes if d.content != EQUALITY_DELETES), {})
+    own, shared = positions_by_file(io, group.inputs, index, limits, heartbeat)
+    found = {
+        location: payloads.DeletedRows(
+            *(
+                payloads.stored_bitmap(rows.get(location, BitMap64()))
+                for rows in (hits, own, shared)
+            )
+        )
+        for location in sorted({*hits, *own, *shared})
+    }
+    return OpenGroup(
+        sources=(),
+        output_format=layout.format,
+        arrangement=sorting.arrangement,
+        output_payload=lambda _: Raw(),
+        row_payload=bytes(payloads.encode(found)),
+    )
+
+
+def _matcher(
+    io: FileIO,
+    layout: TableLayout,
+    spec: Partitioning,
+    group: payloads.GroupPayload,
+    limits: Limits,
+    heartbeat: Heartbeat,
+) -> EqualityMatcher:
+    identities = {
+        field.source_id: field.native(value)
+        for field, value in zip(spec.fields, group.partition_id[1], strict=True)
+        if field.transform == "identity"
+    }
+    return EqualityMatcher(
+        io=io,
+        schemas=layout.schemas,
+        name_mapping=layout.name_mapping,
+        partition_values=identities,
+        limits=limits,
+        heartbeat=heartbeat,
     )

@@ -10,19 +10,23 @@ from compaction_assets.iceberg.manifests.entries import Entry, PartitionId
 from compaction_assets.iceberg.metrics import Metrics
 
 
-class GroupPayload(msgspec.Struct, frozen=True):
+class GroupPayload(msgspec.Struct, frozen=True, omit_defaults=True):
     format_version: int
     base_sequence_number: int
     inputs: tuple[Entry, ...]
     deletes: tuple[Entry, ...]
-    """Those that apply to any input."""
+    """Those that apply to any input. In the light tier, those to replace."""
+    out_of_reach: frozenset[str] = frozenset()
+    """Inputs whose bounds rule out every equality delete, so that the light tier need not read."""
+    only_if_deleted: bool = False
+    """Whether the inputs stay, should no row of theirs turn out to be deleted."""
 
     @property
     def partition_id(self) -> PartitionId:
-        return self.inputs[0].partition_id
+        return (self.inputs or self.deletes)[0].partition_id
 
 
-class SharedPayload(msgspec.Struct, frozen=True):
+class SharedPayload(msgspec.Struct, frozen=True, omit_defaults=True):
     format_version: int
     base_snapshot_id: int | None
     last_sequence_number: int
@@ -32,6 +36,7 @@ class SharedPayload(msgspec.Struct, frozen=True):
     """Every delete that may apply in a planned partition, and all data files of such partitions."""
     whole_partitions: tuple[PartitionId, ...] = ()
     """Those whose data files are all among the entries."""
+    purges: bool = False
 
 
 class RowPayload(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -45,15 +50,24 @@ class RowPayload(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @classmethod
     def of(cls, dropped: BitMap64, by_position: BitMap64, in_order: bool) -> "RowPayload":
-        return cls(_stored(dropped), _stored(dropped - by_position), in_order)
+        return cls(stored_bitmap(dropped), stored_bitmap(dropped - by_position), in_order)
 
     @property
     def dropped_rows(self) -> BitMap64:
-        return _loaded(self.dropped)
+        return loaded_bitmap(self.dropped)
 
     @property
     def dropped_by_position(self) -> BitMap64:
-        return _loaded(self.dropped) - _loaded(self.by_equality_alone)
+        return loaded_bitmap(self.dropped) - loaded_bitmap(self.by_equality_alone)
+
+
+class DeletedRows(msgspec.Struct, frozen=True):
+    """What the light tier found deleted from one data file, by position in it."""
+
+    by_equality: bytes
+    by_own: bytes
+    """By a vector, or by position files that name no other data file."""
+    by_shared: bytes
 
 
 class OutputPayload(msgspec.Struct, frozen=True):
@@ -62,20 +76,23 @@ class OutputPayload(msgspec.Struct, frozen=True):
     sort_order_id: int | None = None
 
 
-def encode(payload: GroupPayload | SharedPayload | RowPayload | OutputPayload) -> msgspec.Raw:
+def encode(
+    payload: GroupPayload | SharedPayload | RowPayload | OutputPayload | dict[str, DeletedRows],
+) -> msgspec.Raw:
     return msgspec.Raw(msgspec.json.encode(payload))
 
 
-def _stored(rows: BitMap64) -> bytes:
+def stored_bitmap(rows: BitMap64) -> bytes:
     rows.run_optimize()
     return rows.serialize() if rows else b""
 
 
-def _loaded(data: bytes) -> BitMap64:
+def loaded_bitmap(data: bytes) -> BitMap64:
     return BitMap64.deserialize(data) if data else BitMap64()
 
 
 row_payload = msgspec.json.Decoder(RowPayload).decode
+deleted_rows = msgspec.json.Decoder(dict[str, DeletedRows]).decode
 group_payload = msgspec.json.Decoder(GroupPayload).decode
 shared_payload = msgspec.json.Decoder(SharedPayload).decode
 output_payload = msgspec.json.Decoder(OutputPayload).decode

@@ -59,11 +59,7 @@ def output_format(
     def setting(name: str, default: Number, least: float = 1, most: float = _MAX_INT) -> Number:
         return number(properties, f"write.parquet.{name}", default, least=least, most=most)
 
-    codec = None
-    if name := properties.get(key := "write.parquet.compression-codec"):
-        codec = _CODECS.get(name.strip().lower())
-        if codec is None:
-            raise bad_property(key, name, f"choose one of {', '.join(_CODECS)}")
+    codec = _codec(properties, "write.parquet.compression-codec")
     level = None
     if codec in _LEVELS and "write.parquet.compression-level" in properties:
         level = setting("compression-level", 0, *_LEVELS[codec])
@@ -91,6 +87,19 @@ def output_format(
     )
 
 
+def delete_codec(properties: Mapping[str, str]) -> str:
+    own = _codec(properties, "write.delete.parquet.compression-codec")
+    return own or _codec(properties, "write.parquet.compression-codec") or "gzip"
+
+
+def _codec(properties: Mapping[str, str], key: str) -> str | None:
+    if not (name := properties.get(key)):
+        return None
+    if name.strip().lower() not in _CODECS:
+        raise bad_property(key, name, f"choose one of {', '.join(_CODECS)}")
+    return _CODECS[name.strip().lower()]
+
+
 def is_true(properties: Mapping[str, str], key: str) -> bool:
     return properties.get(key, "").strip().lower() == "true"
 
@@ -102,3 +111,11 @@ def may_erase(properties: Mapping[str, str]) -> bool:
 
 def manifest_target_bytes(properties: Mapping[str, str]) -> int:
     return number(properties, "commit.manifest.target-size-bytes", 8 * 2**20)
+
+
+def deletes_by_partition(properties: Mapping[str, str]) -> bool:
+    """Whether a position delete file should cover a partition. Unset, it covers one data file."""
+    value = properties.get(key := "write.delete.granularity", "file")
+    if value.strip().lower() not in ("file", "partition"):
+        raise bad_property(key, value, "choose file or partition")
+    return value.strip().lower() == "partition"

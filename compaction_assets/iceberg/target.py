@@ -2,11 +2,9 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from pyiceberg.partitioning import PartitionFieldValue, PartitionKey
 from pyiceberg.table import Table
 from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
 
@@ -19,8 +17,9 @@ from compaction_assets.iceberg.commits import history
 from compaction_assets.iceberg.commits.commit import Commit
 from compaction_assets.iceberg.commits.summary import committed_rewrites
 from compaction_assets.iceberg.deletes.passed_over import PassedOver
-from compaction_assets.iceberg.group import TableLayout, open_group
+from compaction_assets.iceberg.group import TableLayout, find_deleted_rows, open_group
 from compaction_assets.iceberg.inventory import TableInventory
+from compaction_assets.iceberg.locations import data_locator
 from compaction_assets.iceberg.partitions import partitionings
 from compaction_assets.iceberg.refusals import refuse_encryption
 from compaction_assets.iceberg.scope import Scope
@@ -37,16 +36,6 @@ from compaction_assets.parquet.limits import Limits
 from compaction_assets.policy import Policy
 from compaction_assets.policy.resolution import ResolvedPolicy
 from compaction_assets.target import OpenGroup
-
-
-@dataclass(frozen=True)
-class _Folder(PartitionKey):
-    """Gives a location provider our path, since pyiceberg's fails on evolved specs."""
-
-    path: str
-
-    def to_path(self) -> str:
-        return self.path
 
 
 class _Version:
@@ -131,13 +120,8 @@ class IcebergTarget:
             )
 
     def output_locator(self, group: FileGroup) -> Callable[[str], str]:
-        table = self._planned.table
         spec_id, partition = payloads.group_payload(group.payload).partition_id
-        spec = self._planned.specs[spec_id]
-        values: Any = map(PartitionFieldValue, spec.spec.fields, partition)
-        folder = _Folder(list(values), spec.spec, table.schema(), spec.path(partition))
-        provider = table.location_provider()
-        return lambda name: provider.new_data_location(name, folder if spec.fields else None)
+        return data_locator(self._planned.table.metadata, self._planned.specs[spec_id], partition)
 
     @contextmanager
     def open_group(
@@ -146,7 +130,8 @@ class IcebergTarget:
         version, planned = self._planned, payloads.group_payload(group.payload)
         spec = version.specs[planned.partition_id[0]]
         sorting = TableSorting(version.table.metadata, policy)
-        yield open_group(self.io, version.layout, spec, planned, sorting, limits, heartbeat)
+        opener = find_deleted_rows if group.tier == "light" else open_group
+        yield opener(self.io, version.layout, spec, planned, sorting, limits, heartbeat)
 
     def publish(
         self,
@@ -171,8 +156,14 @@ class IcebergTarget:
     def check_writable(self, groups: Sequence[FileGroup]) -> None:
         refuse_hive_without_locks(self._planned.table)
         if self._passed_over:
-            self._passed_over.refuse_if_named(path for group in groups for path in group.locations)
+            self._passed_over.refuse_if_named(path for g in groups for path in _data_files(g))
 
     def repair(self) -> list[str]:
         # A commit is never half done.
         return []
+
+
+def _data_files(group: FileGroup) -> Sequence[str]:
+    if group.tier == "rewrite":
+        return group.locations
+    return [entry.location for entry in payloads.group_payload(group.payload).inputs]

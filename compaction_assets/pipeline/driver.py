@@ -94,38 +94,46 @@ class Compaction:
         """The groups of each commit. Refuses, before any work, what could never be committed."""
         units = [part.groups for part in plan.partitions if part.groups]
         if self.target.is_atomic:
-            units = [(group,) for group in plan.groups]
+            units = [(group,) for group in plan.groups if group.tier == "rewrite"]
         most = max(self.policy.max_commits, 1) if self.policy.partial_progress else 1
         count = min(len(units), most)
         cuts = (
             units[len(units) * n // count : len(units) * (n + 1) // count] for n in range(count)
         )
         batches = [[group for unit in cut for group in unit] for cut in cuts]
+        # Last, since a delete file can leave only once the files that are rewritten have.
+        if light := [group for group in plan.groups if group.tier == "light"]:
+            batches.append(light)
         for groups in batches:
             self.target.check_writable(groups)
         return batches
 
     def begin(self, plan: Plan, groups: Sequence[FileGroup], number: int, owner: Owner) -> Rewrite:
         """Announce the rewrite of a commit batch, so that a sweep can find all that it writes."""
-        keys = {group.partition for group in groups}
+        keys, tier = {group.partition for group in groups}, groups[0].tier
+        is_whole = self.target.is_atomic and not self.policy.partial_progress
         rewrite = Rewrite(
             id=uuid.uuid4().hex,
             target_id=self.target.id,
             branch=self.policy.branch,
             started_at=time.time(),
             owner=owner,
-            all_or_nothing=self.target.is_atomic and not self.policy.partial_progress,
+            all_or_nothing=is_whole and tier == "rewrite",
             output_folders=tuple(dict.fromkeys(map(self._output_folder, groups))),
             partitions={
                 part.key: PartitionSize(
-                    files=part.files, size_bytes=part.size_bytes, sizes=part.sizes
+                    files=part.files,
+                    size_bytes=part.size_bytes,
+                    sizes=part.sizes,
+                    delete_files=part.delete_files,
                 )
                 for part in plan.partitions
                 if part.key in keys
             },
             payload=plan.payload,
-            changes_rows=bool(self.policy.deduplicate_by),
+            changes_rows=bool(self.policy.deduplicate_by) and tier == "rewrite",
             commit_batch=number,
+            tier=tier,
         )
         try:
             self.staging.put(rewrite.id, STARTED, rewrite, Rewrite)
@@ -166,10 +174,12 @@ class Compaction:
     def stage(
         self, rewrite: Rewrite, groups: Sequence[RewrittenGroup], has_failures: bool = False
     ) -> StagedRecord | None:
-        """Make a batch durable, so that any process may commit it. None if every group failed.
+        """Make a batch durable, so that any process may commit it. None if no group is left.
 
         After a `CancelledError` the outputs are still the caller's to remove.
         """
+        # A file that turned out to hold no row to purge stays. Staged, it would be dropped whole.
+        groups = [rewritten for rewritten in groups if rewritten.work.groups]
         in_plan_order = sorted(groups, key=lambda rewritten: rewritten.group.index)
         record = StagedRecord(rewrite=rewrite, groups=tuple(in_plan_order))
         outputs = [output.location for output in record.outputs]

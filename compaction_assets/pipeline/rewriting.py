@@ -81,6 +81,14 @@ def _rewrite_once(
 
     heartbeat(0)
     with target.open_group(group, policy, limits, heartbeat) as opened:
+        if not opened.sources:
+            work = Work(
+                groups=int(group.tier == "light"),
+                peak_memory_bytes=peak_memory_bytes(),
+                rewrite_seconds=time.monotonic() - started,
+            )
+            heartbeat(group.size_bytes)
+            return RewrittenGroup(group=group, outputs=(), work=work, payload=opened.row_payload)
         job = Job(
             io=target.io,
             sources=opened.sources,

@@ -9,7 +9,7 @@ from msgspec import Raw
 from compaction_assets import histogram
 from compaction_assets.engine.runs import runs_of
 from compaction_assets.engine.sorter import fan_in_limit
-from compaction_assets.model import Choice, FileGroup, Partition
+from compaction_assets.model import Choice, DeleteFiles, FileGroup, Partition
 from compaction_assets.planning import tiny_targets
 from compaction_assets.planning.memory import MemoryPlan, share_budget
 from compaction_assets.planning.rules import Rules
@@ -33,6 +33,7 @@ class PartitionPlan:
     refused: bool = False
     """Whether it stays as it is until someone fixes what `reason` names."""
     sizes: histogram.Histogram = field(default=(), repr=False)
+    delete_files: int = 0
 
     def as_report(self) -> PartitionReport:
         """Before any work."""
@@ -43,6 +44,7 @@ class PartitionPlan:
             skipped=None if self.groups else self.reason,
             refused=self.refused,
             sizes=self.sizes,
+            delete_files_before=self.delete_files,
         )
 
 
@@ -85,21 +87,18 @@ def make_plan(
 ) -> Plan:
     """Plan around `held`, the files that staged rewrites are about to replace."""
     rules = Rules.of(policy)
-    by_key: dict[str, list[Partition]] = defaultdict(list)
-    for partition in inventory.partitions:
-        by_key[partition.key].append(partition)
+    by_key: dict[str, list[tuple[Partition, Choice]]] = defaultdict(list)
+    for partition, choice in zip(inventory.partitions, inventory.choose(held, now), strict=True):
+        by_key[partition.key].append((partition, choice))
 
     plans: list[PartitionPlan] = []
     taken: list[Partition] = []
     planned_groups = 0
-    for key, partitions in sorted(by_key.items()):
-        choices = [
-            Choice(part.refusal) if part.refusal else inventory.choose(part.files, held, now)
-            for part in partitions
-        ]
+    for key, chosen in sorted(by_key.items()):
+        partitions, choices = zip(*chosen, strict=True)
         groups: list[FileGroup] = []
-        for partition, choice in zip(partitions, choices, strict=True):
-            if choice.groups:
+        for partition, choice in chosen:
+            if choice.groups or choice.light:
                 taken.append(partition)
             for files in choice.groups:
                 size_bytes = sum(file.size_bytes for file in files)
@@ -119,6 +118,8 @@ def make_plan(
                         payload=inventory.group_payload(partition, files),
                     )
                 )
+            if choice.light:
+                groups.append(_light_group(planned_groups + len(groups), key, choice.light, rules))
         planned_groups += len(groups)
         files = [file for partition in partitions for file in partition.files]
         plans.append(
@@ -129,6 +130,7 @@ def make_plan(
                 size_bytes=sum(file.size_bytes for file in files),
                 rows=sum(file.rows for file in files),
                 sizes=histogram.of(file.size_bytes for file in files),
+                delete_files=sum(partition.delete_files for partition in partitions),
                 groups=tuple(groups),
                 reason="; ".join(dict.fromkeys(choice.reason for choice in choices)),
                 quiet_at=min((c.quiet_at for c in choices if c.quiet_at), default=None),
@@ -155,4 +157,18 @@ def make_plan(
         kind=target.kind,
         base_snapshot_id=inventory.snapshot_id,
         warnings=(*inventory.warnings, *tiny_targets.warnings(rules.target_bytes)),
+    )
+
+
+def _light_group(index: int, key: str, deletes: DeleteFiles, rules: Rules) -> FileGroup:
+    return FileGroup(
+        index=index,
+        partition=key,
+        locations=deletes.locations,
+        size_bytes=deletes.size_bytes,
+        rows=deletes.rows,
+        target_file_bytes=rules.target_bytes,
+        fingerprint="",
+        payload=deletes.payload,
+        tier="light",
     )

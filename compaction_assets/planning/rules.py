@@ -18,6 +18,7 @@ class Rules:
     min_input_files: int
     rewrite_all: bool
     delete_file_threshold: int = 20
+    delete_ratio_threshold: float = 0.3
     arrangement: str = ""
     badly_clustered: frozenset[str] = frozenset()
 
@@ -30,6 +31,7 @@ class Rules:
             min_input_files=policy.min_input_files,
             rewrite_all=policy.rewrite_all,
             delete_file_threshold=policy.delete_file_threshold,
+            delete_ratio_threshold=policy.delete_ratio_threshold,
             arrangement=arrangement,
         )
 
@@ -42,8 +44,8 @@ class Rules:
         return is_large and file.size_bytes <= tiny_targets.max_cut_bytes(self.target_bytes)
 
     def has_many_deletes(self, file: InputFile) -> bool:
-        is_hollow = file.deleted_rows > 0 and 10 * file.deleted_rows >= 3 * file.rows
-        return is_hollow or file.delete_files >= self.delete_file_threshold
+        is_hollow = file.deleted_rows / max(file.rows, 1) >= self.delete_ratio_threshold
+        return is_hollow or file.needs_purge or file.delete_files >= self.delete_file_threshold
 
     def needs_rewriting_alone(self, file: InputFile) -> bool:
         overlaps = file.location in self.badly_clustered
@@ -73,7 +75,9 @@ def once_quiet(
     choice: Choice, files: Sequence[InputFile], policy: ResolvedPolicy, now: float
 ) -> Choice:
     """The choice, unless a file was written within `quiet_period`."""
-    ends_at = max(file.written_at for file in files) + policy.quiet_period.total_seconds()
+    ends_at = (
+        max((file.written_at for file in files), default=0) + policy.quiet_period.total_seconds()
+    )
     if policy.quiet_period and ends_at > now:
         return Choice("written to within quiet_period", quiet_at=ends_at)
     return choice

@@ -108,7 +108,9 @@ def _cause(chosen: Sequence[InputFile], rules: Rules, policy: Policy) -> str:
     if rules.rewrite_all or policy.deduplicate_by:
         return "rewrite_all is set" if rules.rewrite_all else "it may hold duplicates"
     causes = Counter(
-        "with many deletes"
+        "with rows deleted longer ago than purge_deletes_older_than"
+        if file.needs_purge
+        else "with many deletes"
         if rules.has_many_deletes(file)
         else "with overlapping sort keys"
         if file.location in rules.badly_clustered

@@ -10,13 +10,22 @@ from compaction_assets.policy.values import (
     Count,
     Duration,
     Options,
+    Share,
     Size,
     Text,
     check_pattern,
 )
 
 ONLY_FOR = {
-    "table": ("where", "branch", "delete_file_threshold", "max_overlap_depth", "staging_location"),
+    "table": (
+        "where",
+        "branch",
+        "delete_file_threshold",
+        "delete_ratio_threshold",
+        "purge_deletes_older_than",
+        "max_overlap_depth",
+        "staging_location",
+    ),
     "directory": ("name_pattern", "max_columns", "assume_plain"),
 }
 
@@ -37,7 +46,18 @@ class Policy(Options):
         default=5, ge=1, description="Small files that make a file group worth rewriting."
     )
     delete_file_threshold: Count = Field(
-        default=20, ge=1, description="Delete files that make a data file worth rewriting."
+        default=20,
+        ge=1,
+        description="Delete files on one data file that call for work. Left unset, they are merged "
+        "and the data file stays. If you set it, the data file is rewritten.",
+    )
+    delete_ratio_threshold: Share = Field(
+        default=0.3, description="A data file is rewritten once this share of its rows is deleted."
+    )
+    purge_deletes_older_than: Duration | None = Field(
+        default=None,
+        description="Rewrite every file that still holds a row deleted longer ago than this, such "
+        "as 30d.",
     )
     rewrite_all: bool = Field(default=False, description="Rewrite every file, whatever its size.")
     where: Text | None = Field(

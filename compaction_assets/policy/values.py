@@ -120,6 +120,13 @@ def split_sort_term(text: str, names: Container[str]) -> tuple[str, bool, bool]:
     return parts[1], descending, parts[3].lower() == "first" if parts[3] else not descending
 
 
+def _check_share(share: float) -> float:
+    if not 0 < share <= 1:
+        raise ValueError("give a share above 0 and up to 1, such as 0.3 for 30%")
+    return share
+
+
+Share = Annotated[float, BeforeValidator(not_a_switch), AfterValidator(_check_share)]
 Count = Annotated[int, BeforeValidator(not_a_switch)]
 Size = Annotated[int, Field(gt=0, le=_LARGEST_BYTES), BeforeValidator(_parse_size)]
 Duration = Annotated[
@@ -156,4 +163,6 @@ def _explain(problem: Any, known: list[str]) -> str:
         return no_such("option", option, known)
     remedy = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
     remedy = "give a whole number" if problem["type"].startswith("int_") else remedy
+    if problem["type"].startswith("float_"):
+        remedy = "give a plain number, such as 0.3"
     return f"{option} cannot be {problem['input']!r}: {remedy}."

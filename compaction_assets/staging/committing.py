@@ -18,16 +18,24 @@ from compaction_assets.staging.records import INTENT, TOMBSTONE, StagingArea
 def commit(store: StagingArea, records: Sequence[StagedRecord]) -> Report:
     """Commit what can be. A record that conflicts is discarded, and reported, not raised.
 
-    Records share a snapshot unless they are different commit batches, or only some change rows.
+    Records share a snapshot unless they differ in their tier, their commit batch, or in whether
+    they change rows. The light tier goes last.
     If this raises, the uncommitted records stay staged and it can be called again.
     """
     alike = defaultdict(list)
     for record in records:
-        alike[record.rewrite.changes_rows, record.rewrite.commit_batch].append(record)
-    return combine(store.target.name, [_commit_alike(store, alike[key]) for key in sorted(alike)])
+        rewrite = record.rewrite
+        is_light = rewrite.tier == "light"
+        alike[is_light, rewrite.changes_rows, 0 if is_light else rewrite.commit_batch].append(
+            record
+        )
+    done = [_commit_alike(store, alike[key]) for key in sorted(alike)]
+    # A commit may drop delete files in any partition, but only a record knows its "before".
+    return combine(store.target.name, [*(own for own, _ in done), *(rest for _, rest in done)])
 
 
-def _commit_alike(store: StagingArea, records: Sequence[StagedRecord]) -> Report:
+def _commit_alike(store: StagingArea, records: Sequence[StagedRecord]) -> tuple[Report, Report]:
+    """The report of the records' groups, and that of the commit itself."""
     started = time.monotonic()
     target = store.target
     snapshot_id = secrets.randbits(63) or 1
@@ -67,12 +75,16 @@ def _commit_alike(store: StagingArea, records: Sequence[StagedRecord]) -> Report
     reports = [report_of(target.name, each, verdicts[each.rewrite.id]) for each in latest_first]
     overhead = Report(
         table=target.name,
+        partitions=tuple(
+            PartitionReport(key=key, files_before=0, bytes_before=0, work=work)
+            for key, work in publication.delete_changes.items()
+        ),
         commit=publication.cost,
         warnings=publication.warnings,
         seconds=time.monotonic() - started,
         peak_memory_bytes=peak_memory_bytes(),
     )
-    return combine(target.name, [*reports, overhead])
+    return combine(target.name, reports), overhead
 
 
 def discard(store: StagingArea, record: StagedRecord) -> bool:
@@ -110,6 +122,7 @@ def report_of(table: str, record: StagedRecord, verdict: Verdict) -> Report:
                 files_before=before.files,
                 bytes_before=before.size_bytes,
                 sizes=before.sizes,
+                delete_files_before=before.delete_files,
                 work=Work() if conflict else rewritten.work,
                 snapshot_id=None if conflict else verdict.snapshot_id,
                 conflict=conflict,

@@ -1,7 +1,9 @@
-"""Version 1 of the files in the staging folder, with every key spelled out.
+"""The files in the staging folder, with every key spelled out.
 
 Users' storage holds these, so the keys never change, whatever `model` calls its values. A new key
 needs a default, which older releases must be right to assume. Anything else needs a new version.
+
+Version 2 adds the light tier. All else is written as version 1, so that older releases can read it.
 """
 
 from typing import Any, TypeVar
@@ -12,7 +14,7 @@ from compaction_assets import model
 from compaction_assets.report import Work
 from compaction_assets.storage import envelope
 
-VERSION = 1
+VERSION = 2
 
 Value = TypeVar("Value")
 
@@ -28,6 +30,7 @@ class _PartitionSize(Struct):
     files: int
     size_bytes: int
     sizes: tuple[int, ...] = ()
+    delete_files: int = 0
 
 
 class _Rewrite(Struct):
@@ -42,6 +45,7 @@ class _Rewrite(Struct):
     payload: Raw = field(name="notes")
     changes_rows: bool = False
     commit_batch: int = 0
+    tier: model.Tier = "rewrite"
 
 
 class _FileGroup(Struct):
@@ -55,6 +59,7 @@ class _FileGroup(Struct):
     payload: Raw = field(name="notes")
     runs: int = 0
     sizes: tuple[int, ...] = ()
+    tier: model.Tier = "rewrite"
 
 
 class _OutputFile(Struct):
@@ -87,7 +92,9 @@ _STORED_AS: dict[Any, Any] = {
 
 
 def encode(value: Value | None, value_type: type[Value] | None) -> bytes:
-    return envelope.wrap(convert(value, _STORED_AS[value_type], from_attributes=True), VERSION)
+    stored = convert(value, _STORED_AS[value_type], from_attributes=True)
+    is_light = getattr(getattr(stored, "rewrite", stored), "tier", None) == "light"
+    return envelope.wrap(stored, VERSION if is_light else 1)
 
 
 def decode(data: bytes, value_type: type[Value]) -> Value:

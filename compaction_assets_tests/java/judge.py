@@ -47,6 +47,15 @@ class Judge:
         util = self.spark._jvm.org.apache.iceberg.spark.Spark3Util
         return util.loadIcebergTable(self.spark._jsparkSession, name)
 
+    def constructed(self, kind: Any, *arguments: Any) -> Any:
+        """An object of a class that is private to its package, and has one constructor."""
+        [constructor] = kind._java_lang_class.getDeclaredConstructors()
+        constructor.setAccessible(True)
+        given = self.spark.sparkContext._gateway.new_array(self.spark._jvm.Object, len(arguments))
+        for index, argument in enumerate(arguments):
+            given[index] = argument
+        return constructor.newInstance(given)
+
     def data_files(self, name: str, expression: Any = None) -> dict[str, str]:
         """The format of each live data file, by path, or of those that may match an expression."""
         scan = self.table(name).newScan()

@@ -189,6 +189,10 @@ class Rival:
         )
         return self.describe(location, spec_id, partition, content, record_count=len(rows), **more)
 
+    def write_data(self, rows, spec_id, partition) -> LiveFile:
+        lineage = _LINEAGE if any(ROW_ID in row for row in rows) else ()
+        return self.write(rows, Schema(*self.table.schema().fields, *lineage), spec_id, partition)
+
     def describe(self, location, spec_id, partition, content, **more) -> LiveFile:
         names = [field.name for field in self.table.metadata.specs()[spec_id].fields]
         data_file = {
@@ -291,10 +295,8 @@ class Rival:
         spec_id, by_partition = metadata.default_spec_id, defaultdict(list)
         for row in rows:
             by_partition[partition_of(metadata, spec_id, row)].append(row)
-        lineage = _LINEAGE if any(ROW_ID in row for row in rows) else ()
         return [
-            self.write(members, Schema(*metadata.schema().fields, *lineage), spec_id, partition)
-            for partition, members in by_partition.items()
+            self.write_data(rows, spec_id, partition) for partition, rows in by_partition.items()
         ]
 
 

@@ -16,7 +16,7 @@ DAMAGE = {
     "no content": lambda data: b'{"format_version": 1}',
     "a changed digit": lambda data: data.replace(b'"rows":5', b'"rows":4'),
     "changed notes": lambda data: data.replace(b'"inputs"', b'"imputs"'),
-    "newer": lambda data: json.dumps({"format_version": 2, "crc32": "of another kind"}).encode(),
+    "newer": lambda data: json.dumps({"format_version": 3, "crc32": "of another kind"}).encode(),
 }
 
 

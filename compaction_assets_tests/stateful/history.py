@@ -75,6 +75,8 @@ def run_history(seed: int, kind=None) -> Counter:
 
 
 class History:
+    model_type = Model
+
     def __init__(self, seed: int, folder: Path, patches: ExitStack) -> None:
         self.story: list[str] = []
         self.events: Counter = Counter()
@@ -89,7 +91,7 @@ class History:
         self._misjudges_owners = self._random.random() < 0.15
         self._may_leave_orphans = self._misjudges_owners
         self._make_repeatable(Random(f"names {seed}"), patches)
-        self.model = Model(folder, self._random)
+        self.model = self.model_type(folder, self._random)
 
     @property
     def running(self) -> list[Process]:
@@ -150,7 +152,7 @@ class History:
 
     def _start(self, program, policy=None) -> Process:
         policy = policy or Policy(
-            **self._random.choice(_SELECTIONS),
+            **self._selection(),
             partial_progress=self._random.random() < 0.5,
             max_commits=self._random.randint(1, 2),
         )
@@ -164,6 +166,9 @@ class History:
         )
         self._processes.append(process)
         return process
+
+    def _selection(self) -> dict:
+        return self._random.choice(_SELECTIONS)
 
     def _advance(self, process=None, pause=None) -> None:
         process = process or self._random.choice(self.running)
@@ -234,6 +239,8 @@ class History:
                 self._committed_twice |= bool(is_repeat)
         self._landed[snapshot.snapshot_id] = rewrites, added
         self._note("our snapshot lands")
+        if snapshot.summary["added-data-files"] == snapshot.summary["deleted-data-files"] == "0":
+            self._note(f"light tier lands as {snapshot.summary.operation.value}")
         for fact in ("added-delete-files", "removed-delete-files"):
             if snapshot.summary[fact]:
                 self._note(f"{fact} on version {self.model.metadata.format_version}")

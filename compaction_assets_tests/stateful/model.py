@@ -49,9 +49,11 @@ def _lineage(snapshot) -> dict:
 
 
 class Model:
+    versions, rows_per_file, merge_on_read_share = (1, 2, 2, 2, 3, 3), 2, 0.7
+
     def __init__(self, folder, random) -> None:
         self._random, self._values = random, count()
-        version = random.choice([1, 2, 2, 2, 3, 3])
+        version = random.choice(self.versions)
         properties = {**_PROPERTIES, "format-version": str(min(version, 2))}
         metadata = new_table_metadata(
             _SCHEMA, _SPECS[0], UNSORTED_SORT_ORDER, f"file://{folder}", properties, uuid.uuid4()
@@ -66,7 +68,7 @@ class Model:
         self._needs: dict[int, set[str]] = {}
         self._ours: set[int] = set()
         self._tags: dict[str, int] = {}
-        self._merges_on_read = random.random() < 0.7
+        self._merges_on_read = random.random() < self.merge_on_read_share
         for _ in range(random.randint(1, 2)):
             files = [self._new_rows(city) for city in ("Oslo", "Oslo", "Rome", "Rome")]
             files = files if not self._expected else files[1:3]
@@ -291,7 +293,9 @@ class Model:
     def _new_rows(self, city=None) -> list[dict]:
         ids = [field.field_id for field in self.metadata.schema().fields]
         city = city or self._random.choice(["Oslo", "Rome", "Riga", None])
-        return [{id: next(self._values) for id in ids} | {CITY: city} for _ in range(2)]
+        return [
+            {id: next(self._values) for id in ids} | {CITY: city} for _ in range(self.rows_per_file)
+        ]
 
     def _pick_rows(self):
         """A condition that matches a few rows, and the rows that it spares."""

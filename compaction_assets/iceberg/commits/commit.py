@@ -1,4 +1,4 @@
-"""Commit staged records as one `replace` snapshot, trying again while other writers win the race.
+"""Commit staged records as one snapshot, trying again while other writers win the race.
 
 Every attempt is validated in full, from what is already known plus the manifests that are new.
 After appends, a retry therefore reloads the metadata, reads one list and the appended manifests,
@@ -6,18 +6,29 @@ and writes one list. No input is ever erased: older snapshots still need them.
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
 
 from compaction_assets import storage
 from compaction_assets.errors import CommitConflictError
 from compaction_assets.iceberg.catalog.handle import TableHandle
-from compaction_assets.iceberg.commits import history, validation
+from compaction_assets.iceberg.commits import history, light_snapshot, validation
+from compaction_assets.iceberg.commits.conversion import Conversion, Reread
 from compaction_assets.iceberg.commits.head import HeadReader, HeadView, Staged
 from compaction_assets.iceberg.commits.proposal import Accepted, swap_files
-from compaction_assets.iceberg.commits.snapshot_producer import Proposal, SnapshotProducer
+from compaction_assets.iceberg.commits.snapshot_producer import (
+    Change,
+    HeadList,
+    Proposal,
+    SnapshotProducer,
+)
 from compaction_assets.iceberg.commits.summary import committed_rewrites
+from compaction_assets.iceberg.deletes.ages import DeleteAges
+from compaction_assets.iceberg.manifests.entries import DATA, PartitionId
 from compaction_assets.model import Publication, StagedRecord, Verdict
-from compaction_assets.report import CommitCost
+from compaction_assets.report import CommitCost, Work
+
+_STILL_NEEDED = "its equality deletes also apply to a data file that was not read"
 
 
 class Commit(SnapshotProducer):
@@ -37,10 +48,14 @@ class Commit(SnapshotProducer):
         self._deadline, self._was_tried = deadline, was_tried
         self._verdicts: dict[str, Verdict] = {}
         self._unsafe: dict[str, str] = {}
+        self._reread: Reread = {}
+        self._delete_changes: dict[str, Work] = {}
 
     def run(self) -> Publication:
         cost = self.settle() + CommitCost(manifests_read=self._reader.manifests_read)
-        return Publication(verdicts=self._verdicts, cost=cost)
+        has_landed = any(v.snapshot_id == self._snapshot_id for v in self._verdicts.values())
+        changes = self._delete_changes if has_landed else {}
+        return Publication(verdicts=self._verdicts, cost=cost, delete_changes=changes)
 
     def _before_sending(self) -> None:
         if time.time() > self._deadline:
@@ -65,19 +80,66 @@ class Commit(SnapshotProducer):
 
         listed = self._start_attempt(head)
         views = self._reader.views(listed.live, listed.specs)
-        accepted: list[Accepted] = []
-        taken: set[str] = set()
-        for record in records:
-            accepted += self._judge(record, views[record.id], taken)
+        is_light = records[0].record.rewrite.tier == "light"
+        change = (self._convert if is_light else self._swap)(records, views, listed)
         self._outputs_in_doubt = False
-        if not accepted:
+        if not change:
             return None
+        self._delete_changes = _delete_changes(change, listed)
         left_out = {
             rewrite_id: list(verdict.conflicts)
             for rewrite_id, verdict in self._verdicts.items()
             if verdict.snapshot_id == self._snapshot_id
         }
-        return self._propose(listed, swap_files(accepted, listed, self._new_manifests), left_out)
+        return self._propose(listed, change, left_out)
+
+    def _swap(
+        self, records: Sequence[Staged], views: Mapping[str, HeadView], listed: HeadList
+    ) -> Change | None:
+        accepted: list[Accepted] = []
+        taken: set[str] = set()
+        for record in records:
+            accepted += self._judge(record, views[record.id], taken)
+        ages = DeleteAges(self._table.metadata)
+        return swap_files(accepted, listed, self._new_manifests, ages) if accepted else None
+
+    def _convert(
+        self, records: Sequence[Staged], views: Mapping[str, HeadView], listed: HeadList
+    ) -> Change | None:
+        owners = {
+            Conversion(group, views[record.id], self._table.metadata): record.id
+            for record in records
+            for group in record.groups
+        }
+        conflicts: dict[Conversion, str] = {}
+        taken: set[str] = set()
+        for conversion in owners:
+            files = {file.location for file in conversion.files}
+            if conflict := conversion.conflict():
+                conflicts[conversion] = conflict
+            elif not taken.isdisjoint(files):
+                conflicts[conversion] = "another staged rewrite replaces the same delete files"
+            else:
+                taken |= files
+        replaced = light_snapshot.equalities_replaced(
+            [c for c in owners if c not in conflicts], listed
+        )
+        for conversion in owners:
+            if conversion.equalities and replaced.isdisjoint(conversion.equalities):
+                conflicts.setdefault(conversion, _STILL_NEEDED)
+        accepted = [conversion for conversion in owners if conversion not in conflicts]
+        change = light_snapshot.replace_deletes(
+            self._table.io, accepted, replaced, listed, self._new_manifests, self._reread
+        )
+        landing = {owners[conversion] for conversion in accepted if change}
+        for record in records:
+            self._verdicts[record.id] = Verdict(
+                snapshot_id=self._snapshot_id if record.id in landing else None,
+                conflicts={
+                    c.group.index: why for c, why in conflicts.items() if owners[c] == record.id
+                },
+            )
+        return change
 
     def _judge(self, record: Staged, head: HeadView, taken: set[str]) -> list[Accepted]:
         landed = {group.index: validation.landed_in(group, head) for group in record.groups}
@@ -132,3 +194,19 @@ class Commit(SnapshotProducer):
 
 def _refused(record: Staged, reason: str) -> Verdict:
     return Verdict(snapshot_id=None, conflicts={group.index: reason for group in record.groups})
+
+
+def _delete_changes(change: Change, listed: HeadList) -> dict[str, Work]:
+    added, removed, sizes = Counter[PartitionId](), Counter[PartitionId](), Counter[PartitionId]()
+    removed.update(entry.partition_id for entry in change.removed if entry.content != DATA)
+    for entry in (entry for entry in change.added if entry.content != DATA):
+        added[entry.partition_id] += 1
+        sizes[entry.partition_id] += entry.size_bytes
+    by_key: dict[str, Work] = defaultdict(Work)
+    for partition in added | removed:
+        by_key[listed.specs[partition[0]].key(partition[1])] += Work(
+            delete_files_removed=removed[partition],
+            delete_files_added=added[partition],
+            delete_bytes_added=sizes[partition],
+        )
+    return dict(by_key)

@@ -5,30 +5,14 @@ where every file that it could apply to is in view. A vector must go with its da
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence, Set
 
 from compaction_assets.iceberg.commits.head import HeadView
 from compaction_assets.iceberg.deletes.delete_index import is_global, is_older
 from compaction_assets.iceberg.deletes.position_deletes import is_readable
 from compaction_assets.iceberg.manifests.entries import EQUALITY_DELETES, Entry, PartitionId
-from compaction_assets.iceberg.manifests.manifest_list import Manifest
+from compaction_assets.iceberg.manifests.manifest_list import NEVER
 from compaction_assets.iceberg.partitions import Partitioning
-
-_NEVER = 2**63
-
-
-def oldest_data(manifests: Iterable[Manifest]) -> int:
-    """The lowest sequence number among the live data files of a snapshot's manifests."""
-
-    def oldest(row: Manifest) -> int:
-        # pyiceberg writes the manifest's own number where its existing entries have 0.
-        is_suspect = (
-            row.existing_files_count != 0 and row.min_sequence_number >= row.sequence_number
-        )
-        return 0 if is_suspect else row.min_sequence_number
-
-    holding = (row for row in manifests if not row.holds_deletes and row.may_have_live_entries)
-    return min(map(oldest, holding), default=_NEVER)
 
 
 def find_dangling(
@@ -37,7 +21,9 @@ def find_dangling(
     removed: Collection[str],
     outputs: Sequence[Entry],
     oldest_anywhere: int,
+    leaving: Container[Entry] = (),
 ) -> list[Entry]:
+    """Those that are `leaving` anyway are passed over."""
     if not head.deletes:
         return []
     staying = {
@@ -52,7 +38,7 @@ def find_dangling(
         return location in removed or (head.sees_all_under(delete) and location not in staying)
 
     dangling, undecided, fileless = [], [], []
-    for delete in head.deletes:
+    for delete in (delete for delete in head.deletes if delete not in leaving):
         oldest = oldest_staying[delete.partition_id]
         if is_global(delete, specs):
             is_dangling = not is_older(oldest_anywhere, delete)
@@ -75,13 +61,17 @@ def find_dangling(
     dangling += [delete for delete in fileless if delete.referenced_location not in elsewhere]
     head.named_files.read(undecided)
     dangling += [d for d in undecided if all(is_gone(path, d) for path in head.named_files[d])]
-    # A file that was committed twice has two entries, and removal by name would take both.
-    needed = {delete.file_id for delete in set(head.deletes).difference(dangling)}
-    return [delete for delete in dangling if delete.file_id not in needed]
+    return unless_listed_again(set(dangling), head.deletes)
+
+
+def unless_listed_again(leaving: Set[Entry], deletes: Sequence[Entry]) -> list[Entry]:
+    """A file that was committed twice has two entries, and removal by name would take both."""
+    needed = {delete.file_id for delete in deletes if delete not in leaving}
+    return [delete for delete in deletes if delete.file_id not in needed]
 
 
 def _oldest(entries: Iterable[Entry]) -> dict[PartitionId, int]:
-    oldest: dict[PartitionId, int] = defaultdict(lambda: _NEVER)
+    oldest: dict[PartitionId, int] = defaultdict(lambda: NEVER)
     for entry in entries:
         oldest[entry.partition_id] = min(oldest[entry.partition_id], entry.sequence_number)
     return oldest

@@ -17,7 +17,7 @@ from compaction_assets.iceberg import payloads
 from compaction_assets.iceberg.deletes.delete_index import DeleteIndex, is_global
 from compaction_assets.iceberg.deletes.position_deletes import NamedFiles, rows_deleted_by_position
 from compaction_assets.iceberg.manifests.entries import DATA, Entry, PartitionId, fetch_manifests
-from compaction_assets.iceberg.manifests.manifest_list import Manifest
+from compaction_assets.iceberg.manifests.manifest_list import Manifest, oldest_data
 from compaction_assets.iceberg.partitions import Partitioning
 from compaction_assets.iceberg.payloads import RowPayload
 from compaction_assets.model import RewrittenGroup, StagedRecord
@@ -70,6 +70,7 @@ class HeadView:
         self.partitions = {group.payload.partition_id for group in record.groups}
         self.named_files, self.positions = reader.named_files, reader.positions
         self._record, self._reader, self._listed = record, reader, listed
+        self._specs = specs
         self._whole = set(record.base.whole_partitions)
         self._last_sequence_number = record.base.last_sequence_number
         self.data_files: dict[str, list[Entry]] = {}
@@ -93,6 +94,10 @@ class HeadView:
         is_old = delete.sequence_number <= self._last_sequence_number
         return is_old and delete.partition_id in self._whole
 
+    def data_older_than(self, sequence_number: int) -> list[Entry]:
+        """In any partition. Reads the data manifests that may hold such a file."""
+        return self._reader.data_older_than(sequence_number, self._listed, self._specs)
+
     def live_anywhere(self, locations: Set[str]) -> set[str]:
         """Those of these data files that any partition holds. Reads every data manifest."""
         return self._reader.live_among(locations, self._listed) if locations else set()
@@ -104,6 +109,7 @@ class HeadReader:
         self.named_files = NamedFiles(io)
         self._io, self._records = io, records
         self._findings: dict[str, list[Entry]] = {}
+        self._older: dict[tuple[str, int], list[Entry]] = {}
         self._sought: set[str] = set()
         self._sought_in: dict[str, set[str]] = {}
         self._positions: dict[StagedGroup, tuple[frozenset[Entry], BitMap64]] = {}
@@ -142,6 +148,17 @@ class HeadReader:
             self._sought_in[digest] = self._sought.intersection(dict(file.live_files()))
             self.manifests_read += 1
         return {path for digest in holding for path in self._sought_in[digest] if path in locations}
+
+    def data_older_than(
+        self, number: int, listed: Sequence[tuple[str, Manifest]], specs: Mapping[int, Partitioning]
+    ) -> list[Entry]:
+        holding = [(digest, row) for digest, row in listed if oldest_data([row]) < number]
+        unread = {digest: row for digest, row in holding if (digest, number) not in self._older}
+        for digest, file in zip(unread, fetch_manifests(self._io, [*unread.values()]), strict=True):
+            entries = (s.entry for s in file.live_entries(specs[file.manifest.partition_spec_id]))
+            self._older[digest, number] = [e for e in entries if e.sequence_number < number]
+            self.manifests_read += 1
+        return [entry for digest, _ in holding for entry in self._older[digest, number]]
 
     def positions(self, group: StagedGroup, deletes: Sequence[Entry]) -> BitMap64:
         """The group's rows that these position deletes remove. Read again only if they change."""

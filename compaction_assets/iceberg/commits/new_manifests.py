@@ -4,16 +4,17 @@ import uuid
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from hashlib import blake2b
 from itertools import count
 
 from pyiceberg.io import FileIO
 from pyiceberg.table.locations import load_location_provider
 from pyiceberg.table.metadata import TableMetadata
-from pyroaring import BitMap64
 
 from compaction_assets import storage
 from compaction_assets.iceberg import properties
-from compaction_assets.iceberg.commits import carry_over
+from compaction_assets.iceberg.deletes.writing import NewDeletes
+from compaction_assets.iceberg.locations import data_locator
 from compaction_assets.iceberg.manifests.entries import (
     DATA,
     Entry,
@@ -30,6 +31,8 @@ from compaction_assets.iceberg.manifests.manifest_writer import (
 from compaction_assets.iceberg.partitions import Partitioning
 from compaction_assets.parquet.read.source import BadFileError
 
+_DELETE_FILES_AT_ONCE = 8
+
 Removals = Mapping[str, frozenset[FileId]]
 """The files to take out of manifests, by the manifests' digests."""
 
@@ -43,7 +46,9 @@ class _Successor:
 
 
 class NewManifests:
-    def __init__(self, io: FileIO, snapshot_id: int) -> None:
+    def __init__(self, io: FileIO, snapshot_id: int, *, purges: bool = False) -> None:
+        """With `purges`, the entries of removed files lose their bounds, which are rows' values."""
+        self._purges = purges
         self.manifests_read = self.manifests_written = 0
         self._io, self._snapshot_id = io, snapshot_id
         self._prefix, self._numbers = uuid.uuid4(), count()
@@ -63,23 +68,32 @@ class NewManifests:
         """Write every manifest anew from here on."""
         self._successors: dict[bool, list[_Successor]] = {False: [], True: []}
         self._additions: dict[Hashable, WrittenManifest] = {}
-        self._carried: dict[tuple[str, bytes], NewFile] = {}
+        self._deletes: dict[Hashable, NewFile] = {}
         self.merges: dict[frozenset[str], list[WrittenManifest]] = {}
         """Those of a manifest rewrite, by their sources."""
 
     def list_location(self, attempt: int) -> str:
         return self._new_location(f"snap-{self._snapshot_id}-{attempt}-{uuid.uuid4()}.avro")
 
-    def deleting(self, output: Entry, positions: BitMap64) -> NewFile:
-        """A delete file for rows of one of our outputs."""
-        key = output.location, positions.serialize()
-        if key not in self._carried:
-            version = self._format_version
-            self.track(location := carry_over.delete_location(output, version))
-            self._carried[key] = carry_over.write_deletes(
-                self._io, location, output, positions, version
+    def deleting(self, wanted: Sequence[NewDeletes]) -> list[NewFile]:
+        """A delete file for each, unless an earlier attempt has written it."""
+        version, keys = self._format_version, [_key_of(deletes) for deletes in wanted]
+        missing = {
+            key: new for key, new in zip(keys, wanted, strict=True) if key not in self._deletes
+        }
+
+        def write(deletes: NewDeletes) -> NewFile:
+            file, codec = (
+                deletes.positions[0][0],
+                properties.delete_codec(self._metadata.properties),
             )
-        return self._carried[key]
+            locate = data_locator(self._metadata, self._specs[file.spec_id], file.partition)
+            self.track(location := locate(deletes.name(version)))
+            return deletes.write(self._io, location, version, codec)
+
+        written = storage.concurrently(write, missing.values(), _DELETE_FILES_AT_ONCE)
+        self._deletes.update(zip(missing, written, strict=True))
+        return [self._deletes[key] for key in keys]
 
     def adding(self, files: Sequence[NewFile]) -> list[WrittenManifest]:
         by_kind: dict[tuple[int, bool], list[NewFile]] = defaultdict(list)
@@ -152,7 +166,7 @@ class NewManifests:
             for stored in file.live_entries(self._specs[manifest.partition_spec_id]):
                 if removed := stored.entry.file_id in unwanted:
                     found.add(stored.entry.file_id)
-                writer.copy(stored, removed=removed)
+                writer.copy(stored, removed=removed, without_bounds=removed and self._purges)
             if found != unwanted:
                 raise BadFileError(manifest.manifest_path, "it has changed since it was planned")
             if writer.size_bytes >= target_bytes:
@@ -178,6 +192,13 @@ class NewManifests:
         location = self._locations.new_metadata_location(name)
         self.track(location)
         return location
+
+
+def _key_of(deletes: NewDeletes) -> Hashable:
+    rows = tuple(
+        (file.location, blake2b(at.serialize()).digest()) for file, at in deletes.positions
+    )
+    return rows, deletes.since_ms, deletes.sequence_number
 
 
 def _complete(file: ManifestFile, spec: Partitioning) -> Manifest:

@@ -8,11 +8,14 @@ from pyroaring import BitMap64
 
 from compaction_assets.iceberg import payloads
 from compaction_assets.iceberg.commits.carry_over import positions_in_outputs
-from compaction_assets.iceberg.commits.dangling_deletes import find_dangling, oldest_data
+from compaction_assets.iceberg.commits.dangling_deletes import find_dangling
 from compaction_assets.iceberg.commits.head import HeadView, StagedGroup
 from compaction_assets.iceberg.commits.new_manifests import NewManifests, removals_of
 from compaction_assets.iceberg.commits.snapshot_producer import Change, HeadList
+from compaction_assets.iceberg.deletes.ages import DeleteAges
+from compaction_assets.iceberg.deletes.writing import NewDeletes
 from compaction_assets.iceberg.manifests.entries import Entry
+from compaction_assets.iceberg.manifests.manifest_list import oldest_data
 from compaction_assets.iceberg.manifests.manifest_writer import NewFile
 
 
@@ -23,7 +26,9 @@ class Accepted:
     late_rows: BitMap64 | None
 
 
-def swap_files(accepted: Sequence[Accepted], head: HeadList, new_manifests: NewManifests) -> Change:
+def swap_files(
+    accepted: Sequence[Accepted], head: HeadList, new_manifests: NewManifests, ages: DeleteAges
+) -> Change:
     by_digest = dict(head.live)
     added = [file for item in accepted for file in _outputs(item.group)]
     removed = [
@@ -41,7 +46,9 @@ def swap_files(accepted: Sequence[Accepted], head: HeadList, new_manifests: NewM
     views = dict.fromkeys(item.head for item in accepted)
     found = (d for view in views for d in find_dangling(view, head.specs, inputs, outputs, oldest))
     dangling = list(dict.fromkeys(found))
-    carried = [file for item in accepted for file in _carried_over(item, new_manifests)]
+    carried = new_manifests.deleting(
+        [new for item in accepted for new in _carried_over(item, ages)]
+    )
     delete_removals = removals_of(dangling)
     written += new_manifests.adding(carried)
     written += new_manifests.removing(delete_removals, by_digest, deletes=True)
@@ -57,11 +64,13 @@ def swap_files(accepted: Sequence[Accepted], head: HeadList, new_manifests: NewM
     )
 
 
-def _carried_over(item: Accepted, new_manifests: NewManifests) -> Iterator[NewFile]:
+def _carried_over(item: Accepted, ages: DeleteAges) -> Iterator[NewDeletes]:
     if item.late_rows:
         outputs = [file.entry for file in _outputs(item.group)]
+        # Whatever files they came in, the rows were still there at the base.
+        since_ms = ages.time_of(item.group.payload.base_sequence_number)
         for found in positions_in_outputs(item.late_rows, item.group.rows.dropped_rows, outputs):
-            yield new_manifests.deleting(*found)
+            yield NewDeletes(positions=[found], since_ms=since_ms)
 
 
 def _outputs(group: StagedGroup) -> list[NewFile]:

@@ -62,7 +62,9 @@ class SnapshotProducer(ABC):
         self, table: TableHandle, snapshot_id: int, bases: Sequence[payloads.SharedPayload] = ()
     ) -> None:
         self._table, self._snapshot_id, self._last_seen = table, snapshot_id, bases
-        self._new_manifests = NewManifests(table.io, snapshot_id)
+        self._new_manifests = NewManifests(
+            table.io, snapshot_id, purges=any(base.purges for base in bases)
+        )
         self._retry = Backoff.of(table.metadata.properties, "commit.retry", 4, 100)
         self._status_check = Backoff.of(table.metadata.properties, "commit.status-check", 3, 1000)
         self._attempts = self._manifests_reused = 0

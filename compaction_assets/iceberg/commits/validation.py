@@ -11,6 +11,7 @@ label. A file group may commit when:
 
 Rules 2 and 3 have one exception. Position deletes may change if all that were applied still hold,
 and the rewrite kept its rows in order: the commit then carries the new ones over to the outputs.
+Equality deletes may go if every row that the rewrite dropped is deleted by position by now.
 """
 
 from collections.abc import Sequence
@@ -45,7 +46,7 @@ def judge(group: StagedGroup, head: HeadView, metadata: TableMetadata) -> Judgem
         or inputs_changed(group, head)
         or _path_reused(group, head)
         or _deleted_during_deduplication(group, [*late, *undone], head)
-        or _positions_uncertain(positions)
+        or positions_uncertain(positions)
         or deletes_undone(group, undone, late, positions, head)
         or late_equality_deletes(group, late, metadata)
     ):
@@ -81,8 +82,11 @@ def deletes_undone(
     head: HeadView,
 ) -> str | None:
     for delete in undone:
+        # One that was converted has left positions in its place.
         if delete.content == EQUALITY_DELETES:
-            return _undone(delete)
+            if group.rows.dropped_rows - head.positions(group, positions):
+                return _undone(delete)
+            break
     # A new vector hides position delete files, even those that still apply to other inputs.
     vectors = [delete for delete in late if delete.is_vector]
     if (undone or vectors) and group.rows.dropped_by_position - head.positions(group, positions):
@@ -139,7 +143,7 @@ def _deleted_during_deduplication(
     return None
 
 
-def _positions_uncertain(positions: Sequence[Entry]) -> str | None:
+def positions_uncertain(positions: Sequence[Entry]) -> str | None:
     for delete in positions:
         if not is_readable(delete):
             return f"the unreadable delete file {delete.location} may delete rows of its inputs"

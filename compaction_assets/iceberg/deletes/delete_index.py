@@ -40,9 +40,16 @@ class DeleteIndex:
 
     def file_scoped(self, file: Entry) -> list[Entry]:
         """The deletes that name this file. A vector stands in for all position delete files."""
-        named = self._by_file.get(file.location, ())
-        deletes = [delete for delete in named if is_older(file.sequence_number, delete)]
+        deletes = self.naming(file)
         return [delete for delete in deletes if delete.is_vector] or deletes
+
+    def has_vector(self, file: Entry) -> bool:
+        return any(delete.is_vector for delete in self.file_scoped(file))
+
+    def naming(self, file: Entry) -> list[Entry]:
+        """Like `file_scoped`, but with those too that a vector hides."""
+        named = self._by_file.get(file.location, ())
+        return [delete for delete in named if is_older(file.sequence_number, delete)]
 
     def shared(self, partition: PartitionId) -> list[Entry]:
         """The deletes that may apply to any file of a partition that is old enough."""

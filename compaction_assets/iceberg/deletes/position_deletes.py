@@ -17,7 +17,7 @@ from pyroaring import BitMap64
 
 from compaction_assets.iceberg import compat
 from compaction_assets.iceberg.deletes import puffin
-from compaction_assets.iceberg.deletes.delete_index import is_older
+from compaction_assets.iceberg.deletes.delete_index import DeleteIndex, is_older
 from compaction_assets.iceberg.manifests.entries import Entry
 from compaction_assets.parquet.limits import Limits
 from compaction_assets.parquet.read.input_file import InputFile, fetch
@@ -50,9 +50,9 @@ def rows_deleted_by_position(
     """`deletes` are the position files and vectors that apply to any input."""
     placed = {e.location: (e, first) for e, first in zip(inputs, first_rows(inputs), strict=True)}
     with_vector = {delete.referenced_location for delete in deletes if delete.is_vector}
-    by_file: dict[str, list[Entry]] = defaultdict(list)
+    listed_in: dict[str, list[Entry]] = defaultdict(list)
     for delete in deletes:
-        by_file[delete.location].append(delete)
+        listed_in[delete.location].append(delete)
 
     def span(path: str, delete: Entry) -> tuple[int, int]:
         """The first row and row count of the input at a path, if this delete applies to it."""
@@ -66,10 +66,10 @@ def rows_deleted_by_position(
         return 0, 0
 
     deleted = BitMap64()
-    with closing(fetch(io, [listed[0] for listed in by_file.values()], limits)) as files:
+    with closing(fetch(io, [listed[0] for listed in listed_in.values()], limits)) as files:
         for first_listed, file in files:
             with closing(file), reading(first_listed.location):
-                for delete in by_file[first_listed.location]:
+                for delete in listed_in[first_listed.location]:
                     if delete.is_vector:
                         entry, first = placed[delete.referenced_location or ""]
                         for positions in _vector_positions(file, delete, entry.rows):
@@ -81,6 +81,39 @@ def rows_deleted_by_position(
                         deleted |= bitmap_of((positions + firsts[codes])[inside])
             heartbeat(0)
     return deleted
+
+
+def by_file(rows: BitMap64, inputs: Sequence[Entry]) -> dict[str, BitMap64]:
+    """A group's rows as positions in the inputs that have any, by location."""
+    found: dict[str, BitMap64] = defaultdict(BitMap64)
+    for entry, first in zip(inputs, first_rows(inputs), strict=False):
+        for start in range(first, first + entry.rows, _WINDOW_ROWS):
+            stop = min(start + _WINDOW_ROWS, first + entry.rows)
+            if rows.range_cardinality(start, stop):
+                found[entry.location] |= bitmap_of(numbers_in(rows, range(start, stop)) - first)
+    return dict(found)
+
+
+def positions_by_file(
+    io: FileIO,
+    inputs: Sequence[Entry],
+    index: DeleteIndex,
+    limits: Limits,
+    heartbeat: Callable[[int], None] = lambda _: None,
+) -> tuple[dict[str, BitMap64], dict[str, BitMap64]]:
+    """What each input's own position deletes remove, and what shared ones do."""
+
+    def deleted(files: Sequence[Entry], deletes: Sequence[Entry]) -> dict[str, BitMap64]:
+        return by_file(rows_deleted_by_position(io, files, deletes, limits, heartbeat), files)
+
+    if not inputs:
+        return {}, {}
+    own = deleted(inputs, [delete for entry in inputs for delete in index.file_scoped(entry)])
+    if not (exposed := [entry for entry in inputs if not index.has_vector(entry)]):
+        return own, {}
+    return own, deleted(
+        exposed, [d for d in index.applying_to(exposed) if not d.referenced_location]
+    )
 
 
 class NamedFiles:

@@ -79,7 +79,7 @@ class Expiry:
                 "is kept for it. Check its spelling in checkpoint_keys."
             )
         if not expiring.snapshot_ids and not expiring.refs:
-            return Expired(cutoff=expiring.cutoff)
+            return Expired(cutoff=expiring.cutoff, held_by=expiring.held_by)
         tallies: Tallies = {}
         kinds = self._candidates(expiring.snapshot_ids, tallies)
         needed = ReachableFiles(table.io, tallies)
@@ -109,6 +109,7 @@ class Expiry:
             ),
             refs=tuple(sorted(expiring.refs)),
             cutoff=expiring.cutoff,
+            held_by=expiring.held_by,
             files=tuple(sorted(location for files in kinds for location, _ in files)),
             size_bytes=sum(size for files in kinds for _, size in files),
         )

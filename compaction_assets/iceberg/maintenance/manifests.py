@@ -54,7 +54,12 @@ class ManifestRewrite(SnapshotProducer):
         target_bytes = properties.manifest_target_bytes(metadata.properties)
         if self._chosen is None:
             # What is appended later waits for the next rewrite, so that a retry stays cheap.
-            self._chosen = {d for d, r in listed.items() if r.manifest_length < 0.75 * target_bytes}
+            # The entry of a removed file has its bounds, which may be values that are to be erased.
+            self._chosen = {
+                digest
+                for digest, row in listed.items()
+                if row.manifest_length < 0.75 * target_bytes or row.deleted_files_count
+            }
 
         # A manifest that is listed twice would be merged once, and lose a copy of its rows.
         mergeable = self._chosen & listed.keys() if len(listed) == len(head_list.live) else set()
@@ -64,7 +69,7 @@ class ManifestRewrite(SnapshotProducer):
         for row in (row for digest, row in reversed(listed.items()) if digest in waiting):
             by_kind[row.partition_spec_id, row.content].append(row)
         for sources in by_kind.values():
-            if len(sources) > 1:
+            if len(sources) > 1 or sources[0].deleted_files_count:
                 self._merge(sources, head_list.specs[sources[0].partition_spec_id], target_bytes)
 
         merged = frozenset[str]().union(*merges)
@@ -93,7 +98,7 @@ class ManifestRewrite(SnapshotProducer):
                 for merge in merges.values():
                     merge.flush()
         for merge in merges.values():
-            if len(merge.sources) > 1:
+            if len(merge.sources) > 1 or merge.has_removed_files:
                 new_manifests.merges[frozenset(merge.sources)] = merge.finish()
 
     def _write(self, writer: ManifestWriter) -> WrittenManifest:
@@ -109,7 +114,7 @@ class _Merge:
         target_bytes: int,
     ) -> None:
         self.sources: list[str] = []
-        self.held_bytes = 0
+        self.held_bytes, self.has_removed_files = 0, False
         self._spec, self._begin, self._write, self._target_bytes = spec, begin, write, target_bytes
         self._held: dict[Values, list[tuple[Entry, int | None, bytes]]] = defaultdict(list)
         self._writer, self._is_empty = begin(), True
@@ -117,6 +122,7 @@ class _Merge:
 
     def add(self, file: ManifestFile) -> None:
         self.sources.append(file.manifest.digest)
+        self.has_removed_files |= bool(file.manifest.deleted_files_count)
         for stored in file.live_entries(self._spec):
             data_file = self._writer.cut(stored)
             entry = stored.entry

@@ -1,6 +1,7 @@
 """Choose the snapshots and refs to expire: Java's rules, and two of our own that keep more."""
 
 import difflib
+from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -31,6 +32,7 @@ class Expiring:
     kept_for_checkpoints: int
     cutoff: str
     keys_not_found: frozenset[str]
+    held_by: tuple[str, ...]
 
 
 def choose(
@@ -60,7 +62,10 @@ def choose(
     kept = {ref.snapshot_id for ref in refs.values()} | {metadata.current_snapshot_id}
     referenced, for_checkpoints = set(kept), set[int]()
     keys_not_found = set(options.checkpoint_keys)
-    for ref in refs.values():
+    holders: dict[str, set[int]] = defaultdict(set)
+    for name, ref in refs.items():
+        holder = holders[f"the {ref.snapshot_ref_type.value} {name!r}"]
+        holder.add(ref.snapshot_id)
         if ref.snapshot_ref_type != SnapshotRefType.BRANCH:
             continue
         line = [snapshot for snapshot in lineage_of(metadata, ref.snapshot_id).values() if snapshot]
@@ -70,6 +75,7 @@ def choose(
             if count >= (ref.min_snapshots_to_keep or least) and not is_young:
                 break
             kept.add(snapshot.snapshot_id)
+            holder.add(snapshot.snapshot_id)
         if options.keep_checkpoints:
             for_checkpoints.update(s.snapshot_id for s in line[: _checkpoint_depth(line)])
         # A writer that the user has named never counts as retired.
@@ -84,13 +90,18 @@ def choose(
     )
     # Without the snapshot that committed it, a staged rewrite could be committed again.
     committed = committed_rewrites(metadata).items()
-    kept.update(verdict.snapshot_id for rewrite_id, verdict in committed if rewrite_id in staged)
+    settling = {v.snapshot_id for id, v in committed if id in staged and v.snapshot_id is not None}
+    kept |= settling
+    holders |= {"a writer's checkpoint": for_checkpoints, "a staged rewrite's record": settling}
+    old = {id for id, snapshot in snapshots.items() if now_ms - snapshot.timestamp_ms > max_age}
+    old.discard(metadata.current_snapshot_id or 0)
     return Expiring(
         snapshot_ids=frozenset(snapshots.keys() - kept - for_checkpoints),
         refs=frozenset(metadata.refs.keys() - refs.keys()),
         kept_for_checkpoints=len(for_checkpoints - kept),
         cutoff=_as_date(now_ms - max_age),
         keys_not_found=frozenset(keys_not_found),
+        held_by=tuple(holder for holder, ids in holders.items() if ids & old),
     )
 
 

@@ -11,7 +11,7 @@ import json
 import os
 import struct
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from operator import itemgetter
 from typing import Any, ClassVar
@@ -300,6 +300,24 @@ class Compiler:
 def spanning(read: Reader) -> Reader:
     """Gives (start, value, end), where start and end are offsets into the block."""
     return lambda decoder: (decoder.tell(), read(decoder), decoder.tell())
+
+
+def emptying(schema: Any, field_ids: Collection[int]) -> Callable[[bytes], bytes]:
+    """Gives an encoded record with these fields, which are arrays, made null or empty."""
+    compiler = Compiler()
+    types = {f["field-id"]: f["type"] for f in schema["fields"] if f.get("field-id") in field_ids}
+    read = compiler.record(
+        schema, dict.fromkeys(types, lambda kind: spanning(compiler.value(kind)))
+    )
+    nothing = [long_bytes(t.index("null") if isinstance(t, list) else 0) for t in types.values()]
+
+    def emptied(record: bytes) -> bytes:
+        spans = zip(read(Decoder(record)), nothing, strict=True)
+        for (start, _, end), empty in reversed(list(spans)):
+            record = record[:start] + empty + record[end:]
+        return record
+
+    return emptied
 
 
 def _next_record(read: Reader, decoder: Decoder) -> Any:

@@ -17,6 +17,9 @@ from compaction_assets.iceberg.manifests import avro
 from compaction_assets.iceberg.partitions import FieldSummary
 from compaction_assets.parquet.read.source import BadFileError
 
+NEVER = 2**63
+"""Above every sequence number."""
+
 
 class Manifest(NamedTuple):
     """A row of a manifest list, under the spec's names."""
@@ -64,6 +67,20 @@ class Manifest(NamedTuple):
 
 _FIELD_IDS = (500, 501, 502, 517, 515, 516, 503, 504, 505, 506, 512, 513, 514, 507, 519, 520)
 _SUMMARY_FIELD_IDS = (509, 518, 510, 511)
+
+
+def oldest_data(manifests: Iterable[Manifest]) -> int:
+    """The lowest sequence number among the live data files of a snapshot's manifests."""
+
+    def oldest(row: Manifest) -> int:
+        # pyiceberg writes the manifest's own number where its existing entries have 0.
+        is_suspect = (
+            row.existing_files_count != 0 and row.min_sequence_number >= row.sequence_number
+        )
+        return 0 if is_suspect else row.min_sequence_number
+
+    holding = (row for row in manifests if not row.holds_deletes and row.may_have_live_entries)
+    return min(map(oldest, holding), default=NEVER)
 
 
 @contextmanager

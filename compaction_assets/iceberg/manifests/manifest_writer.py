@@ -1,8 +1,9 @@
 """Write one manifest, from new files or from the entries of other manifests."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 from pyiceberg.io import FileIO
@@ -24,6 +25,7 @@ from compaction_assets.iceberg.metrics import Metrics
 from compaction_assets.iceberg.partitions import Partitioning, Summarizer
 
 _V1_BLOCK_SIZE = 64 * 2**20
+_BOUNDS_FIELD_IDS = (125, 128)
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +78,7 @@ class ManifestWriter:
         else:
             data_file, adds_content = schemas.copied_file_schema(source_schema_json, self._version)
             self._content_prefix = avro.long_bytes(DATA) if adds_content else b""
+        self._data_file_schema = data_file
         self._file = avro.ContainerWriter(
             schemas.entry_schema(data_file, self._version),
             _header(metadata, partitioning, holds_deletes),
@@ -114,8 +117,15 @@ class ManifestWriter:
         sequence_number = entry.sequence_number if entry.sequence_number >= 0 else None
         self._append(ADDED, entry, sequence_number, None, self._encode(data_file))
 
-    def copy(self, stored: StoredEntry, *, removed: bool) -> None:
-        self.paste(stored.entry, stored.file_sequence_number, self.cut(stored), removed=removed)
+    def copy(self, stored: StoredEntry, *, removed: bool, without_bounds: bool = False) -> None:
+        data_file = self.cut(stored)
+        if without_bounds:
+            data_file = self._strip_bounds(data_file)
+        self.paste(stored.entry, stored.file_sequence_number, data_file, removed=removed)
+
+    @cached_property
+    def _strip_bounds(self) -> Callable[[bytes], bytes]:
+        return avro.emptying(self._data_file_schema, _BOUNDS_FIELD_IDS)
 
     def paste(
         self, entry: Entry, file_sequence_number: int | None, data_file: bytes, *, removed: bool

@@ -13,6 +13,7 @@ from compaction_assets.report import (
     MaintenanceReport,
     PartitionReport,
     Report,
+    Work,
     format_count,
     format_size,
 )
@@ -23,6 +24,13 @@ _MAX_NAMED_FILES = 200
 def of_partition(part: PartitionReport) -> dict[str, Any]:
     before = _files(part.files_before, part.bytes_before)
     after = _files(part.files_after, part.bytes_after)
+    deletes = {}
+    if part.delete_files_before or part.delete_files_after:
+        deletes["delete_files_before"] = part.delete_files_before
+        # Until the commit, it is not known which will leave.
+        if part.snapshot_id or part.skipped:
+            deletes["delete_files_after"] = part.delete_files_after
+            after += f"; delete files: {part.delete_files_before:,} → {part.delete_files_after:,}"
     return {
         "summary": f"{before}, left alone: {part.skipped}"
         if part.skipped
@@ -32,6 +40,7 @@ def of_partition(part: PartitionReport) -> dict[str, Any]:
         "files_after": part.files_after,
         "bytes_before": part.bytes_before,
         "bytes_after": part.bytes_after,
+        **deletes,
         "mean_file_bytes_after": part.bytes_after // max(part.files_after, 1),
         "rows_rewritten": part.work.rows_written,
         "rows_deleted": part.work.rows_deleted,
@@ -85,6 +94,8 @@ def of_maintenance(report: MaintenanceReport) -> dict[str, Any]:
             f"{format_count(count, 'snapshot')} older than {expiry.cutoff}"
         )
         entries["expiry_cutoff"] = expiry.cutoff
+        if expiry.held_by:
+            entries["older_snapshots_held_by"] = list(expiry.held_by[:_MAX_NAMED_FILES])
         if report.dry_run:
             entries["snapshots_to_expire"] = count
     if report.dry_run:
@@ -101,11 +112,13 @@ def of_maintenance(report: MaintenanceReport) -> dict[str, Any]:
 
 
 def progress(rewritten: RewrittenGroup, number: int, total: int) -> str:
-    work = rewritten.work
+    work, group = rewritten.work, rewritten.group
+    done = _change(work) if work.groups else "found no row to purge"
+    if group.tier == "light":
+        done = f"read {format_count(len(group.locations), 'delete file')}"
     return (
-        f"File group {number} of {total}, in {rewritten.group.partition}: "
-        f"{_files(work.files_removed, work.bytes_removed)} → "
-        f"{_files(work.files_added, work.bytes_added)} in {work.rewrite_seconds:.1f} s. "
+        f"File group {number} of {total}, in {group.partition}: "
+        f"{done} in {work.rewrite_seconds:.1f} s. "
         f"This step's memory has peaked at {format_size(work.peak_memory_bytes)}."
     )
 
@@ -114,11 +127,14 @@ def outcome(report: Report) -> str:
     if not (work := report.work).groups:
         return f"Nothing was committed to {report.table}."
     snapshot = f"Snapshot {report.snapshot_id} of " if report.snapshot_id else ""
-    return (
-        f"{snapshot}{report.table}: "
-        f"{_files(work.files_removed, work.bytes_removed)} → "
-        f"{_files(work.files_added, work.bytes_added)}."
-    )
+    removed, added = work.delete_files_removed, work.delete_files_added
+    deletes = f" Delete files: {removed:,} → {added:,}." if removed or added else ""
+    return f"{snapshot}{report.table}: {_change(work)}.{deletes}"
+
+
+def _change(work: Work) -> str:
+    before = _files(work.files_removed, work.bytes_removed)
+    return f"{before} → {_files(work.files_added, work.bytes_added)}"
 
 
 def as_markdown(text: str) -> str:

@@ -53,7 +53,7 @@ def commit_staged(
             context.log_event(backoff.failure(table, part.key, backoff.CONFLICT, part.conflict))
             context.log.warning(f"{part.key} was not committed: {part.conflict}.")
 
-    reported = {part.key for part in report.partitions}
+    reported = {part.key for part in report.partitions if part.work.groups or part.conflict}
     failed = backoff.failed_in_run(context, table)
     for key in reported.intersection(failed):
         # Its materialization has just ended its back-off.
@@ -83,6 +83,7 @@ def commit_staged(
                 files_before=now.files if now else 0,
                 bytes_before=now.size_bytes if now else 0,
                 sizes=now.sizes if now else (),
+                delete_files_before=now.delete_files if now else 0,
                 skipped=why if now else f"the {after.kind} has no such partition",
             ),
             snapshot,

@@ -109,7 +109,7 @@ def _plan(context: dg.OpExecutionContext, lake: Location) -> tuple[Planned, list
             options=options,
             shares=[_hand_on(compaction, ids[n], step[n], list[FileGroup]) for n in step],
             limits=limits,
-            stages=len(batches) >= max(len(steps), 2),
+            stages=sum(batch[0].tier == "rewrite" for batch in batches) >= max(len(steps), 2),
         )
         for step in steps
     ]
@@ -195,7 +195,8 @@ class _RewriteStep:
         except BaseException as error:
             _undo(compaction, rewrite_id, done, handed, error)
             raise
-        if self._task.stages:
+        # The light tier waits for the stage step, or a sensor could commit it ahead of the rest.
+        if self._task.stages and groups[0].tier == "rewrite":
             stage_step.stage_shares(compaction, rewrite_id, [handed], 1, len(done) < len(groups))
             self._result.staged.append(rewrite_id)
         else:

@@ -75,6 +75,15 @@ class MergeOnRead:
         with self.keeping_rows():
             return compact(self.load(), Policy(**{"rewrite_all": True} | options))
 
+    def tidy(self, **options):
+        """A run with no option, which leaves a lone file of any size alone."""
+        return self.compact(rewrite_all=False, **options)
+
+    def upsert(self, *ids, city="Oslo") -> None:
+        """One equality delete file for each."""
+        for id in ids:
+            self.delete_keys({ID: id}, city=city)
+
     def prepare(self, **options):
         return prepare(self.load(), Policy(**{"rewrite_all": True} | options))
 
@@ -102,6 +111,9 @@ class MergeOnRead:
 
     def data_files(self) -> list:
         return [file for file in self.rival.live() if not file.content]
+
+    def locations(self) -> set[str]:
+        return {file.location for file in self.data_files()}
 
     def delete_files(self) -> list:
         return [file for file in self.rival.live() if file.content]

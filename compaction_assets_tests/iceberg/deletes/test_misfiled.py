@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 
 from compaction_assets import Policy, UnsupportedTableError, compact, plan
-from compaction_assets.iceberg.partitions import Partitioning
+from compaction_assets_tests.kit.catalogs import NAME
+from compaction_assets_tests.kit.rival import Rival
 
 
 def misfile(table, *, of: str, under: str) -> None:
@@ -26,11 +27,10 @@ def test_it_is_kept_while_other_partitions_are_compacted(either, under):
     assert len(either.delete_files()) == 1
 
 
-def test_a_run_that_would_miss_it_is_refused_and_a_whole_one_applies_it(either, monkeypatch):
+def test_a_run_that_would_miss_it_is_refused_and_a_whole_one_applies_it(either):
+    either.rival = Rival(either.catalog, NAME, summaries=True)
     either.append(city="Bern")
     misfile(either, of="Bern", under="Lima")
-    # As its manifest's partition summaries would have it, which this rival does not write.
-    monkeypatch.setattr(Partitioning, "may_hold", lambda *_: lambda _: False)
 
     with pytest.raises(UnsupportedTableError, match="filed it under another partition"):
         compact(either.load(), Policy(rewrite_all=True, where="city = 'Bern'"))
@@ -38,6 +38,21 @@ def test_a_run_that_would_miss_it_is_refused_and_a_whole_one_applies_it(either, 
 
     assert either.ids() == [1, 2, 3]
     assert not either.delete_files()
+
+
+def test_the_light_tier_gives_no_second_vector_to_its_file(v3):
+    v3.rival = Rival(v3.catalog, NAME, summaries=True)
+    v3.append(rows=200, city="Bern")
+    misfile(v3, of="Bern", under="Lima")
+    for id in range(1, 21):
+        v3.delete_keys({1: id}, city="Bern")
+
+    with pytest.raises(UnsupportedTableError, match="filed it under another partition"):
+        compact(v3.load(), Policy(where="city = 'Bern'"))
+    compact(v3.load())
+
+    assert v3.ids() == list(range(21, 200))
+    assert [file.partition for file in v3.delete_files()] == [("Bern",)]
 
 
 def test_two_vectors_on_one_file_refuse_its_partition_alone(v3):

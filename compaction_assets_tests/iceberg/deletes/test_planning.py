@@ -30,8 +30,21 @@ def test_file_is_rewritten_once_30_percent_of_it_is_deleted(either, file_scoped)
     assert not compacts(either)
 
 
-@pytest.mark.parametrize(("options", "threshold"), [({}, 20), ({"delete_file_threshold": 2}, 2)])
-def test_file_is_rewritten_once_it_has_enough_delete_files(table, options, threshold):
+@pytest.mark.parametrize(("share", "rows"), [(0.05, 5), ("1", 100)])
+def test_the_share_that_has_a_file_rewritten_can_be_set(table, share, rows):
+    table.append(rows=100)
+    table.delete(*range(rows - 1))
+    assert not compacts(table, delete_ratio_threshold=share)
+
+    table.delete(rows - 1)
+
+    assert compacts(table, delete_ratio_threshold=share)
+    assert table.delete_files() == []
+
+
+@pytest.mark.parametrize("threshold", [20, 2])
+def test_file_is_rewritten_once_it_has_as_many_delete_files_as_the_user_set(table, threshold):
+    options = {"delete_file_threshold": threshold}
     table.append(rows=100)
     for id in range(1, threshold):
         table.delete_keys({ID: id})
@@ -90,7 +103,7 @@ def test_deletes_that_cover_an_untouched_file_of_the_partition_stay(table):
     shared = {file.location for file in table.delete_files()}
     table.delete(1, file_scoped=True)
 
-    assert compacts(table, min_input_files=2)
+    assert compacts(table, min_input_files=2, delete_file_threshold=20)
 
     assert {file.location for file in table.delete_files()} == shared
     assert table.ids() == list(range(4, 3002))

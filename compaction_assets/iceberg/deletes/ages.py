@@ -1,0 +1,50 @@
+"""The earliest that a delete file's rows can have been deleted.
+
+It errs towards older, which purges a row too soon but never too late. Snapshots expire, so the
+delete files that we write carry that time in their names.
+"""
+
+import re
+from bisect import bisect_right
+
+from pyiceberg.table.metadata import TableMetadata
+from pyiceberg.table.snapshots import Operation, Snapshot
+
+from compaction_assets.iceberg.manifests.entries import EQUALITY_DELETES, Entry
+
+_NAMED = re.compile(r"-since-(\d+)-deletes\.(?:parquet|puffin)$")
+
+
+def name_ending(since_ms: int, extension: str) -> str:
+    return f"-since-{since_ms}-deletes.{extension}"
+
+
+class DeleteAges:
+    def __init__(self, metadata: TableMetadata) -> None:
+        self._by_id = {snapshot.snapshot_id: snapshot for snapshot in metadata.snapshots}
+        in_order = sorted((s.sequence_number or 0, s.timestamp_ms) for s in metadata.snapshots)
+        self._numbers = [number for number, _ in in_order]
+        self._times = [time for _, time in in_order]
+
+    def since_ms(self, delete: Entry, file: Entry | None = None) -> int:
+        """For the rows that it deletes from this data file, or else from any."""
+        if named := _NAMED.search(delete.location):
+            return int(named[1])
+        snapshot = self._by_id.get(delete.snapshot_id or 0)
+        if delete.content == EQUALITY_DELETES or (snapshot and not _replaces_deletes(snapshot)):
+            return self.time_of(delete.sequence_number)
+        # It may have taken in older deletes, as a writer's vector does.
+        return self.time_of(file.sequence_number) if file else 0
+
+    def time_of(self, sequence_number: int) -> int:
+        """Of its snapshot. If that has expired, the last one before it will do."""
+        at = bisect_right(self._numbers, sequence_number)
+        # Version 1 numbered all its snapshots 0.
+        return self._times[at - 1] if at and sequence_number else 0
+
+
+def _replaces_deletes(snapshot: Snapshot) -> bool:
+    summary = snapshot.summary
+    if summary is None or summary.operation == Operation.REPLACE:
+        return True
+    return (summary["removed-delete-files"] or "0") != "0"

@@ -1,0 +1,277 @@
+"""Describe a snapshot's partitions for the planner, and choose a tier for their files."""
+
+import time
+from collections import Counter
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import cast
+
+from pyiceberg.table.metadata import TableMetadata
+from pyiceberg.table.snapshots import Operation
+
+from compaction_assets.iceberg import properties
+from compaction_assets.iceberg.commits.summary import REWRITES
+from compaction_assets.iceberg.deletes.ages import DeleteAges
+from compaction_assets.iceberg.deletes.delete_counts import DeleteCounts
+from compaction_assets.iceberg.deletes.delete_index import (
+    DeleteIndex,
+    is_global,
+    is_older,
+    with_two_vectors,
+)
+from compaction_assets.iceberg.deletes.light_tier import Candidate, LightTier, Obstacles
+from compaction_assets.iceberg.deletes.position_deletes import is_readable
+from compaction_assets.iceberg.deletes.purge import Purge
+from compaction_assets.iceberg.live_files import LiveFiles
+from compaction_assets.iceberg.manifests.entries import EQUALITY_DELETES, Entry, PartitionId
+from compaction_assets.iceberg.manifests.manifest_list import NEVER, Manifest, oldest_data
+from compaction_assets.iceberg.partitions import Partitioning
+from compaction_assets.model import Choice, InputFile, Partition
+from compaction_assets.planning import size_band
+from compaction_assets.planning.fingerprints import fingerprint_for
+from compaction_assets.planning.rules import Rules, once_quiet
+from compaction_assets.policy.resolution import ResolvedPolicy
+from compaction_assets.report import format_count
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TableFile(InputFile):
+    entry: Entry
+    only_if_deleted: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TablePartition(Partition):
+    id: PartitionId
+
+
+def entries_of(files: Sequence[InputFile]) -> list[Entry]:
+    return [cast(TableFile, file).entry for file in files]
+
+
+class Selection:
+    def __init__(
+        self,
+        metadata: TableMetadata,
+        specs: dict[int, Partitioning],
+        manifests: Sequence[Manifest],
+        live: LiveFiles,
+        policy: ResolvedPolicy,
+        rules: Rules,
+    ) -> None:
+        self.index = DeleteIndex(chain.from_iterable(live.deletes.values()), specs)
+        self._metadata, self._specs, self._manifests = metadata, specs, manifests
+        self._live, self._policy, self._rules = live, policy, rules
+        self._rewrites_for_deletes = "delete_file_threshold" in policy.sources
+        self._commit_times = {s.snapshot_id: s.timestamp_ms / 1000 for s in metadata.snapshots}
+        self._compactions = {
+            s.snapshot_id
+            for s in metadata.snapshots
+            if s.summary and (s.summary.operation == Operation.REPLACE or s.summary[REWRITES])
+        }
+        self._listings = Counter(e.location for e in chain.from_iterable(live.data.values()))
+        self._table_rows = sum(
+            (manifest.added_rows_count or 0) + (manifest.existing_rows_count or 0)
+            for manifest in manifests
+            if not manifest.holds_deletes
+        )
+        self._purge = None
+        if (age := policy.purge_deletes_older_than) is not None:
+            # A writer whose clock runs fast must not put off a purge of everything.
+            cutoff_ms = 1000 * (time.time() - age.total_seconds()) if age else NEVER
+            self._purge = Purge(self.index, DeleteAges(metadata), live.key_bounds, cutoff_ms)
+        self._refusals = {key: self._partition_refusal(key) for key in live.data}
+        self._obstacles = Obstacles(specs, live.oldest_unseen)
+        for file in chain.from_iterable(live.data.values()) if live.deletes else ():
+            if self._refusal(file):
+                self._obstacles.add(file)
+        self.partitions: list[Partition] = [self._describe(key) for key in live.data]
+
+    def warnings(self) -> list[str]:
+        due = self._purge.certain | self._purge.suspected if self._purge else ()
+        files = (file for part in self.partitions for file in part.files) if due else ()
+        if stuck := [file for file in files if file.refusal and file.location in due]:
+            return [
+                f"{format_count(len(stuck), 'file')} may hold rows to purge, but cannot be "
+                f"rewritten, such as {stuck[0].location}: {stuck[0].refusal}. Use another engine."
+            ]
+        return []
+
+    def choose(self, held: Container[str], now: float, base_sequence_number: int) -> list[Choice]:
+        choices = [self._choose_rewrites(part, held, now) for part in self.partitions]
+        if not self._live.deletes:
+            return choices
+        waiting = Obstacles(self._specs)
+        candidates = [
+            self._candidate(cast(TablePartition, part), choice, held, waiting)
+            for part, choice in zip(self.partitions, choices, strict=True)
+        ]
+        with_files = [part for part in self.partitions if part.files]
+        # A delete for the whole table waits until all its partitions are quiet.
+        for part in with_files if len(with_files) > 1 else ():
+            if self._once_quiet(Choice(""), part, now).quiet_at:
+                waiting.add_elsewhere(entries_of(part.files[:1])[0].sequence_number)
+        tier = LightTier(
+            index=self.index,
+            bounds=self._live.key_bounds,
+            compactions=self._compactions,
+            format_version=self._metadata.format_version,
+            base_sequence_number=base_sequence_number,
+            threshold=None if self._rewrites_for_deletes else self._policy.delete_file_threshold,
+            by_partition=properties.deletes_by_partition(self._metadata.properties),
+            purge=self._purge,
+            must_stay={
+                delete
+                for delete in chain.from_iterable(self._live.deletes.values())
+                if self._obstacles.hold_back(delete) or waiting.hold_back(delete)
+            },
+        )
+        for at, chosen in enumerate(tier.choose(candidates)):
+            if chosen:
+                (files, reason), choice = chosen, choices[at]
+                reason = f"{choice.reason}; {reason}" if choice.groups else reason
+                choice = replace(choice, reason=reason, light=files)
+                choices[at] = self._once_quiet(choice, self.partitions[at], now)
+        return choices
+
+    def _once_quiet(self, choice: Choice, partition: Partition, now: float) -> Choice:
+        return once_quiet(choice, partition.files, self._policy, now)
+
+    def _choose_rewrites(self, partition: Partition, held: Container[str], now: float) -> Choice:
+        if partition.refusal or not partition.files:
+            return Choice(partition.refusal or "it holds only delete files")
+        choice = size_band.choose(partition.files, self._rules, held, self._policy, now)
+        if not self._purge or choice.quiet_at:
+            return choice
+        chosen = {file.location for group in choice.groups for file in group}
+        suspects = [
+            [replace(cast(TableFile, file), only_if_deleted=True)]
+            for file in partition.files
+            if file.location in self._purge.suspected
+            and not (file.refusal or file.location in chosen or file.location in held)
+        ]
+        if not suspects:
+            return choice
+        reason = f"{format_count(len(suspects), 'file')} to rewrite if holding a row to purge"
+        choice = Choice(
+            f"{choice.reason}; {reason}" if chosen else reason,
+            [*choice.groups, *suspects],
+            choice.fingerprint or fingerprint_for(partition.files, self._rules),
+            self._rules.target_bytes,
+        )
+        return self._once_quiet(choice, partition, now)
+
+    def _candidate(
+        self, partition: TablePartition, choice: Choice, held: Container[str], waiting: Obstacles
+    ) -> Candidate:
+        deletes = self._live.deletes.get(partition.id, [])
+        files = cast(Sequence[TableFile], partition.files)
+        groups = cast(Sequence[Sequence[TableFile]], choice.groups)
+        going = {file.location for group in groups for file in group if not file.only_if_deleted}
+        # A conversion that awaits its commit has the partition to itself.
+        is_busy = any(d.location in held for d in chain(deletes, self.index.global_deletes))
+        staying = []
+        for file in files:
+            if is_busy or file.location in held:
+                waiting.add(file.entry)
+            elif not (file.refusal or file.location in going):
+                staying.append(file.entry)
+        return Candidate(
+            staying=staying,
+            deletes=deletes,
+            dangling=[] if is_busy or partition.refusal else self._dangling(partition.id),
+            is_rewritten=bool(going),
+        )
+
+    def _dangling(self, key: PartitionId) -> list[Entry]:
+        """Those that metadata alone shows to apply to nothing, so that a commit will drop them."""
+        deletes, files = self._live.deletes.get(key, []), self._live.data[key]
+        oldest = min((file.sequence_number for file in files), default=NEVER)
+        is_unpartitioned = bool(deletes) and self._specs[key[0]].is_unpartitioned
+        oldest_anywhere = oldest_data(self._manifests) if is_unpartitioned else NEVER
+
+        def applies(delete: Entry) -> bool:
+            if delete.content != EQUALITY_DELETES and delete.referenced_location:
+                return delete.referenced_location in self._listings
+            return is_older(oldest_anywhere if is_global(delete, self._specs) else oldest, delete)
+
+        needed = {delete.file_id for delete in deletes if applies(delete)}
+        return [delete for delete in deletes if delete.file_id not in needed]
+
+    def _describe(self, key: PartitionId) -> TablePartition:
+        entries = self._live.data[key]
+        # Version 1 has no sequence numbers, so the commits' times stand in for them.
+        entries.sort(key=lambda entry: (entry.sequence_number, self._written_at(entry)))
+        deletes = self._applying_in(key)
+        deleted_at = max(map(self._written_at, deletes), default=0.0)
+        estimates = self._estimates(entries) if deletes else [(0, 0)] * len(entries)
+        files = [
+            TableFile(
+                location=entry.location,
+                size_bytes=entry.size_bytes,
+                rows=entry.rows,
+                written_at=max(self._written_at(entry), deleted_at),
+                refusal=self._refusal(entry),
+                deleted_rows=deleted_rows,
+                delete_files=delete_files,
+                needs_purge=bool(self._purge and entry.location in self._purge.certain),
+                key_range=self._live.key_ranges.get(entry.location),
+                entry=entry,
+            )
+            for entry, (deleted_rows, delete_files) in zip(entries, estimates, strict=True)
+        ]
+        return TablePartition(
+            id=key,
+            key=self._specs[key[0]].key(key[1]),
+            files=files,
+            refusal=_corruption(deletes),
+            delete_files=len(self._live.deletes.get(key, ())),
+        )
+
+    def _estimates(self, entries: Sequence[Entry]) -> list[tuple[int, int]]:
+        counts, must_stay = (
+            DeleteCounts(entries, self.index, self._compactions),
+            self._obstacles.hold_back,
+        )
+        if self._purge:
+            self._purge.look_at(entries, counts, must_stay)
+        rows = counts.deleted_rows(self._table_rows, self._live.key_bounds)
+        files = counts.delete_files(lambda delete: self._rewrites_for_deletes or must_stay(delete))
+        return list(zip(rows, files, strict=True))
+
+    def _applying_in(self, key: PartitionId) -> list[Entry]:
+        files = self._live.data[key]
+        return self.index.applying_to(files) if files and self._live.deletes else []
+
+    def _written_at(self, entry: Entry) -> float:
+        is_compacted = entry.snapshot_id in self._compactions
+        return 0.0 if is_compacted else self._commit_times.get(entry.snapshot_id or 0, 0.0)
+
+    def _partition_refusal(self, key: PartitionId) -> str | None:
+        if unknown := self._specs[key[0]].unknown_transforms:
+            return f"its partition transform {unknown[0]} is unknown"
+        for delete in (deletes := self._applying_in(key)):
+            if not is_readable(delete):
+                kind = "encrypted" if delete.is_encrypted else delete.format
+                return f"it has {kind} delete files, which are not supported"
+        return _corruption(deletes)
+
+    def _refusal(self, entry: Entry) -> str | None:
+        if refusal := self._refusals[entry.partition_id]:
+            return refusal
+        if entry.format != "PARQUET":
+            return f"{entry.format} files are left alone"
+        if entry.is_encrypted:
+            return "encrypted files are left alone"
+        is_doubled = self._listings[entry.location] > 1
+        return "files that the table lists twice are left alone" if is_doubled else None
+
+
+def _corruption(deletes: Sequence[Entry]) -> str | None:
+    if location := with_two_vectors(deletes):
+        return (
+            f"{location} has two deletion vectors, so it is unclear which of its rows are deleted; "
+            "roll the table back to before the second one was added"
+        )
+    return None
