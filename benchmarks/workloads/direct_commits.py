@@ -11,17 +11,20 @@ from pyiceberg.table.snapshots import Operation, Snapshot, Summary
 from pyiceberg.table.update import AddSnapshotUpdate, SetSnapshotRefUpdate
 
 from compaction_assets.iceberg.manifests.entries import DATA
-from compaction_assets.iceberg.manifests.manifest_list import Manifest, write_manifest_list
+from compaction_assets.iceberg.manifests.manifest_list import (
+    read_manifest_list,
+    write_manifest_list,
+)
 from compaction_assets.iceberg.manifests.manifest_writer import ManifestWriter, NewFile
 from compaction_assets.iceberg.partitions import partitionings
 
 
 def commit_files(catalog: Catalog, table: Table, commits: Iterable[Iterable[NewFile]]) -> None:
-    """A snapshot for each commit to an empty v2 table, with a manifest for each kind of content."""
+    """A snapshot for each commit to a v2 table, with a manifest for each kind of content."""
     spec = partitionings(table.metadata)[table.spec().spec_id]
-    listed: list[Manifest] = []
-    updates = []
-    for number, files in enumerate(commits, 1):
+    head, updates = table.current_snapshot(), []
+    listed = read_manifest_list(table.io, head.manifest_list) if head else []
+    for number, files in enumerate(commits, table.metadata.next_sequence_number()):
         writers: dict[bool, ManifestWriter] = {}
         for file in files:
             deletes = file.entry.content != DATA
@@ -35,9 +38,9 @@ def commit_files(catalog: Catalog, table: Table, commits: Iterable[Iterable[NewF
             listed.insert(0, written.listed_at(number))
         location = new_location(table, "metadata", "avro")
         write_manifest_list(table.io, location, listed, {"format-version": "2"})
-        snapshot = Snapshot(
+        head = Snapshot(
             snapshot_id=number,
-            parent_snapshot_id=number - 1 or None,
+            parent_snapshot_id=head and head.snapshot_id,
             sequence_number=number,
             timestamp_ms=int(time.time() * 1000),
             manifest_list=location,
@@ -45,7 +48,7 @@ def commit_files(catalog: Catalog, table: Table, commits: Iterable[Iterable[NewF
             schema_id=table.schema().schema_id,
         )
         move = SetSnapshotRefUpdate(ref_name="main", type="branch", snapshot_id=number)
-        updates += [AddSnapshotUpdate(snapshot=snapshot), move]
+        updates += [AddSnapshotUpdate(snapshot=head), move]
     catalog.commit_table(table, (), tuple(updates))
 
 

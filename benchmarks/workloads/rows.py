@@ -25,9 +25,11 @@ class Appended(Protocol):
     def batches(self) -> Iterator[pa.Table]: ...
 
 
-def create_table(catalog: Catalog, schema: pa.Schema = SCHEMA, partition_by: str = "data") -> Table:
+def create_table(
+    catalog: Catalog, schema: pa.Schema = SCHEMA, partition_by: str = "data", name: str = TABLE
+) -> Table:
     """A v2, zstd table that is partitioned by one column."""
-    table = catalog.create_table(TABLE, schema)
+    table = catalog.create_table(name, schema)
     with table.update_spec() as spec:
         spec.add_identity(partition_by)
     return table

@@ -17,9 +17,12 @@ from compaction_assets.iceberg.manifests import entries
 from compaction_assets.iceberg.manifests.manifest_writer import NewFile
 from compaction_assets.iceberg.metrics import Metrics
 
-_ID = {"id": 1}
-_DATA = {"id": 1, "data": 2, "payload": 3, "score": 4}
-_POSITIONS = {"file_path": entries.DELETED_PATH_FIELD_ID, "pos": entries.DELETED_POSITION_FIELD_ID}
+KEY_IDS = {"id": 1}
+DATA_IDS = {"id": 1, "data": 2, "payload": 3, "score": 4}
+POSITION_IDS = {
+    "file_path": entries.DELETED_PATH_FIELD_ID,
+    "pos": entries.DELETED_POSITION_FIELD_ID,
+}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -54,14 +57,16 @@ class Upserts:
         if commit:
             serials[:updated] = np.sort(random.choice(commit * count, updated, replace=False))
         ids = serials * self.partitions + partition
-        rows = _write(table, name, events(random, ids, pa.repeat(name, count)), _DATA)
-        keys = _write(table, name, pa.table({"id": ids[:updated]}), _ID, entries.EQUALITY_DELETES)
+        rows = write_file(table, name, events(random, ids, pa.repeat(name, count)), DATA_IDS)
+        keys = write_file(
+            table, name, pa.table({"id": ids[:updated]}), KEY_IDS, entries.EQUALITY_DELETES
+        )
         at = np.sort(random.choice(count, int(count * self.retracted_share), replace=False))
         named = pa.table({"file_path": pa.repeat(rows.entry.location, len(at)), "pos": at})
-        return [rows, keys, _write(table, name, named, _POSITIONS, entries.POSITION_DELETES)]
+        return [rows, keys, write_file(table, name, named, POSITION_IDS, entries.POSITION_DELETES)]
 
 
-def _write(
+def write_file(
     table: Table, partition: str, rows: pa.Table, ids: dict[str, int], content: int = entries.DATA
 ) -> NewFile:
     nullable = content != entries.POSITION_DELETES

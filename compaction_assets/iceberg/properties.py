@@ -89,7 +89,7 @@ def output_format(
 
 def delete_codec(properties: Mapping[str, str]) -> str:
     own = _codec(properties, "write.delete.parquet.compression-codec")
-    return own or _codec(properties, "write.parquet.compression-codec") or "gzip"
+    return own or _codec(properties, "write.parquet.compression-codec") or "zstd"
 
 
 def _codec(properties: Mapping[str, str], key: str) -> str | None:

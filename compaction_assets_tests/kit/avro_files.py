@@ -54,8 +54,9 @@ def entry_schema(version, partition_fields):
         _field(103, "record_count", "long"),
         _field(104, "file_size_in_bytes", "long"),
         _field(105, "block_size_in_bytes", "long") | {"default": 1} if version == 1 else None,
-        _optional(125, "lower_bounds", _bounds(126)),
-        _optional(128, "upper_bounds", _bounds(129)),
+        _optional(110, "null_value_counts", _by_field(121, "long")),
+        _optional(125, "lower_bounds", _by_field(126, "bytes")),
+        _optional(128, "upper_bounds", _by_field(129, "bytes")),
         *(since_v2 if version > 1 else []),
         *(since_v3 if version > 2 else []),
         _optional(9000, "a_field_of_the_future", "string"),
@@ -110,6 +111,6 @@ def _record(name, fields):
     return {"type": "record", "name": name, "fields": list(filter(None, fields))}
 
 
-def _bounds(key_id):
-    pair = [_field(key_id, "key", "int"), _field(key_id + 1, "value", "bytes")]
+def _by_field(key_id, type):
+    pair = [_field(key_id, "key", "int"), _field(key_id + 1, "value", type)]
     return {"type": "array", "logicalType": "map", "items": _record(f"k{key_id}", pair)}

@@ -1,5 +1,6 @@
 """The lake that the manual speaks of, under both of the catalog names that it uses."""
 
+import time
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -13,7 +14,10 @@ from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.transforms import IdentityTransform
 from pyiceberg.utils.config import Config
 
+from compaction_assets_tests.kit.rival import Rival
+
 FILES = 6
+ERASED = "a@example.org"
 
 
 def _rows(number: int) -> pa.Table:
@@ -44,6 +48,22 @@ class Shop:
             pq.write_table(_rows(hour), path)
         table.add_files(list(map(str, paths)))
         paths[-1].write_bytes(paths[-1].read_bytes()[:100])
+
+    def add_accounts_with_upserts(self) -> None:
+        rival = self._with_rows("shop.accounts", {"id": range(10_000), "balance": [0] * 10_000})
+        for id in range(20):
+            rival.delete_by_equality({1: id}, [{1: id, 2: 100}])
+
+    def add_members_with_one_deleted(self) -> None:
+        emails = [ERASED, *(f"m{number}@example.org" for number in range(1, 1000))]
+        with mock.patch("time.time", return_value=time.time() - 40 * 86_400):
+            rival = self._with_rows("shop.members", {"id": range(1000), "email": emails})
+            rival.delete_by_equality({2: ERASED})
+
+    def _with_rows(self, name: str, columns: dict) -> Rival:
+        rows = pa.table(columns)
+        self.catalog.create_table(name, rows.schema).append(rows)
+        return Rival(self.catalog, name)
 
     def files(self, name: str = "shop.events") -> int:
         return len(self.catalog.load_table(name).scan().plan_files())

@@ -9,19 +9,25 @@ import sys
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 
-from compaction_assets import compact
+from compaction_assets import Policy, compact
 from compaction_assets.cli.commands import run
+from compaction_assets_tests.kit import avro_files
+from compaction_assets_tests.manual.conftest import ERASED
 from compaction_assets_tests.manual.pages import PAGES, ROOT, TUTORIAL, examples_in
 from compaction_assets_tests.manual.transcripts import assert_shows, masked, steps_in, steps_of
 
 END = "--- end of output ---"
+ERASING = "docs/guides/erase-deleted-rows.md"
 
 # What a guide says has happened before its first command.
 BEFOREHAND = {
     "docs/guides/free-storage.md": lambda shop: compact(shop.catalog.load_table("shop.events")),
     "docs/guides/keep-going-past-a-bad-file.md": lambda shop: shop.add_clicks_with_a_cut_file(),
+    "docs/guides/keep-upsert-tables-fast.md": lambda shop: shop.add_accounts_with_upserts(),
+    ERASING: lambda shop: shop.add_members_with_one_deleted(),
 }
 
 
@@ -69,6 +75,34 @@ def test_page_shows_what_its_commands_print(shop, page):
 
     assert_shows(page, outputs)
     shop.assert_events_are_whole()
+
+
+def stored_bytes(path: Path) -> bytes:
+    """As they lie there, and all that they decompress to."""
+    if path.suffix == ".parquet":
+        decoded = pq.read_table(path).to_pylist()
+    else:
+        decoded = avro_files.read(str(path)) if path.suffix == ".avro" else []
+    return path.read_bytes() + repr(decoded).encode()
+
+
+@pytest.mark.parametrize("was_compacted", [False, True])
+def test_erasing_leaves_the_value_in_no_stored_byte(shop, was_compacted):
+    def holding() -> list[str]:
+        files = (path for path in shop.archive.parent.rglob("*") if path.is_file())
+        return sorted(path.suffix for path in files if ERASED.encode() in stored_bytes(path))
+
+    BEFOREHAND[ERASING](shop)
+    # The data file, its bounds in a manifest, and the key in the equality delete.
+    assert holding() == [".avro", ".parquet", ".parquet"]
+    if was_compacted:
+        compact(shop.catalog.load_table("shop.members"), Policy(rewrite_all=True))
+
+    for command, _ in steps_of(ERASING):
+        assert run(shlex.split(command)[1:]) == 0
+
+    assert holding() == []
+    assert len(shop.catalog.load_table("shop.members").scan().to_arrow()) == 999
 
 
 def test_masks_hide_what_varies_and_keep_the_counts():

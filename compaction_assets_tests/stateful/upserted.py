@@ -17,6 +17,7 @@ _SELECTIONS = [
     _LIGHT | {"where": "city = 'Oslo'"},
     _LIGHT | {"purge_deletes_older_than": "0s"},
     {"min_input_files": 2, "delete_ratio_threshold": 1, "max_group_size": 3000},
+    *[{"min_input_files": 1000, "max_group_size": 1}] * 2,
     {},
     {"rewrite_all": True},
 ]

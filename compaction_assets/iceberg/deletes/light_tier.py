@@ -111,7 +111,7 @@ class LightTier:
             counts = DeleteCounts(candidate.staying, self.index, self.compactions)
             most = max(counts.delete_files(set(leaving).__contains__))
             if most >= self.threshold:
-                return f"{most:,} apply to one data file"
+                return f"{most:,} of them apply to the same file"
             if candidate.is_rewritten and any(d.content == EQUALITY_DELETES for d in leaving):
                 return "equality deletes slow down the files that stay"
         if self.format_version > 2 and any(map(_is_position_file, leaving)):

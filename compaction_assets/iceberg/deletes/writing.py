@@ -100,6 +100,8 @@ def _position_file(files: Sequence[tuple[Entry, BitMap64]], codec: str) -> bytes
         compression=codec,
         data_page_version="1.0",
         store_schema=False,
+        # pyarrow's level of 9 takes about a second for 200,000 positions.
+        compression_level=1 if codec == "gzip" else None,
     ) as writer:
         for file, rows in files:
             for positions in (numbers_in(rows, window) for window in windows(rows)):

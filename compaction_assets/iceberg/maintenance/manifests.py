@@ -74,8 +74,9 @@ class ManifestRewrite(SnapshotProducer):
 
         merged = frozenset[str]().union(*merges)
         written = [manifest for done in merges.values() for manifest in done]
-        self._counts = len(rows), len(listed) - len(merged) + len(written) if merged else len(rows)
-        if not merged or self._dry_run:
+        is_due = merged or any(r.deleted_files_count and not r.may_have_live_entries for r in rows)
+        self._counts = len(rows), len(listed) - len(merged) + len(written) if is_due else len(rows)
+        if not is_due or self._dry_run:
             return None
         return self._propose(head_list, Change(written=written, replaced=merged), {})
 

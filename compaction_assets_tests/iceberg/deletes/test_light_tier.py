@@ -4,7 +4,8 @@ import json
 import struct
 
 import pytest
-from pyiceberg.table import update
+from pyiceberg.io.pyarrow import PyArrowFileIO
+from pyiceberg.table import DataScan, update
 
 from compaction_assets import InvalidPolicyError, Policy, plan
 from compaction_assets_tests.iceberg.deletes.tables import CITY, ID, KEY
@@ -67,7 +68,8 @@ def test_pyiceberg_can_read_the_table_afterwards(table):
 
     table.tidy()
 
-    assert sorted(table.load().scan().to_arrow()["id"].to_pylist()) == list(range(20, 100))
+    scan = DataScan(table.catalog.metadata, PyArrowFileIO())
+    assert sorted(scan.to_arrow()["id"].to_pylist()) == list(range(20, 100))
 
 
 def test_small_files_are_merged_and_the_large_one_loses_its_equality_deletes(either):

@@ -1,4 +1,4 @@
-"""What other writers do while deletes are converted neither loses a delete nor keeps an undone one."""
+"""Whatever other writers do during a conversion, no delete is lost and no undone one is kept."""
 
 import pytest
 

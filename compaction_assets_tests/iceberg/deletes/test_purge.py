@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from unittest import mock
 
 import pytest
+from pyiceberg.table.update import SetSnapshotRefUpdate
 
 from compaction_assets import Policy, maintain, plan
 from compaction_assets_tests.iceberg.deletes.tables import ID
@@ -18,7 +19,8 @@ def days_ago(days):
 
 
 def purged(table, age="30d") -> int:
-    rewritten = table.tidy(purge_deletes_older_than=age).work.files_removed
+    """Each file is a group of its own, so that no small neighbour is merged in."""
+    rewritten = table.tidy(purge_deletes_older_than=age, max_group_size=1).work.files_removed
     assert not plan(table.load(), Policy(purge_deletes_older_than=age)).groups
     return rewritten
 
@@ -56,12 +58,12 @@ def test_an_equality_delete_that_hits_nothing_leaves_with_its_keys(table):
 
 def test_converted_deletes_keep_their_age_after_their_snapshots_expire(either):
     with days_ago(90):
-        either.append(files=2, rows=100)
+        either.append(files=2, rows=500)
     with days_ago(40):
         either.upsert(*range(20))
     either.tidy()
     with days_ago(1):
-        either.upsert(20, *range(100, 119))
+        either.upsert(20, *range(500, 519))
     either.tidy()
     maintain(either.load(), expire_older_than="0s")
     assert len(either.catalog.metadata.snapshots) == 1
@@ -101,14 +103,18 @@ def test_a_file_that_cannot_be_rewritten_is_named(table):
 
 
 def test_expiry_names_what_still_holds_old_files(table):
+    def name_head(name, kind):
+        head = table.rival.head.snapshot_id
+        table.rival.change(SetSnapshotRefUpdate(ref_name=name, type=kind, snapshot_id=head))
+
     table.append()
-    table.load().manage_snapshots().create_tag(table.rival.head.snapshot_id, "v1").commit()
+    name_head("v1", "tag")
     table.append()
-    table.load().manage_snapshots().create_branch(table.rival.head.snapshot_id, "audit").commit()
+    name_head("audit", "branch")
     table.append()
     table.rival.head.summary["flink.max-committed-checkpoint-id"] = "7"
     table.compact()
-    table.load().manage_snapshots().create_tag(table.rival.head.snapshot_id, "latest").commit()
+    name_head("latest", "tag")
     time.sleep(0.01)
 
     held_by = maintain(table.load(), expire_older_than="0s").expiry.held_by
