@@ -260,7 +260,9 @@ def combine(table: str, reports: Iterable[Report]) -> Report:
                 earlier,
                 work=work,
                 snapshot_id=part.snapshot_id or earlier.snapshot_id,
-                skipped=None if work.groups else part.skipped or earlier.skipped,
+                skipped=None
+                if work.groups or work.delete_files_removed
+                else part.skipped or earlier.skipped,
                 conflict=part.conflict or earlier.conflict,
                 failure=earlier.failure or part.failure,
             )

@@ -9,8 +9,11 @@ from collections.abc import Sequence
 
 import click
 
+from compaction_assets.policy import Policy
+
 # Word processors turn two hyphens into a dash.
 _LIKE_A_FLAG = re.compile(r"--|[-\u2013\u2014][A-Za-z]")
+_FLAGS_OF_COMPACT = {f"--{name.replace('_', '-')}" for name in Policy.model_fields}
 
 
 class CarefulCommand(click.Command):
@@ -18,7 +21,13 @@ class CarefulCommand(click.Command):
         options = [param for param in self.params if isinstance(param, click.Option)]
         if problem := _first_slip(options, args):
             raise click.UsageError(problem, ctx)
-        return super().parse_args(ctx, args)
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            # The nearest flags of its own erase files, so they are not to be suggested.
+            if self.name == "maintain" and error.option_name in _FLAGS_OF_COMPACT:
+                raise click.UsageError(f"{error.option_name} belongs to compact.", ctx) from error
+            raise
 
 
 def _first_slip(options: Sequence[click.Option], arguments: Sequence[str]) -> str | None:

@@ -125,7 +125,7 @@ def find_deleted_rows(
     heartbeat: Heartbeat,
 ) -> OpenGroup:
     """For the light tier. It reads key columns at most, and the commit writes what it finds."""
-    reached = [entry for entry in group.inputs if entry.location not in group.out_of_reach]
+    reached = [entry for entry in group.inputs if entry.location in group.reached_since]
     equalities = [delete for delete in group.deletes if delete.content == EQUALITY_DELETES]
     matcher = _matcher(io, layout, spec, group, limits, heartbeat)
     hits = by_file(matcher.deleted_rows(reached, equalities) if reached else BitMap64(), reached)

@@ -16,8 +16,9 @@ class GroupPayload(msgspec.Struct, frozen=True, omit_defaults=True):
     inputs: tuple[Entry, ...]
     deletes: tuple[Entry, ...]
     """Those that apply to any input. In the light tier, those to replace."""
-    out_of_reach: frozenset[str] = frozenset()
-    """Inputs whose bounds rule out every equality delete, so that the light tier need not read."""
+    reached_since: dict[str, int] = {}
+    """In the light tier, for each input whose bounds allow for an equality delete, the sequence
+    number of the oldest such."""
     only_if_deleted: bool = False
     """Whether the inputs stay, should no row of theirs turn out to be deleted."""
 

@@ -8,6 +8,7 @@ from itertools import chain
 from typing import cast
 
 from pyiceberg.table.metadata import TableMetadata
+from pyiceberg.table.refs import SnapshotRefType
 from pyiceberg.table.snapshots import Operation
 
 from compaction_assets.iceberg import properties
@@ -89,14 +90,43 @@ class Selection:
         self.partitions: list[Partition] = [self._describe(key) for key in live.data]
 
     def warnings(self) -> list[str]:
-        due = self._purge.certain | self._purge.suspected if self._purge else ()
-        files = (file for part in self.partitions for file in part.files) if due else ()
-        if stuck := [file for file in files if file.refusal and file.location in due]:
-            return [
+        if not (purge := self._purge):
+            return []
+        due, stuck, warnings = purge.certain | purge.suspected, [], []
+        for part in self.partitions:
+            refusal = next((file.refusal for file in part.files if file.refusal), None)
+            shared = refusal and self._policy.deduplicate_by and "deduplication needs all files"
+            reasons = ((file.location, file.refusal or shared) for file in part.files)
+            stuck += [(location, why) for location, why in reasons if why and location in due]
+        if others := [
+            repr(name)
+            for name, ref in self._metadata.refs.items()
+            if ref.snapshot_ref_type == SnapshotRefType.BRANCH and name != self._policy.branch
+        ]:
+            warnings.append(
+                f"Only the branch {self._policy.branch!r} is purged, and the same rows may lie in "
+                f"{', '.join(others)}. Purge each branch."
+            )
+        if stuck:
+            warnings.append(
                 f"{format_count(len(stuck), 'file')} may hold rows to purge, but cannot be "
-                f"rewritten, such as {stuck[0].location}: {stuck[0].refusal}. Use another engine."
-            ]
-        return []
+                f"rewritten, such as {stuck[0][0]}: {stuck[0][1]}. Their rows stay in storage."
+            )
+        if keys := [
+            delete.location
+            for delete in chain(
+                self.index.global_deletes, *(self._live.deletes.get(k, ()) for k in self._live.data)
+            )
+            if delete.content == EQUALITY_DELETES
+            and purge.is_overdue(delete)
+            and self._obstacles.hold_back(delete)
+        ]:
+            warnings.append(
+                f"The deleted keys in {format_count(len(set(keys)), 'equality delete file')}, such "
+                f"as {keys[0]}, cannot be purged: they also apply to data files that are left "
+                "alone, or that lie outside this run's partitions. Purge the whole table."
+            )
+        return warnings
 
     def choose(self, held: Container[str], now: float, base_sequence_number: int) -> list[Choice]:
         choices = [self._choose_rewrites(part, held, now) for part in self.partitions]
@@ -152,8 +182,12 @@ class Selection:
             and not (file.refusal or file.location in chosen or file.location in held)
         ]
         if not suspects:
-            return choice
-        reason = f"{format_count(len(suspects), 'file')} to rewrite if holding a row to purge"
+            due = self._purge.certain or self._purge.suspected
+            is_early = partition.delete_files and not (chosen or due)
+            hint = "; no file has deletes older than purge_deletes_older_than" if is_early else ""
+            return replace(choice, reason=choice.reason + hint)
+        count = format_count(len(suspects), "file")
+        reason = f"{count} to search for rows to purge, and to rewrite only if one is found"
         choice = Choice(
             f"{choice.reason}; {reason}" if chosen else reason,
             [*choice.groups, *suspects],

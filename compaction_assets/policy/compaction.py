@@ -134,6 +134,8 @@ class Policy(Options):
     )
 
     def __init__(self, /, **options: Any) -> None:
+        if options.get("delete_file_threshold", 0) is None:
+            del options["delete_file_threshold"]
         super().__init__(**options)
         if self.sort_by and self.strategy == "binpack":
             raise InvalidPolicyError("sort_by needs a strategy that orders rows: sort or zorder.")
@@ -145,6 +147,11 @@ class Policy(Options):
 
     def given(self) -> dict[str, Any]:
         return {name: value for name, value in self if name in self.model_fields_set}
+
+    @property
+    def depends_on_time(self) -> bool:
+        """Whether a plan of an unchanged table can come to differ, `quiet_period` aside."""
+        return self.purge_deletes_older_than is not None
 
     def refuse_options_of(self, kind: str) -> None:
         """Passing over them in silence could compact more than was asked for."""

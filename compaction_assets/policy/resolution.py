@@ -37,7 +37,8 @@ class LayeredPolicy:
         if changes.get("deduplicate_by", True) in (False, "false", "False", None, [], ()):
             changes = {"latest_by": None, **changes, "deduplicate_by": ()}
         options = Policy(**{**self.options.given(), **changes})
-        return LayeredPolicy(options, {**self.sources, **dict.fromkeys(changes, source)})
+        sources = {**self.sources, **dict.fromkeys(changes, source)}
+        return LayeredPolicy(options, {name: sources[name] for name in options.given()})
 
     def without(self, names: Container[str]) -> "LayeredPolicy":
         sources = {name: source for name, source in self.sources.items() if name not in names}

@@ -6,6 +6,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from compaction_assets.cli.commands import run
+
 
 @pytest.mark.parametrize(
     ("line", "message"),
@@ -68,3 +70,9 @@ def test_target_meant_as_megabytes_does_not_shred_a_directory(cli, tmp_path):
 
     assert (outcome.code, len(list(tmp_path.glob("*.parquet")))) == (0, 1)
     assert "1024MB" in outcome.err
+
+
+def test_maintain_suggests_no_flag_that_erases_for_one_of_compacts(capsys):
+    assert run(["maintain", "db.events", "--purge-deletes-older-than", "30d", "--expire"]) == 2
+
+    assert "--purge-deletes-older-than belongs to compact" in capsys.readouterr().err

@@ -31,6 +31,8 @@ def _begin_javas_rewrite(java: Judge, name: str) -> Callable[[], None]:
     tasks = iceberg.relocated.com.google.common.collect.Lists.newArrayList(
         table.newScan().planFiles()
     )
+    # Were no old file to stay, Java 1.10's own commit would drop equality deletes that still apply.
+    tasks.pop()
     info = iceberg.actions.ImmutableRewriteDataFiles.FileGroupInfo.builder()
     info = info.globalIndex(1).partitionIndex(1).partition(tasks[0].file().partition()).build()
     group = iceberg.actions.RewriteFileGroup(info, tasks, table.spec().specId(), 2**29, 2**29, 1)
@@ -66,7 +68,8 @@ def test_java_reads_the_same_rows_and_row_ids(
     # Java can build on our delete files, and rewrite them.
     java.sql(f"DELETE FROM {table.name} WHERE id = 4")
     java.sql(
-        f"CALL system.rewrite_data_files('{table.name}', options => map('rewrite-all', 'true'))"
+        f"CALL system.rewrite_data_files(table => '{table.name}', "
+        "options => map('rewrite-all', 'true'))"
     )
     assert java.rows(table.name).total() == rows.total() - 1
 

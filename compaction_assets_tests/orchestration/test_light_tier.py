@@ -1,7 +1,11 @@
 """Deletes are converted from the Materialize button, and by the sensors."""
 
+import time
+from unittest import mock
+
 import pytest
 
+from compaction_assets import compact
 from compaction_assets_tests.kit import reference_reader as reader
 from compaction_assets_tests.kit.avro_files import DATA, POSITION_DELETES
 from compaction_assets_tests.kit.rival import Rival
@@ -50,3 +54,13 @@ def test_sensors_convert_and_then_rest(site, small_files):
     assert contents(rival) == [DATA] * (1 + small_files) + [POSITION_DELETES]
     assert reader.ids(rival.head) == ids
     assert not site.tick(defs, "rewrite").run_requests
+
+
+def test_a_purge_comes_due_while_the_table_is_unchanged(site):
+    rival = upserted(site, False)
+    defs = site.definitions(policy={"purge_deletes_older_than": "1d"})
+    compact(rival.table)
+    assert not site.tick(defs, "rewrite").run_requests
+
+    with mock.patch("time.time", return_value=time.time() + 2 * 86_400):
+        assert site.tick(defs, "rewrite").run_requests

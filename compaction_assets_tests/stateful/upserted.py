@@ -9,7 +9,7 @@ from compaction_assets.iceberg.target import IcebergTarget
 from compaction_assets_tests.kit import reference_reader as reader
 from compaction_assets_tests.kit.java_rewrite import JavaRewrite
 from compaction_assets_tests.stateful.history import History
-from compaction_assets_tests.stateful.model import Model
+from compaction_assets_tests.stateful.model import ID, Model
 
 _LIGHT = {"min_input_files": 1000, "delete_ratio_threshold": 1}
 _SELECTIONS = [
@@ -36,6 +36,8 @@ class UpsertedModel(Model):
             self.begin_java_rewrite()
         for _ in range(random.randint(1, 2)):
             self.upsert_by_equality()
+        if random.random() < 0.3:
+            self.delete_from_every_file()
 
     def changes(self) -> dict:
         step = self.commit_java_rewrite if self._rewrite else self.begin_java_rewrite
@@ -44,6 +46,13 @@ class UpsertedModel(Model):
             self.upsert_by_equality: 10,
             self.delete_by_position: 6,
         }
+
+    def delete_from_every_file(self) -> None:
+        ids = {rows[min(rows)][ID] for _, rows in reader.scan(self.rival.head) if rows}
+        rest = [row for row in self.rows if row[ID] not in ids]
+        self.expect(rest, self.rival.delete_by_position(lambda row: row[ID] in ids))
+        # Undoing this brings back a file that the deletes name.
+        self.delete()
 
     def begin_java_rewrite(self) -> None:
         files = [file.location for file in reader.live_files(self.rival.head)]

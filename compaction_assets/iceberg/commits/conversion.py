@@ -19,7 +19,7 @@ from pyroaring import BitMap64
 from compaction_assets.iceberg import payloads, properties
 from compaction_assets.iceberg.commits.head import HeadView, StagedGroup
 from compaction_assets.iceberg.commits.validation import positions_uncertain
-from compaction_assets.iceberg.deletes.ages import DeleteAges
+from compaction_assets.iceberg.deletes.ages import DeleteAges, is_dated
 from compaction_assets.iceberg.deletes.delete_index import DeleteIndex, is_older
 from compaction_assets.iceberg.deletes.position_deletes import is_readable, positions_by_file
 from compaction_assets.iceberg.deletes.writing import NewDeletes
@@ -92,9 +92,11 @@ class Conversion:
         )
         found = payloads.deleted_rows(self.group.rewritten.payload)
         positions = self.positions_at_head(io, found, reread)
-        everywhere = [*self.equalities, *(d for d in self.positions if not d.referenced_location)]
         # The first has the least time among those that are new enough for a data file.
-        everywhere.sort(key=ages.since_ms)
+        everywhere = sorted(
+            (delete for delete in self.positions if not delete.referenced_location),
+            key=ages.since_ms,
+        )
         new: list[NewDeletes] = []
         needless: list[Entry] = []
         has_news = False
@@ -111,10 +113,14 @@ class Conversion:
             needless += named
             if rows := hits | own | shared:
                 others = (d for d in everywhere if is_older(file.sequence_number, d))
-                sources = [*scoped, *(islice(others, 1) if rows != own else ())]
-                since_ms = min(ages.since_ms(delete, file) for delete in sources)
-                new.append(NewDeletes(positions=[(file, rows)], since_ms=since_ms))
-        if by_partition and not has_news and len(self.positions) < 2:
+                sources = [*scoped, *(islice(others, 1) if shared else ())]
+                times = [ages.since_ms(delete, file) for delete in sources]
+                if hits:
+                    times.append(ages.time_of(self.group.payload.reached_since[file.location]))
+                new.append(NewDeletes(positions=[(file, rows)], since_ms=min(times)))
+        # Without its age in its name, it would keep the same files under suspicion in every purge.
+        needs_dating = self.head.purges and not all(map(is_dated, self.positions))
+        if by_partition and not (has_news or needs_dating) and len(self.positions) < 2:
             return [], []
         number = (
             max((d.sequence_number for d in self.positions), default=-1) if keeps_number else -1

@@ -70,7 +70,7 @@ class HeadView:
         self.partitions = {group.payload.partition_id for group in record.groups}
         self.named_files, self.positions = reader.named_files, reader.positions
         self._record, self._reader, self._listed = record, reader, listed
-        self._specs = specs
+        self._specs, self.purges = specs, record.base.purges
         self._whole = set(record.base.whole_partitions)
         self._last_sequence_number = record.base.last_sequence_number
         self.data_files: dict[str, list[Entry]] = {}

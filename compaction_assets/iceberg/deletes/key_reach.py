@@ -54,6 +54,11 @@ class KeyReach:
                 reached &= field.may_match(*own)
         return reached
 
+    def oldest(self, file: Entry) -> int | None:
+        """The lowest sequence number among the deletes that reach it."""
+        ages = self._ages[self.of(file)]
+        return int(ages.min()) if len(ages) else None
+
 
 class _Field:
     """The deletes' bounds on one field, as ranks, so that numpy can compare any type."""

@@ -121,7 +121,7 @@ class LightTier:
             any(file.location in purge.suspected for file in candidate.staying)
             or any(d.content == EQUALITY_DELETES and purge.is_overdue(d) for d in leaving)
         ):
-            return "some are older than purge_deletes_older_than"
+            return "some of their deletes are older than purge_deletes_older_than"
         return None
 
     def _told(self, deletes: Sequence[Entry], reason: str) -> str:
@@ -138,7 +138,7 @@ class LightTier:
             base_sequence_number=self.base_sequence_number,
             inputs=tuple(staying),
             deletes=tuple(deletes),
-            out_of_reach=frozenset(file.location for file in staying if not reach.of(file).any()),
+            reached_since={f.location: n for f in staying if (n := reach.oldest(f)) is not None},
         )
         return DeleteFiles(
             locations=tuple(delete.location for delete in deletes),

@@ -64,8 +64,7 @@ def choose(
     keys_not_found = set(options.checkpoint_keys)
     holders: dict[str, set[int]] = defaultdict(set)
     for name, ref in refs.items():
-        holder = holders[f"the {ref.snapshot_ref_type.value} {name!r}"]
-        holder.add(ref.snapshot_id)
+        holders[f"the {ref.snapshot_ref_type.value} {name!r}"].add(ref.snapshot_id)
         if ref.snapshot_ref_type != SnapshotRefType.BRANCH:
             continue
         line = [snapshot for snapshot in lineage_of(metadata, ref.snapshot_id).values() if snapshot]
@@ -75,7 +74,9 @@ def choose(
             if count >= (ref.min_snapshots_to_keep or least) and not is_young:
                 break
             kept.add(snapshot.snapshot_id)
-            holder.add(snapshot.snapshot_id)
+            if count:
+                rule = "max-snapshot-age-ms" if is_young else "min-snapshots-to-keep"
+                holders[f"the {rule} of the branch {name!r}"].add(snapshot.snapshot_id)
         if options.keep_checkpoints:
             for_checkpoints.update(s.snapshot_id for s in line[: _checkpoint_depth(line)])
         # A writer that the user has named never counts as retired.

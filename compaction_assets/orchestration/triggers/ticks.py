@@ -63,7 +63,8 @@ class Visit:
 
     def state(self, *more: str) -> str:
         target, options = self.compaction.target, self.table.policy.options
-        return digest(target.id, target.version(), options.model_dump_json(), *more)
+        hour = [str(time.time() // 3600)] if options.depends_on_time else []
+        return digest(target.id, target.version(), options.model_dump_json(), *hour, *more)
 
 
 class Tick:

@@ -1,5 +1,6 @@
 """A merge-on-read table, its other writer, and what must hold after each of our commits."""
 
+import struct
 import uuid
 from collections import Counter
 from contextlib import contextmanager
@@ -117,6 +118,21 @@ class MergeOnRead:
 
     def delete_files(self) -> list:
         return [file for file in self.rival.live() if file.content]
+
+
+def set_granularity(table, value) -> None:
+    table.rival.change(update.SetPropertiesUpdate(updates={"write.delete.granularity": value}))
+
+
+def with_bounds(file, least, most, nulls=0):
+    def pair(value):
+        return [{"key": ID, "value": value}]
+
+    return file.as_new(
+        lower_bounds=pair(struct.pack("<q", least)),
+        upper_bounds=pair(struct.pack("<q", most)),
+        null_value_counts=pair(nulls),
+    )
 
 
 def _rows(snapshot, ids) -> Counter:

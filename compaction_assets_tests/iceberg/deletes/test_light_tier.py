@@ -1,14 +1,19 @@
 """Delete files are merged into one for each data file, and the data files keep their bytes."""
 
 import json
-import struct
 
 import pytest
 from pyiceberg.io.pyarrow import PyArrowFileIO
-from pyiceberg.table import DataScan, update
+from pyiceberg.table import DataScan
 
 from compaction_assets import InvalidPolicyError, Policy, plan
-from compaction_assets_tests.iceberg.deletes.tables import CITY, ID, KEY
+from compaction_assets_tests.iceberg.deletes.tables import (
+    CITY,
+    ID,
+    KEY,
+    set_granularity,
+    with_bounds,
+)
 from compaction_assets_tests.kit import reference_reader as reader
 from compaction_assets_tests.kit.avro_files import POSITION_DELETES
 
@@ -19,21 +24,6 @@ def operation(table) -> str:
 
 def assert_idle(table, **options) -> None:
     assert not plan(table.load(), Policy(**options)).groups
-
-
-def set_granularity(table, value) -> None:
-    table.rival.change(update.SetPropertiesUpdate(updates={"write.delete.granularity": value}))
-
-
-def with_bounds(file, least, most, nulls=0):
-    def pair(value):
-        return [{"key": ID, "value": value}]
-
-    return file.as_new(
-        lower_bounds=pair(struct.pack("<q", least)),
-        upper_bounds=pair(struct.pack("<q", most)),
-        null_value_counts=pair(nulls),
-    )
 
 
 def test_twenty_equality_deletes_become_one_delete_file_for_each_data_file(either):
@@ -255,6 +245,14 @@ def test_only_its_records_have_the_newer_format(table, tmp_path):
     versions = {(r["content"]["rewrite"]["tier"], r["format_version"]) for r in records}
     assert versions == {("rewrite", 1), ("light", 2)}
     assert table.tidy().delete_files_after == 1
+
+
+@pytest.mark.parametrize(("threshold", "rewritten"), [(None, 0), (20, 1)])
+def test_a_threshold_that_is_set_has_the_file_rewritten(table, threshold, rewritten):
+    table.append(rows=100)
+    table.upsert(*range(20))
+
+    assert table.tidy(delete_file_threshold=threshold).work.files_removed == rewritten
 
 
 @pytest.mark.parametrize("share", [0, 30, "30%", True, "nan", -0.1])

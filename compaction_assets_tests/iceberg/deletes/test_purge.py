@@ -8,7 +8,9 @@ import pytest
 from pyiceberg.table.update import SetSnapshotRefUpdate
 
 from compaction_assets import Policy, maintain, plan
-from compaction_assets_tests.iceberg.deletes.tables import ID
+from compaction_assets_tests.iceberg.deletes.tables import CITY, ID, set_granularity, with_bounds
+from compaction_assets_tests.kit.catalogs import NAME
+from compaction_assets_tests.kit.rival import Rival
 
 
 @contextmanager
@@ -39,6 +41,7 @@ def test_only_the_file_that_holds_the_row_is_rewritten_once_it_is_due(either, ki
         either.append(files=3, rows=100)
     with days_ago(40):
         DELETES[kind](either, 150)
+    either.rival.head.summary["added-delete-files"] = "1"
     assert purged(either, "41d") == 0
 
     assert purged(either) == 1
@@ -72,12 +75,15 @@ def test_converted_deletes_keep_their_age_after_their_snapshots_expire(either):
     assert len(plan(either.load(), Policy(purge_deletes_older_than="39d")).groups) == 1
 
 
-def test_a_writers_merged_deletes_count_as_old_as_their_data_file(either):
+@pytest.mark.parametrize("counters", [{}, {"added-delete-files": "1", "removed-delete-files": "1"}])
+def test_a_writers_merged_deletes_count_as_old_as_their_data_file(either, counters):
     with days_ago(90):
         either.append(rows=100)
     with days_ago(40):
         either.delete(0, file_scoped=True)
-    either.rival.rewrite_deletes(file_scoped=True)
+    either.delete(1, file_scoped=True)
+    for name, count in counters.items():
+        either.rival.head.summary[name] = count
 
     assert purged(either, "91d") == 0
     assert purged(either) == 1
@@ -97,9 +103,69 @@ def test_a_file_that_cannot_be_rewritten_is_named(table):
     table.upsert(0)
     table.rival.commit("append", table.data_files())
 
+    rows, keys = table.tidy(purge_deletes_older_than="0s").warnings
+
+    assert "may hold rows to purge, but cannot be rewritten" in rows
+    assert "deleted keys in 1 equality delete file" in keys
+
+
+def test_a_purge_that_deduplication_holds_up_is_named(table):
+    table.append(rows=100)
+    table.rival.commit("append", table.data_files())
+    table.append(rows=100)
+    table.delete(150, file_scoped=True)
+
+    report = table.tidy(purge_deletes_older_than="0s", deduplicate_by="id", latest_by="key")
+
+    assert "deduplication needs all files" in report.warnings[0]
+
+
+def test_a_vector_is_as_old_as_the_position_files_that_it_took_in(table):
+    with days_ago(40):
+        table.append(files=2, rows=100)
+        table.delete(0, 100)
+    table.catalog.upgrade_to_3()
+    table.delete(1)
+    table.rival.head.summary["added-delete-files"] = "1"
+
+    assert purged(table) == 2
+
+
+def test_a_partitions_position_file_stops_casting_suspicion(table):
+    set_granularity(table, "partition")
+    with days_ago(90):
+        table.append(rows=100)
+    table.append(files=2, rows=100)
+    table.delete(100, 200)
+    table.rival.rewrite_deletes()
+
+    assert purged(table) == 0
+
+
+def test_an_old_delete_does_not_age_the_files_that_its_bounds_rule_out(table):
+    def delete(id):
+        keys = table.rival.equality_deletes([{ID: id}], table.data_files()[0])
+        table.rival.commit("delete", [with_bounds(keys, id, id)])
+
+    with days_ago(40):
+        for first in (0, 100):
+            rows = [{ID: id, CITY: "Oslo"} for id in range(first, first + 100)]
+            file = table.rival.write_data(rows, 1, ("Oslo",))
+            table.rival.commit("append", [with_bounds(file, first, first + 99)])
+        delete(0)
+    delete(100)
+
+    assert purged(table) == 1
+
+
+def test_other_branches_are_named(table):
+    table.append()
+    Rival(table.catalog, NAME, "dev").point_at(table.rival.head.snapshot_id)
+
     [warning] = table.tidy(purge_deletes_older_than="0s").warnings
 
-    assert "may hold rows to purge, but cannot be rewritten" in warning
+    assert "Only the branch 'main' is purged" in warning
+    assert "'dev'" in warning
 
 
 def test_expiry_names_what_still_holds_old_files(table):
