@@ -36,12 +36,12 @@ def under_the_old_number(self, *given, keeps_number, real=Conversion.rewritten_d
 
 
 RULES = {
-    "undone equality deletes": (Conversion, "equality_undone", lambda _: None, 0),
-    "positions at the head": (Conversion, "positions_at_head", as_planned, 0),
-    "files that were not read": (light_snapshot, "equalities_replaced", all_that_were_read, 0),
-    "other files in shared positions": (Conversion, "shared_positions_replaced", all_shared, 0),
-    "the label": (light_snapshot, "_CONVERTING", Operation.REPLACE, 0),
-    "the sequence number": (Conversion, "rewritten_deletes", under_the_old_number, 0),
+    "undone equality deletes": (Conversion, "equality_undone", lambda _: None, 66),
+    "positions at the head": (Conversion, "positions_at_head", as_planned, 53),
+    "files that were not read": (light_snapshot, "equalities_replaced", all_that_were_read, 10),
+    "other files in shared positions": (Conversion, "shared_positions_replaced", all_shared, 578),
+    "the label": (light_snapshot, "_CONVERTING", Operation.REPLACE, 24),
+    "the sequence number": (Conversion, "rewritten_deletes", under_the_old_number, 2),
 }
 
 
