@@ -224,6 +224,8 @@ class Model:
         if keeps_lineage:
             self._ours.add(snapshot.snapshot_id)
         self._expected[snapshot.snapshot_id] = rows
+        # A conversion that was undone for good may be sent again, with new files under the same id.
+        self._needs.pop(snapshot.snapshot_id, None)
         self._parents[snapshot.snapshot_id] = snapshot.parent_snapshot_id
 
     def was_undone_for_good(self, snapshot_id: int) -> bool:
