@@ -17,6 +17,7 @@ from compaction_assets.errors import (
 
 if TYPE_CHECKING:
     from compaction_assets.api import StagedRewrite, compact, plan, prepare
+    from compaction_assets.iceberg.catalog.catalogs import load_table
     from compaction_assets.orchestration import CompactionComponent, compaction_definitions
     from compaction_assets.pipeline.maintenance import maintain
     from compaction_assets.planning.plan import Plan
@@ -38,6 +39,7 @@ __all__ = [
     "UnsupportedTableError",
     "compact",
     "compaction_definitions",
+    "load_table",
     "maintain",
     "plan",
     "prepare",
@@ -45,6 +47,7 @@ __all__ = [
 
 _LAZY = {
     "api": ("StagedRewrite", "compact", "plan", "prepare"),
+    "iceberg.catalog.catalogs": ("load_table",),
     "orchestration": ("CompactionComponent", "compaction_definitions"),
     "pipeline.maintenance": ("maintain",),
     "planning.plan": ("Plan",),

@@ -124,7 +124,7 @@ def run_to_end(
     if found.staged:
         recovered = compaction.commit(found.staged)
         # What conflicted is planned again below, so it is no conflict of this run.
-        landed = (replace(part, conflict=None) for part in recovered.partitions if part.work.groups)
+        landed = (replace(part, conflict=None) for part in recovered.partitions if part.work.is_any)
         reports.append(replace(recovered, partitions=tuple(landed)))
         # A killed committer's intents can go now, and others may have staged more meanwhile.
         found = compaction.sweep(replace(compaction.survey(), warnings=found.warnings))

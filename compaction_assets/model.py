@@ -5,7 +5,7 @@ understands travels inside them as a `payload`, which that target alone decodes.
 """
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -53,6 +53,8 @@ class InputFile:
     """Those that count towards rewriting it."""
     needs_purge: bool = False
     """Whether it holds a row that was deleted longer ago than the policy allows."""
+    is_foreign: bool = False
+    """Whether it, or a delete file that applies to it, is in another format than Parquet."""
     key_range: tuple[Position, Position] | None = None
     """Encloses its rows in the order that the policy asks for."""
     fingerprint: str = ""
@@ -76,6 +78,7 @@ class Partition:
     refusal: str | None = None
     """Why it cannot be compacted until someone fixes it."""
     delete_files: int = 0
+    is_in_old_spec: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -99,6 +102,16 @@ class Choice:
     """The size at which an output ends and the next begins."""
     quiet_at: float | None = None
     light: DeleteFiles | None = None
+    moved: Sequence[InputFile] = ()
+    """Those whose rows go to other partitions. They are pooled with those of other choices."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PartitionSize:
+    files: int
+    size_bytes: int
+    sizes: Histogram = ()
+    delete_files: int = 0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -121,6 +134,12 @@ class FileGroup:
     """Sorted runs, by the files' metadata. 0 where rows are not sorted."""
     sizes: Histogram = field(default=(), repr=False)
     tier: Tier = "rewrite"
+    moved_from: dict[str, PartitionSize] = field(default_factory=dict, repr=False)
+    """If it is repartitioned, its files by their partitions. `partition` is the first of these."""
+
+    @property
+    def partitions(self) -> Collection[str]:
+        return self.moved_from or (self.partition,)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -129,6 +148,8 @@ class OutputFile:
     size_bytes: int
     rows: int
     payload: Raw = field(repr=False)
+    moved_to: str | None = None
+    """Its partition, if its group is repartitioned."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -137,14 +158,6 @@ class RewrittenGroup:
     outputs: tuple[OutputFile, ...]
     work: Work
     payload: bytes = field(default=b"{}", repr=False)
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class PartitionSize:
-    files: int
-    size_bytes: int
-    sizes: Histogram = ()
-    delete_files: int = 0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -176,6 +189,7 @@ class Rewrite:
     commit_batch: int = 0
     """Its place among its run's commits. Only rewrites of the same place share a snapshot."""
     tier: Tier = "rewrite"
+    repartitions: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

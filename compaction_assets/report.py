@@ -62,6 +62,11 @@ class Work:
     delete_bytes_added: int = 0
 
     @property
+    def is_any(self) -> bool:
+        """A repartitioned file group counts in one partition, but changes the files of many."""
+        return bool(self.groups or self.files_removed or self.files_added)
+
+    @property
     def bytes_transcoded(self) -> int:
         """Of the bytes not copied, those whose pages were merged without decoding their values."""
         return self.bytes_not_copied.get(TRANSCODED, 0)
@@ -217,6 +222,28 @@ class MergedManifests:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Statistics:
+    """One kind of statistics for the branch's head."""
+
+    snapshot_id: int | None = None
+    location: str | None = None
+    """Of the file that the snapshot has afterwards. None in a dry run that would write one."""
+    files_read: int = 0
+    """Data files, or for partition statistics, manifests."""
+    is_incremental: bool = False
+    """Whether it builds on those of an earlier snapshot."""
+    was_current: bool = False
+    distinct_values: dict[str, int] = field(default_factory=dict)
+    """Estimates by column."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RemovedMetadata:
+    schema_ids: tuple[int, ...] = ()
+    spec_ids: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class MaintenanceReport:
     """What was done, or in a dry run would be. A step that was not asked for is None."""
 
@@ -228,6 +255,9 @@ class MaintenanceReport:
     seconds: float = 0.0
     peak_memory_bytes: int = 0
     warnings: tuple[str, ...] = ()
+    stats: Statistics | None = None
+    partition_stats: Statistics | None = None
+    cleaned: RemovedMetadata | None = None
 
     @property
     def files_freed(self) -> int:
@@ -261,7 +291,7 @@ def combine(table: str, reports: Iterable[Report]) -> Report:
                 work=work,
                 snapshot_id=part.snapshot_id or earlier.snapshot_id,
                 skipped=None
-                if work.groups or work.delete_files_removed
+                if work.is_any or work.delete_files_removed
                 else part.skipped or earlier.skipped,
                 conflict=part.conflict or earlier.conflict,
                 failure=earlier.failure or part.failure,

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from msgspec import Raw
 from pyiceberg.io import FileIO
 
+from compaction_assets.engine.concatenation import FanOut
 from compaction_assets.engine.ordering import Arrangement
 from compaction_assets.model import (
     Choice,
@@ -38,12 +39,14 @@ class Inventory(Protocol):
     may_expand: bool
     """Whether some are text, bytes or lists, whose decoded size no metadata tells."""
     snapshot_id: int | None
+    arrangement: str
+    """The signature of the order that moved rows get."""
 
     def choose(self, held: Container[str], now: float) -> Sequence[Choice]:
         """Which files of each of `partitions` to rewrite, passing over those that are `held`."""
 
-    def group_payload(self, partition: Partition, files: Sequence[InputFile]) -> Raw:
-        """What rewriting and committing these files will need."""
+    def group_payload(self, partition: Partition | None, files: Sequence[InputFile]) -> Raw:
+        """What rewriting and committing these files will need. With no partition, they move."""
 
     def shared_payload(self, partitions: Sequence[Partition]) -> Raw:
         """What a commit will need to know of this view, given the partitions to be rewritten."""
@@ -64,6 +67,7 @@ class OpenGroup:
     """Gives what publishing an output will need."""
     row_payload: bytes = b"{}"
     """What publishing will need to know of the rows that are dropped."""
+    fan_out: FanOut | None = None
 
 
 class Publisher(Protocol):

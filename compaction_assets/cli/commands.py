@@ -4,6 +4,7 @@ import logging
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -35,6 +36,7 @@ _TABLE = [
         help="A catalog in .pyiceberg.yaml or the environment. Default: default.",
     ),
 ]
+_PLAN_ONLY = click.Option(["--dry-run"], is_flag=True, help="Show the plan, and change nothing.")
 _JSON = click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON object.")
 
 
@@ -67,12 +69,12 @@ def program() -> None:
 program.command_class = CarefulCommand
 
 
-def _table_command(function: Callable[..., Exit]) -> click.Command:
+def _table_command(*own: click.Option) -> Callable[[Callable[..., Exit]], click.Command]:
     flags = flags_for(Policy, without=ONLY_FOR["directory"])
-    return program.command(params=[*_TABLE, _JSON, *flags])(function)
+    return program.command(params=[*_TABLE, *own, _JSON, *flags])
 
 
-@_table_command
+@_table_command()
 def plan(table: str, catalog: str, as_json: bool, **options: Any) -> Exit:
     """Show what compacting TABLE would do. It changes nothing.
 
@@ -94,8 +96,8 @@ def plan(table: str, catalog: str, as_json: bool, **options: Any) -> Exit:
     return Exit.FAILED if any(each.error for each in ranked.tables) else Exit.DONE
 
 
-@_table_command
-def compact(table: str, catalog: str, as_json: bool, **options: Any) -> Exit:
+@_table_command(_PLAN_ONLY)
+def compact(table: str, catalog: str, dry_run: bool, as_json: bool, **options: Any) -> Exit:
     """Rewrite the badly sized files of TABLE, and commit.
 
     TABLE is namespace.table. Exit codes: 0 done, 1 failed, 2 bad usage, 3 conflict, 4 the commit's
@@ -107,13 +109,17 @@ def compact(table: str, catalog: str, as_json: bool, **options: Any) -> Exit:
         from compaction_assets.api import open_compaction
 
         compaction = open_compaction(_load(catalog, table), policy, reload=False)
+    if dry_run:
+        found = compaction.survey()
+        planned = compaction.plan(found.staged)
+        return _show_plan(replace(planned, warnings=(*found.warnings, *planned.warnings)), as_json)
     return _compact(compaction, as_json)
 
 
 @program.command(
     params=[
         click.Argument(["path"]),
-        click.Option(["--dry-run"], is_flag=True, help="Show the plan, and change nothing."),
+        _PLAN_ONLY,
         _JSON,
         *directory_flags(),
     ]
@@ -149,10 +155,12 @@ def compact_directory(path: str, dry_run: bool, as_json: bool, **options: Any) -
 def maintain(table: str, catalog: str, dry_run: bool, as_json: bool, **options: Any) -> Exit:
     """Free the storage of TABLE. It merges manifests, expires and removes orphans, as asked.
 
+    It also computes statistics.
+
     TABLE is namespace.table. The exit codes are those of compact.
     """
     policy, wanted = policy_from(options), Maintenance(**given_for(Maintenance, options))
-    if policy.branch != "main" and not wanted.rewrite_manifests:
+    if policy.branch != "main" and not (wanted.rewrite_manifests or wanted.computes_stats):
         raise InvalidPolicyError(
             f"branch cannot be {policy.branch!r} without --rewrite-manifests: expiry and orphan "
             "removal always cover the whole table. Leave it out."

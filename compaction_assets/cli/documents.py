@@ -10,7 +10,16 @@ from compaction_assets.cli.failures import Failure
 
 # These mean something only to the engine, which must stay free to change them.
 _OPAQUE = frozenset(
-    {"payload", "fingerprint", "limits", "sizes", "size_changes", "base_snapshot_id", "pattern"}
+    {
+        "payload",
+        "fingerprint",
+        "limits",
+        "sizes",
+        "size_changes",
+        "base_snapshot_id",
+        "pattern",
+        "moved_from",
+    }
 )
 # By name, since importing the classes would slow `--help` down.
 _TOTALS: dict[str, tuple[str, ...]] = {

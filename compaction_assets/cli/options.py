@@ -9,9 +9,9 @@ import click
 from pydantic import BaseModel
 
 from compaction_assets.policy import ONLY_FOR, Maintenance, Policy
-from compaction_assets.policy.values import Duration, Size
+from compaction_assets.policy.values import Age, Duration, Size
 
-_METAVARS = ((Size, "SIZE"), (Duration, "DURATION"), (int, "N"), (float, "NUMBER"))
+_METAVARS = ((Size, "SIZE"), (Duration, "DURATION"), (Age, "AGE"), (int, "N"), (float, "NUMBER"))
 
 # Where a directory has other defaults than a table.
 _DIRECTORY_HELP = {
@@ -58,6 +58,9 @@ def naming_flags(message: str) -> str:
     unmistakable = "|".join(name for name in names if "_" in name)
     option = rf"(?:{unmistakable})(?=[.,;:]?(?: |$))|(?:{'|'.join(names)})(?= cannot be |, remove_)"
     message = message.replace("turn keep_checkpoints off", "give --no-keep-checkpoints")
+    message = re.sub(
+        r"(?<!\S)repartition(?= would | is refused| cannot )", "--repartition", message
+    )
     message = message.replace("with copy_pages off", "with --no-copy-pages")
     quoted_or_option = rf"(?<!\w)'[^']*'|(?<!\S)({option})"
     return re.sub(

@@ -11,7 +11,14 @@ from rich.table import Column, Table
 from compaction_assets.cli.messages import printable
 from compaction_assets.cli.options import naming_flags
 from compaction_assets.planning.plan import PartitionPlan, Plan
-from compaction_assets.report import TRANSCODED, MaintenanceReport, PartitionReport, Report, Work
+from compaction_assets.report import (
+    TRANSCODED,
+    MaintenanceReport,
+    PartitionReport,
+    Report,
+    Statistics,
+    Work,
+)
 from compaction_assets.report import format_count as count
 from compaction_assets.report import format_size as size
 
@@ -62,10 +69,11 @@ def _ranking(ranking: "Ranking") -> _Lines:
         if len(due) > _MAX_ROWS:
             yield f"And {len(due) - _MAX_ROWS:,} more; --json lists all"
     yield from _reasons("Not planned", ((e.table, e.error) for e in ranking.tables if e.error))
+    yield from _reasons("Warnings", ((e.table, w) for e in ranking.tables for w in e.warnings))
 
 
 def _plan(plan: Plan) -> _Lines:
-    if taken := [part for part in plan.partitions if part.groups]:
+    if taken := [part for part in plan.partitions if part.is_taken]:
         memory, steps = plan.memory, []
         if files := _files_to_rewrite(taken):
             steps.append(
@@ -89,7 +97,7 @@ def _plan(plan: Plan) -> _Lines:
 
 def _report(report: Report) -> _Lines:
     parts, work = report.partitions, report.work
-    if taken := [part for part in parts if part.work.groups]:
+    if taken := [part for part in parts if part.work.is_any]:
         done = f"{count(work.files_removed, 'file')} into {work.files_added:,}"
         rows = count(work.rows_written, "row")
         done = f"rewrote {done}, {rows}" if work.files_removed else "rewrote no data file"
@@ -121,6 +129,13 @@ def _maintenance(report: MaintenanceReport) -> _Lines:
     if merged := report.manifests:
         change = f"into {merged.after:,}" if merged.after != merged.before else "left as they are"
         yield f"Manifests: {merged.before:,} {change}"
+    yield from _statistics("Distinct counts", "data file", report.stats, report.dry_run)
+    yield from _statistics(
+        "Partition statistics", "manifest", report.partition_stats, report.dry_run
+    )
+    if cleaned := report.cleaned:
+        schemas, specs = count(len(cleaned.schema_ids), "schema"), len(cleaned.spec_ids)
+        yield f"Unused metadata: {schemas} and {count(specs, 'partition spec')}"
     expired = ""
     if expiry := report.expiry:
         refs = "".join(f"the ref {name}, " for name in expiry.refs)
@@ -135,6 +150,18 @@ def _maintenance(report: MaintenanceReport) -> _Lines:
             yield from (f"  {location}" for location in step.files[:_MAX_ROWS])
             if len(step.files) > _MAX_ROWS:
                 yield f"  and {len(step.files) - _MAX_ROWS:,} more; --json lists all"
+
+
+def _statistics(label: str, noun: str, found: Statistics | None, dry_run: bool) -> _Lines:
+    if found is None:
+        return
+    done = f"{'would read' if dry_run else 'read'} {count(found.files_read, noun)}"
+    done += ", on top of earlier statistics" if found.is_incremental else ""
+    yield f"{label}: {'up to date' if found.was_current else done}"
+    counts = list(found.distinct_values.items())
+    yield from (f"  {name}: {number:,}" for name, number in counts[:_MAX_ROWS])
+    if len(counts) > _MAX_ROWS:
+        yield f"  and {len(counts) - _MAX_ROWS:,} more; --json lists all"
 
 
 def _listed(names: Sequence[str]) -> str:
@@ -232,7 +259,10 @@ def _report_cells(parts: Sequence[PartitionReport]) -> Sequence[str]:
 
 
 def _files_to_rewrite(parts: Sequence[PartitionPlan]) -> int:
-    return sum(len(g.locations) for part in parts for g in part.groups if g.tier == "rewrite")
+    in_place = (
+        g for part in parts for g in part.groups if g.tier == "rewrite" and not g.moved_from
+    )
+    return sum(len(group.locations) for group in in_place) + sum(p.files_to_move for p in parts)
 
 
 def _files_removed(parts: Sequence[PartitionReport]) -> int:

@@ -40,6 +40,7 @@ class _Partition:
 
 class DirectoryInventory:
     snapshot_id: int | None = None
+    arrangement = ""
 
     def __init__(
         self, store: Store, listing: Listing, policy: ResolvedPolicy, keys: Collection[str] | None
@@ -81,7 +82,8 @@ class DirectoryInventory:
         ids = {payload_of(rewritten.group).id for rewritten in groups}
         return sum(f.rows for part in self.partitions for f in part.files if f.group_id in ids)
 
-    def group_payload(self, partition: Partition, files: Sequence[InputFile]) -> Raw:
+    def group_payload(self, partition: Partition | None, files: Sequence[InputFile]) -> Raw:
+        assert partition
         found = self._by_key[partition.key]
         listed, names = self._listing.files[found.folder], [name_of(f.location) for f in files]
         payload = GroupPayload(

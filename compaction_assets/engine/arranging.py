@@ -1,9 +1,12 @@
 """Write a group's rows in the order that its policy asks for."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import chain
+from threading import Lock
+from typing import Any
 
 import pyarrow as pa
 from pyroaring import BitMap64
@@ -14,6 +17,7 @@ from compaction_assets.engine.concatenation import Job, Merged, concatenate
 from compaction_assets.engine.keyed_rows import KeyedRows, sorted_range, values_of
 from compaction_assets.engine.labels import Labels, TooManyLabelsError
 from compaction_assets.engine.ordering import Arrangement, SortKey, starts_of_ties
+from compaction_assets.engine.partitioned import write_partitions
 from compaction_assets.engine.runs import KeyRange, runs_of
 from compaction_assets.engine.sorter import Run, Sorter, fan_in_limit, merge_bytes
 from compaction_assets.engine.zorder import z_values
@@ -22,6 +26,8 @@ from compaction_assets.parquet.read.input_file import fetch
 from compaction_assets.parquet.read.mask import bitmap_of
 from compaction_assets.parquet.read.reader import Batch, SchemaCache, SourceReader, scan
 from compaction_assets.parquet.read.source import reading
+from compaction_assets.parquet.write.encoder import Encoder
+from compaction_assets.parquet.write.output import WrittenFile
 from compaction_assets.parquet.write.row_group import Segment
 from compaction_assets.policy import Policy
 
@@ -33,26 +39,26 @@ _WORTH_LABELS_ROWS, _SAMPLE_BYTES = 100_000, 2**19
 
 
 def write_arranged(job: Job, arrangement: Arrangement, policy: Policy) -> Merged:
-    if arrangement.strategy == "binpack":
+    if arrangement.strategy == "binpack" and not job.fan_out:
         result = concatenate(job, copy_pages=policy.copy_pages)
         expected: Iterator[Batch] = chain.from_iterable(scan(job.io, job.sources, job.limits))
     else:
         # Threads would hold a second row group, in memory that sorting needs.
-        job = replace(job, limits=replace(job.limits, threads=1))
+        threads, job = job.limits.threads, replace(job, limits=replace(job.limits, threads=1))
         declared = arrangement.sorting_columns(job.format.schema)
         job = replace(job, format=replace(job.format, sorting_columns=declared))
-        ordered = _OrderedRows(job, arrangement)
+        ordered = _OrderedRows(job, arrangement, threads if job.fan_out else 1)
         with closing(fetch(job.io, job.sources[:1], job.limits)) as files:
             source, file = next(files)
             with closing(file), reading(source.location):
                 encoder = job.encoder_like(SourceReader(source, file, job.limits, SchemaCache()))
         del file
-        written = job.write(encoder, ordered.segments())
+        written = ordered.write(encoder)
         size_bytes = sum(source.size_bytes for source in job.sources)
         job.heartbeat(size_bytes)
-        result = Merged(
-            written, 0, {_REORDERED: size_bytes}, ordered.runs, ordered.sorter.peak_fan_in
-        )
+        result = Merged(written, 0, {_REORDERED: size_bytes})
+        if arrangement.keys:
+            result = replace(result, runs=ordered.runs, peak_fan_in=ordered.sorter.peak_fan_in)
         expected = ordered.each_row_once()
     for output in result.files:
         verification.check_footer(job.io, output)
@@ -65,11 +71,19 @@ def write_arranged(job: Job, arrangement: Arrangement, policy: Policy) -> Merged
 
 
 class _OrderedRows:
-    def __init__(self, job: Job, arrangement: Arrangement) -> None:
-        self._job, self.runs = job, 0
+    def __init__(self, job: Job, arrangement: Arrangement, threads: int) -> None:
+        self._job, self._threads, self.runs = job, threads, 0
+        self._counting = Lock()
         is_z = arrangement.strategy == "zorder"
         self._keys = [SortKey(0)] if is_z else arrangement.keys
         key_values = z_values(job, arrangement.keys) if is_z else values_of(self._keys)
+        if fan_out := job.fan_out:
+            within, self._keys = key_values, [SortKey(0), *self._keys]
+
+            def key_values(arrays: Mapping[int, Any]) -> list[Any]:
+                return [fan_out.numbers(arrays), *within(arrays)]
+
+        self._is_sorted, self._partition_rows = bool(arrangement.keys), Counter[int]()
         width = len(job.format.schema)
         self._rows = KeyedRows(job, key_values, range(width), keep=True)
         self.sorter = Sorter(
@@ -81,7 +95,7 @@ class _OrderedRows:
         )
         live = [index for index, source in enumerate(job.sources) if source.live_rows()]
         self._unsorted, self._chains = live, list[list[int]]()
-        if not is_z:
+        if not (is_z or fan_out):
             ranges = _sorted_ranges(job, self._keys, live)
             self._unsorted = [index for index in live if index not in ranges]
             in_order = list(ranges)
@@ -95,13 +109,22 @@ class _OrderedRows:
             first = len(self._keys) + 1
             self._labels = Labels(samples, range(first, first + width))
 
-    def segments(self) -> Iterator[Segment]:
+    def write(self, encoder: Encoder) -> tuple[WrittenFile, ...]:
+        job = self._job
+        if not job.fan_out:
+            return job.write(encoder, self._segments(self._batches()))
+        batches = self._batches()
+        return write_partitions(
+            job, encoder, batches, self._segments, self._partition_rows, self._threads
+        )
+
+    def _segments(self, batches: Run) -> Iterator[Segment]:
         previous = None
-        for batch in self._batches():
+        for batch in batches:
             keys = batch.columns[: len(self._keys)]
             yield Segment(
                 *self._values(self._labels.as_dictionaries(batch)),
-                may_start_file=starts_of_ties(keys, previous),
+                may_start_file=starts_of_ties(keys, previous) if self._is_sorted else None,
             )
             previous = [column.take([len(column) - 1]) for column in keys]
 
@@ -129,12 +152,32 @@ class _OrderedRows:
         return self.sorter.merged(runs + [self._chained(inputs, share) for inputs in self._chains])
 
     def _sorted_runs(self) -> list[Run]:
+        """Each thread sorts a stretch of the inputs, in its part of the memory."""
+        threads, inputs = self._threads, self._unsorted
+        stretches = [
+            inputs[len(inputs) * n // threads : len(inputs) * (n + 1) // threads]
+            for n in range(threads)
+        ]
+
+        def runs_of_stretch(some: Sequence[int]) -> list[Run]:
+            unsorted = chain.from_iterable(self._rows.of(some, self._job.limits))
+            return self.sorter.runs_of(map(self._prepared, unsorted), 1 / threads)
+
         while True:
-            unsorted = chain.from_iterable(self._rows.of(self._unsorted, self._job.limits))
+            self._partition_rows.clear()
             try:
-                return self.sorter.runs_of(map(self._labels.coded, unsorted))
+                return list(chain(*storage.concurrently(runs_of_stretch, stretches)))
             except TooManyLabelsError:
                 self._labels = Labels()
+
+    def _prepared(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        if self._job.fan_out:
+            numbers, counts = batch[0].value_counts().flatten()
+            with self._counting:
+                self._partition_rows.update(
+                    dict(zip(numbers.tolist(), counts.tolist(), strict=True))
+                )
+        return self._labels.coded(batch)
 
     def _chained(self, inputs: Sequence[int], share_bytes: int) -> Run:
         """Opens a file only when the one before it is drained."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from itertools import chain
+from typing import Any, Protocol
 
 from pyiceberg.io import FileIO
 
@@ -28,6 +29,25 @@ _WORTH_A_THREAD_BYTES = 2**18
 _AMPLE_WORK_BYTES = 2**27
 
 _Stream = Iterator[Segment]
+Locator = Callable[[str], str]
+"""Gives the location for a file name."""
+
+
+class NextLocation(Protocol):
+    def __call__(self, locate: Locator = ...) -> str:
+        """For one more output, in the group's own folder unless `locate` is given."""
+
+
+class FanOut(Protocol):
+    """Sends rows to other partitions, which it numbers from 0 as it meets them."""
+
+    def numbers(self, arrays: Mapping[int, Any]) -> Any:
+        """Each row's partition as an int32 array, given all the output's columns."""
+
+    def locator(self, number: int) -> Locator: ...
+
+    def key_of(self, location: str) -> str:
+        """The partition of a location that a locator gave."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -37,12 +57,13 @@ class Job:
     io: FileIO
     sources: Sequence[Source]
     format: OutputFormat
-    next_location: Callable[[], str]
+    next_location: NextLocation
     limits: Limits
     target_file_bytes: int
     heartbeat: Callable[[int], None]
     is_tight: Callable[[], bool] = lambda: False
     """Whether real memory is near the budget."""
+    fan_out: FanOut | None = None
 
     def encoder_like(self, first: SourceReader) -> Encoder:
         """Where the table does not say, follow the first input, so its readers can read ours."""
@@ -75,14 +96,28 @@ class Job:
         transcoder = None
         if scanner:
             transcoder = Transcoder(scanner, encoder, self.limits, self.target_file_bytes)
+        try:
+            return self.assemble(encoder, segments, self.next_location, self.live_rows, transcoder)
+        finally:
+            if transcoder:
+                transcoder.close()
+
+    def assemble(
+        self,
+        encoder: Encoder,
+        segments: Iterable[Segment],
+        next_location: Callable[[], str],
+        rows: int,
+        transcoder: Transcoder | None = None,
+    ) -> tuple[WrittenFile, ...]:
         assembler = Assembler(
             self.io,
             encoder,
             self.limits,
-            self.next_location,
+            next_location,
             transcoder,
             target_file_bytes=self.target_file_bytes,
-            expected_rows=self.live_rows,
+            expected_rows=rows,
         )
         try:
             for segment in segments:
@@ -95,9 +130,6 @@ class Job:
         except BaseException:
             assembler.abort()
             raise
-        finally:
-            if transcoder:
-                transcoder.close()
         return tuple(assembler.files)
 
 

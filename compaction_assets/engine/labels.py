@@ -1,6 +1,7 @@
 """Sort text that has few distinct values as one byte for each row, which is far less to move."""
 
 from collections.abc import Iterable, Sequence
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ class Labels:
         self._codes: dict[int, dict[bytes, int]] = {
             column: {} for column in columns if samples and _repeats([s[column] for s in samples])
         }
+        self._lock = Lock()
         self._types = {column: samples[0][column].type for column in self._codes}
 
     def coded(self, batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -27,7 +29,8 @@ class Labels:
             own = batch[column].dictionary_encode()
             if len(own.dictionary) > _MAX_LABELS or own.dictionary.nbytes > _MAX_BYTES:
                 raise TooManyLabelsError
-            found = [codes.setdefault(label, len(codes)) for label in _as_bytes(own.dictionary)]
+            with self._lock:
+                found = [codes.setdefault(label, len(codes)) for label in _as_bytes(own.dictionary)]
             if len(codes) > _MAX_LABELS:
                 raise TooManyLabelsError
             name = batch.field(column).name

@@ -46,13 +46,16 @@ class Sorter:
     is_tight: Callable[[], bool] = lambda: False
     peak_fan_in: int = field(default=0, init=False)
 
-    def runs_of(self, unsorted: Iterable[pa.RecordBatch]) -> list[Run]:
-        """Sorts rows, given in the order of their numbers. Only the last run stays in memory."""
+    def runs_of(self, unsorted: Iterable[pa.RecordBatch], share: float = 1) -> list[Run]:
+        """Sorts rows, given in the order of their numbers, in this share of the memory.
+
+        Only the last run stays in memory.
+        """
         levels: list[list[Run]] = [[]]
         held: list[pa.RecordBatch] = []
         size_bytes = spills = 0
         for batch in unsorted:
-            if size_bytes > self._run_bytes(spills) / (4 if self.is_tight() else 1):
+            if size_bytes > self._run_bytes(spills, share) / (4 if self.is_tight() else 1):
                 self._spill(self._sorted(held), levels)
                 size_bytes, spills = 0, spills + 1
             held.append(batch)
@@ -79,10 +82,10 @@ class Sorter:
             level.clear()
         levels.append([SpilledRun(run).batches()])
 
-    def _run_bytes(self, runs: int) -> float:
+    def _run_bytes(self, runs: int, share: float) -> float:
         """Short runs sort faster, as they reuse memory. Long ones put off a second merge pass."""
-        most = 0.2 * self.limits.work_bytes
-        return min(most, _QUICK_RUN_BYTES) if runs < self.fan_in // 2 else most
+        most = 0.2 * self.limits.work_bytes * share
+        return min(most, _QUICK_RUN_BYTES) if runs < self.fan_in * share // 2 else most
 
     @property
     def _piece_bytes(self) -> int:

@@ -16,8 +16,10 @@ from pyiceberg.types import (
 )
 
 from compaction_assets.errors import UnsupportedTableError
+from compaction_assets.iceberg.compat.types import OpaqueType
 from compaction_assets.iceberg.refusals import unsupported
 from compaction_assets.iceberg.values import kind_of
+from compaction_assets.parquet.format.leaves import leaf_count
 
 FIELD_ID = b"PARQUET:field_id"
 MAX_COLUMNS, MAX_DEPTH = 100_000, 40
@@ -51,6 +53,15 @@ class Leaf:
     depth: int
 
 
+@dataclass(frozen=True, slots=True)
+class Column:
+    """A primitive that has one value in each row."""
+
+    name: str
+    field: NestedField
+    path: tuple[int, ...]
+
+
 def stored(fields: Iterable[NestedField]) -> list[NestedField]:
     """Columns of the type `unknown` hold only nulls, and are not written."""
     return [field for field in fields if not isinstance(field.field_type, UnknownType)]
@@ -80,11 +91,25 @@ def leaves(
 ) -> Iterator[Leaf]:
     for field in fields:
         name, field_type = prefix + field.name, field.field_type
-        if field_type.is_primitive:
+        if isinstance(field_type, OpaqueType):
+            count = leaf_count(_arrow_type(field))
+            yield from [Leaf(field.field_id, name, "opaque", repeated, depth)] * count
+        elif field_type.is_primitive:
             yield Leaf(field.field_id, name, kind_of(field_type), repeated, depth)
         else:
             below = repeated or not isinstance(field_type, StructType)
             yield from leaves(children(field_type), f"{name}.", below, depth + 1)
+
+
+def comparable(
+    fields: Sequence[NestedField], prefix: str = "", path: tuple[int, ...] = ()
+) -> Iterator[Column]:
+    for position, field in enumerate(fields):
+        if field.field_type.is_primitive and not isinstance(field.field_type, OpaqueType):
+            yield Column(prefix + field.name, field, (*path, position))
+        elif isinstance(field.field_type, StructType):
+            below = children(field.field_type)
+            yield from comparable(below, f"{prefix}{field.name}.", (*path, position))
 
 
 def refuse_beyond_limits(found: Sequence[Leaf]) -> None:
@@ -103,6 +128,8 @@ def refuse_beyond_limits(found: Sequence[Leaf]) -> None:
 
 def _arrow_type(field: NestedField) -> pa.DataType:
     field_type = field.field_type
+    if isinstance(field_type, OpaqueType):
+        return pa.large_binary() if field_type.stored is None else field_type.stored
     if isinstance(field_type, DecimalType):
         return pa.decimal128(field_type.precision, field_type.scale)
     if isinstance(field_type, FixedType):

@@ -1,6 +1,8 @@
 """Parse the `where` option. Unlike pyiceberg, take timestamps in the forms that SQL does."""
 
 import re
+import time
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -12,7 +14,9 @@ from pyiceberg.schema import Schema
 from pyiceberg.utils.datetime import datetime_to_micros
 
 from compaction_assets.errors import InvalidPolicyError, describe
+from compaction_assets.iceberg.partitions import Field
 from compaction_assets.iceberg.values import kind_of
+from compaction_assets.policy.times import with_plain_times
 
 _TIMESTAMP = re.compile(
     r"(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d)(?:(:\d\d)(?:\.(\d{1,9}))?)? ?(Z|[-+]\d\d(?::?\d\d)?)?)?"
@@ -27,18 +31,30 @@ _EXAMPLES = {
     "uuid": "'f79c3e09-677c-4bbd-a479-3f349cb785e7'",
     **dict.fromkeys(("int", "long", "float", "double"), "42"),
 }
+_UNIT_EXAMPLES = {"year": "2026", "month": "'2026-01'", "hour": "'2026-01-31-14'"}
+_AFTER_MIDNIGHT: dict[Any, Any] = {
+    **dict.fromkeys(
+        (expressions.LessThan, expressions.LessThanOrEqual), expressions.LessThanOrEqual
+    ),
+    **dict.fromkeys(
+        (expressions.GreaterThan, expressions.GreaterThanOrEqual), expressions.GreaterThan
+    ),
+}
 
 
-def parse_filter(where: str, schema: Schema) -> expressions.BooleanExpression:
+def parse_filter(
+    where: str, schema: Schema, partition_fields: Mapping[str, Field]
+) -> expressions.BooleanExpression:
+    """The schema has a column for each of the partition fields, which are by name."""
     try:
-        expression = parse(where)
+        expression = parse(with_plain_times(where, time.time()))
     except Exception as error:
         raise InvalidPolicyError(
             f"where cannot be {where!r}: {describe(error)}. Compare columns with values as in SQL, "
             "with text and dates in single quotes: \"city = 'Oslo' AND id >= 42\"."
         ) from error
     try:
-        return visit(expression, _Checker(schema, case_sensitive=True))
+        return visit(expression, _Checker(schema, partition_fields))
     except ValueError as error:
         raise InvalidPolicyError(f"where cannot be {where!r}: {error}.") from error
 
@@ -53,6 +69,10 @@ class _Instant(TimestampLiteral):
 class _Checker(BindVisitor):
     """Gives the filter back unbound, with its timestamps parsed. Raises `ValueError`."""
 
+    def __init__(self, schema: Schema, partition_fields: Mapping[str, Field]) -> None:
+        super().__init__(schema, case_sensitive=True)
+        self._partition_fields = partition_fields
+
     def visit_unbound_predicate(self, predicate: Any) -> Any:
         name = predicate.term.name
         try:
@@ -64,9 +84,13 @@ class _Checker(BindVisitor):
         is_like = isinstance(predicate, expressions.StartsWith | expressions.NotStartsWith)
         if is_like and kind.startswith("timestamp"):
             raise ValueError(f"{name!r} is a timestamp, and LIKE is for text. Use >= and < instead")
+        if (field := self._partition_fields.get(name)) and field.transform in _UNIT_EXAMPLES:
+            return _with_values(predicate, lambda value: _ordinal(value, field))
         try:
             if kind.startswith("timestamp"):
-                predicate = _with_instants(predicate, kind)
+                predicate = _with_values(predicate, lambda value: _instant(value, kind))
+            elif kind == "date":
+                predicate = _in_whole_days(predicate)
             predicate.bind(self.schema)
         except Exception as error:
             example = _EXAMPLES.get(kind.removesuffix("_ns"))
@@ -79,14 +103,44 @@ class _Checker(BindVisitor):
         return predicate
 
 
-def _with_instants(predicate: Any, kind: str) -> Any:
+def _with_values(predicate: Any, convert: Callable[[Any], Any]) -> Any:
     if isinstance(predicate, expressions.SetPredicate):
-        instants: Any = {_instant(literal.value, kind) for literal in predicate.literals}
+        values: Any = {convert(literal.value) for literal in predicate.literals}
     elif isinstance(predicate, expressions.LiteralPredicate):
-        instants = _instant(predicate.literal.value, kind)
+        values = convert(predicate.literal.value)
     else:
         return predicate
-    return type(predicate)(predicate.term, instants)
+    return type(predicate)(predicate.term, values)
+
+
+def _ordinal(value: Any, field: Field) -> Any:
+    """Iceberg counts these from 1970, but people read them as a partition's key has them."""
+    try:
+        if field.transform != "year" or len(str(value)) == len("2026"):
+            return field.parse(str(value))
+    except ValueError:
+        pass
+    raise ValueError(
+        f"{field.name!r} is a partition field of {field.transform}s. Write its values like "
+        f"{_UNIT_EXAMPLES[field.transform]}"
+    )
+
+
+def _in_whole_days(predicate: Any) -> Any:
+    """As in SQL, a date beside a timestamp stands for its midnight."""
+
+    def day_of(value: Any) -> Any:
+        if not (parts := _TIMESTAMP.fullmatch(str(value))) or not parts[2]:
+            return value
+        day, rest = divmod(_instant(value, "timestamptz").value, 86_400 * 10**6)
+        if rest and type(predicate) not in _AFTER_MIDNIGHT:
+            raise ValueError(f"'{value}' has a time of day. For today, write current_date")
+        times.append(rest)
+        return day
+
+    times: list[int] = []
+    days = _with_values(predicate, day_of)
+    return _AFTER_MIDNIGHT[type(days)](days.term, days.literal) if any(times) else days
 
 
 def _instant(value: Any, kind: str) -> _Instant:

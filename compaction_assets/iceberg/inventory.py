@@ -15,12 +15,14 @@ from compaction_assets import storage
 from compaction_assets.iceberg import payloads
 from compaction_assets.iceberg.catalog.handle import last_sequence_number
 from compaction_assets.iceberg.columns import Leaf
+from compaction_assets.iceberg.fan_out import SpecFanOut
 from compaction_assets.iceberg.live_files import LiveFiles
 from compaction_assets.iceberg.manifests.entries import (
     fetch_manifests,
 )
 from compaction_assets.iceberg.manifests.list_checks import read_checked_list
 from compaction_assets.iceberg.manifests.manifest_list import read_manifest_list
+from compaction_assets.iceberg.old_specs import refuse_writer_in_old_spec
 from compaction_assets.iceberg.partitions import Partitioning
 from compaction_assets.iceberg.scope import Scope
 from compaction_assets.iceberg.selection import Selection, TableFile, TablePartition, entries_of
@@ -44,10 +46,11 @@ class TableInventory:
         sorting = TableSorting(metadata, policy)
         self.columns = len(leaves)
         self.may_expand = any(
-            leaf.is_repeated or leaf.kind in ("string", "binary") for leaf in leaves
+            leaf.is_repeated or leaf.kind in ("string", "binary", "opaque") for leaf in leaves
         )
         self.snapshot_id = base.snapshot_id if base else None
         self._io, self._metadata, self._policy = io, metadata, policy
+        self._base, self._specs, self.arrangement = base, specs, sorting.signature
         self._sequence_number = (base and base.sequence_number) or 0
         listed = read_checked_list(io, base.manifest_list, specs) if base else []
         self._manifests = [manifest for manifest in listed if manifest.may_have_live_entries]
@@ -60,10 +63,16 @@ class TableInventory:
         self.passed_over = self._live.passed_over
 
     def choose(self, held: Container[str], now: float) -> list[Choice]:
-        return self._selection.choose(held, now, self._sequence_number)
+        choices = self._selection.choose(held, now, self._sequence_number)
+        if self._base and any(choice.moved for choice in choices):
+            SpecFanOut(self._metadata, self._specs[self._metadata.default_spec_id])
+            refuse_writer_in_old_spec(
+                self._io, self._metadata, self._specs, self._base, self._manifests
+            )
+        return choices
 
-    def group_payload(self, partition: Partition, files: Sequence[InputFile]) -> Raw:
-        inputs = entries_of(files)
+    def group_payload(self, partition: Partition | None, files: Sequence[InputFile]) -> Raw:
+        inputs, spec = entries_of(files), self._specs[self._metadata.default_spec_id]
         return payloads.encode(
             payloads.GroupPayload(
                 format_version=self._metadata.format_version,
@@ -71,6 +80,7 @@ class TableInventory:
                 inputs=tuple(inputs),
                 deletes=tuple(self._selection.index.applying_to(inputs)),
                 only_if_deleted=cast(TableFile, files[0]).only_if_deleted,
+                new_spec=None if partition else spec.identity,
             )
         )
 

@@ -22,10 +22,12 @@ class _Folder(PartitionKey):
 
 
 def data_locator(
-    metadata: TableMetadata, spec: Partitioning, partition: Values
+    metadata: TableMetadata, spec: Partitioning, partition: Values | None
 ) -> Callable[[str], str]:
-    """Gives the location for a file name."""
+    """Gives the location for a file name. With no partition, that is above all their folders."""
+    provider = load_location_provider(metadata.location, metadata.properties)
+    if partition is None or not spec.fields:
+        return provider.new_data_location
     values: Any = map(PartitionFieldValue, spec.spec.fields, partition)
     folder = _Folder(list(values), spec.spec, metadata.schema(), spec.path(partition))
-    provider = load_location_provider(metadata.location, metadata.properties)
-    return lambda name: provider.new_data_location(name, folder if spec.fields else None)
+    return lambda name: provider.new_data_location(name, folder)

@@ -56,7 +56,8 @@ def modes_for(
         mode = default or (_DEFAULT if leaf in favoured else NONE)
         if leaf.field_id in sorted_ids and not mode.bounds:
             mode = _DEFAULT
-        modes.append(_mode(properties, f"column.{leaf.name}") or mode)
+        mode = _mode(properties, f"column.{leaf.name}") or mode
+        modes.append(NONE if leaf.kind == "opaque" else mode)
     return modes
 
 

@@ -118,6 +118,12 @@ class Partitioning:
         self.fields = tuple(_field_of(field, metadata) for field in spec.fields)
         self.is_unpartitioned = all(field.transform == "void" for field in self.fields)
 
+    @property
+    def identity(self) -> tuple[int, str]:
+        """Its id and its fields. The id of a removed spec can be given to another."""
+        fields = (f"{field.id}={field.transform}({field.source_id})" for field in self.fields)
+        return self.spec.spec_id, " ".join(fields)
+
     def values(self, stored: Iterable[Any]) -> Values:
         return tuple([field.value(item) for field, item in zip(self.fields, stored, strict=True)])
 

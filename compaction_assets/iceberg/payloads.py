@@ -8,6 +8,7 @@ from pyroaring import BitMap64
 
 from compaction_assets.iceberg.manifests.entries import Entry, PartitionId
 from compaction_assets.iceberg.metrics import Metrics
+from compaction_assets.iceberg.partitions import Values
 
 
 class GroupPayload(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -21,6 +22,12 @@ class GroupPayload(msgspec.Struct, frozen=True, omit_defaults=True):
     number of the oldest such."""
     only_if_deleted: bool = False
     """Whether the inputs stay, should no row of theirs turn out to be deleted."""
+    new_spec: tuple[int, str] | None = None
+    """The identity of the spec that the rows move to. The inputs may then be of any partitions."""
+
+    @property
+    def partition_ids(self) -> set[PartitionId]:
+        return {entry.partition_id for entry in self.inputs or self.deletes[:1]}
 
     @property
     def partition_id(self) -> PartitionId:
@@ -75,6 +82,8 @@ class OutputPayload(msgspec.Struct, frozen=True):
     schema_id: int
     metrics: Metrics
     sort_order_id: int | None = None
+    partition: Values | None = None
+    """In its group's `new_spec`."""
 
 
 def encode(

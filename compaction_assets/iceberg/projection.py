@@ -16,6 +16,7 @@ from pyiceberg.table.name_mapping import MappedField
 from pyiceberg.types import DecimalType, ListType, NestedField, StructType
 
 from compaction_assets.iceberg.columns import FIELD_ID, arrow_schema, children
+from compaction_assets.iceberg.compat.types import OpaqueType
 from compaction_assets.parquet.read.nulls import null_array, without_nulls
 from compaction_assets.parquet.read.source import ColumnMapping, MappingError
 
@@ -141,6 +142,8 @@ class Projection:
             convert = self._filler(field, wanted)
         elif pa.types.is_null(source.field.type):
             convert = _nulls(wanted)
+        elif isinstance(field.field_type, OpaqueType) and pa.types.is_struct(wanted):
+            convert = _variant(field, wanted)
         elif field.field_type.is_primitive:
             convert = _caster(field, source.field.type, wanted)
         elif isinstance(field.field_type, StructType):
@@ -237,7 +240,9 @@ def _is_verbatim(stored: pa.Field, wanted: pa.Field) -> bool:
     if want.num_fields:
         pairs = ((have.field(n), want.field(n)) for n in range(want.num_fields))
         return have.num_fields == want.num_fields and all(
-            _field_id(ours) == _field_id(theirs) and _is_verbatim(theirs, ours)
+            # The parts of a variant have no ids.
+            (_field_id(ours) or ours.name) == (_field_id(theirs) or theirs.name)
+            and _is_verbatim(theirs, ours)
             for theirs, ours in pairs
         )
     have = have.value_type if pa.types.is_dictionary(have) else have
@@ -276,6 +281,23 @@ def _requiring(field: NestedField, convert: Convert) -> Convert:
         return without_nulls(values)
 
     return checked
+
+
+def _variant(field: NestedField, wanted: Any) -> Convert:
+    """Its parts have names and no ids. `wanted` was found to fit every file of the group."""
+
+    def convert(array: Any, _: int, __: Any) -> Any:
+        array = getattr(array, "storage", array)
+        parts = [array.field(part.name).cast(part.type) for part in wanted]
+        if any(
+            not part.nullable and pc.any(pc.and_(values.is_null(), array.is_valid())).as_py()
+            for values, part in zip(parts, wanted, strict=True)
+        ):
+            raise MappingError(f"a variant in its column {field.name!r} has no value. {_AVOID}")
+        parts = [a if f.nullable else without_nulls(a) for a, f in zip(parts, wanted, strict=True)]
+        return pa.StructArray.from_arrays(parts, fields=list(wanted), mask=array.is_null())
+
+    return convert
 
 
 def _caster(field: NestedField, stored: Any, wanted: Any) -> Convert:

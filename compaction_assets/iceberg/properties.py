@@ -81,7 +81,7 @@ def output_format(
                 max_bytes=setting("bloom-filter-max-bytes", 2**20),
             )
             for position, leaf in enumerate(leaves)
-            if leaf.kind != "boolean"
+            if leaf.kind not in ("boolean", "opaque")
             and is_true(properties, f"write.parquet.bloom-filter-enabled.column.{leaf.name}")
         },
     )

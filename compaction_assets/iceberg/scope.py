@@ -5,13 +5,15 @@ from decimal import Decimal
 from functools import cache
 from typing import Any
 
-from pyiceberg.expressions import AlwaysTrue
+from pyiceberg.expressions import AlwaysTrue, BooleanExpression
 from pyiceberg.expressions.visitors import (
     expression_evaluator,
     inclusive_projection,
     manifest_evaluator,
 )
+from pyiceberg.partitioning import PartitionField, PartitionSpec
 from pyiceberg.schema import Schema
+from pyiceberg.transforms import IdentityTransform
 from pyiceberg.typedef import Record
 from pyiceberg.types import NestedField
 
@@ -31,7 +33,18 @@ class Scope:
         keys: Collection[str] | None,
     ) -> None:
         self._schema, self._specs = schema, specs
-        self._where = parse_filter(where, schema) if where else AlwaysTrue()
+        self._where: BooleanExpression = AlwaysTrue()
+        if where:
+            # A name that a later spec has given to another field means that one.
+            named = {f.name: f for _, spec in sorted(specs.items()) for f in spec.fields}
+            taken = set(schema.column_names)
+            fields = {n: f for n, f in named.items() if n not in taken and f.transform != "void"}
+            self._as_columns = {
+                field.id: NestedField(schema.highest_field_id + number, name, field.type)
+                for number, (name, field) in enumerate(fields.items(), 1)
+            }
+            self._wide_schema = Schema(*schema.fields, *self._as_columns.values())
+            self._where = parse_filter(where, self._wide_schema, fields)
         self._keys = None if keys is None else set(keys)
         self.is_everything = not where and keys is None
         self._filter = cache(self._project)
@@ -58,7 +71,16 @@ class Scope:
         spec = self._specs[spec_id]
         if self._where == AlwaysTrue() or spec.unknown_transforms:
             return None
-        projected = inclusive_projection(self._schema, spec.spec)(self._where)
+        # To the filter a partition field is one more column, by which the spec is partitioned.
+        direct = (
+            PartitionField(column.field_id, field.id, IdentityTransform(), field.name)
+            for field in spec.fields
+            if (column := self._as_columns.get(field.id)) and field.transform != "void"
+        )
+        own = (field for field in spec.spec.fields if field.source_id in self._schema.field_ids)
+        projected = inclusive_projection(self._wide_schema, PartitionSpec(*own, *direct))(
+            self._where
+        )
         if projected == AlwaysTrue():
             return None
         fields = Schema(*(NestedField(f.id, f.name, f.type, required=False) for f in spec.fields))

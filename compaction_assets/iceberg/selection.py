@@ -2,16 +2,15 @@
 
 import time
 from collections import Counter
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import cast
 
 from pyiceberg.table.metadata import TableMetadata
-from pyiceberg.table.refs import SnapshotRefType
 from pyiceberg.table.snapshots import Operation
 
-from compaction_assets.iceberg import properties
+from compaction_assets.iceberg import properties, warnings
 from compaction_assets.iceberg.commits.summary import REWRITES
 from compaction_assets.iceberg.deletes.ages import DeleteAges
 from compaction_assets.iceberg.deletes.delete_counts import DeleteCounts
@@ -33,6 +32,7 @@ from compaction_assets.planning import size_band
 from compaction_assets.planning.fingerprints import fingerprint_for
 from compaction_assets.planning.rules import Rules, once_quiet
 from compaction_assets.policy.resolution import ResolvedPolicy
+from compaction_assets.policy.times import cutoff_of
 from compaction_assets.report import format_count
 
 
@@ -80,7 +80,7 @@ class Selection:
         self._purge = None
         if (age := policy.purge_deletes_older_than) is not None:
             # A writer whose clock runs fast must not put off a purge of everything.
-            cutoff_ms = 1000 * (time.time() - age.total_seconds()) if age else NEVER
+            cutoff_ms = 1000 * cutoff_of(age, time.time()) if age else NEVER
             self._purge = Purge(self.index, DeleteAges(metadata), live.key_bounds, cutoff_ms)
         self._refusals = {key: self._partition_refusal(key) for key in live.data}
         self._obstacles = Obstacles(specs, live.oldest_unseen)
@@ -90,46 +90,20 @@ class Selection:
         self.partitions: list[Partition] = [self._describe(key) for key in live.data]
 
     def warnings(self) -> list[str]:
-        if not (purge := self._purge):
-            return []
-        due, stuck, warnings = purge.certain | purge.suspected, [], []
-        for part in self.partitions:
-            refusal = next((file.refusal for file in part.files if file.refusal), None)
-            shared = refusal and self._policy.deduplicate_by and "deduplication needs all files"
-            reasons = ((file.location, file.refusal or shared) for file in part.files)
-            stuck += [(location, why) for location, why in reasons if why and location in due]
-        if others := [
-            repr(name)
-            for name, ref in self._metadata.refs.items()
-            if ref.snapshot_ref_type == SnapshotRefType.BRANCH and name != self._policy.branch
-        ]:
-            warnings.append(
-                f"Only the branch {self._policy.branch!r} is purged, and the same rows may lie in "
-                f"{', '.join(others)}. Purge each branch."
+        found = list(warnings.of_formats(self.partitions, self._policy))
+        if self._purge:
+            own = (self._live.deletes.get(key, ()) for key in self._live.data)
+            staying = list(
+                filter(self._obstacles.hold_back, chain(self.index.global_deletes, *own))
             )
-        if stuck:
-            warnings.append(
-                f"{format_count(len(stuck), 'file')} may hold rows to purge, but cannot be "
-                f"rewritten, such as {stuck[0][0]}: {stuck[0][1]}. Their rows stay in storage."
+            found += warnings.of_purge(
+                self._purge, self.partitions, staying, self._metadata, self._policy
             )
-        if keys := [
-            delete.location
-            for delete in chain(
-                self.index.global_deletes, *(self._live.deletes.get(k, ()) for k in self._live.data)
-            )
-            if delete.content == EQUALITY_DELETES
-            and purge.is_overdue(delete)
-            and self._obstacles.hold_back(delete)
-        ]:
-            warnings.append(
-                f"The deleted keys in {format_count(len(set(keys)), 'equality delete file')}, such "
-                f"as {keys[0]}, cannot be purged: they also apply to data files that are left "
-                "alone, or that lie outside this run's partitions. Purge the whole table."
-            )
-        return warnings
+        return found
 
     def choose(self, held: Container[str], now: float, base_sequence_number: int) -> list[Choice]:
         choices = [self._choose_rewrites(part, held, now) for part in self.partitions]
+        choices = self._with_moves(choices, held, now)
         if not self._live.deletes:
             return choices
         waiting = Obstacles(self._specs)
@@ -160,9 +134,32 @@ class Selection:
         for at, chosen in enumerate(tier.choose(candidates)):
             if chosen:
                 (files, reason), choice = chosen, choices[at]
-                reason = f"{choice.reason}; {reason}" if choice.groups else reason
+                reason = f"{choice.reason}; {reason}" if choice.groups or choice.moved else reason
                 choice = replace(choice, reason=reason, light=files)
                 choices[at] = self._once_quiet(choice, self.partitions[at], now)
+        return choices
+
+    def _with_moves(self, choices: list[Choice], held: Container[str], now: float) -> list[Choice]:
+        for at, part in enumerate(self.partitions):
+            if not (part.is_in_old_spec and part.files):
+                continue
+            if not self._policy.repartition:
+                hint = "it lies in an old partition spec, which repartition would move it out of"
+                choices[at] = replace(choices[at], reason=f"{choices[at].reason}; {hint}")
+            elif free := [f for f in part.files if not (f.refusal or f.location in held)]:
+                reason = f"{format_count(len(free), 'file')} to move out of an old partition spec"
+                others = dict.fromkeys(file.refusal for file in part.files if file.refusal)
+                choice = Choice("; ".join([reason, *others]), moved=free)
+                choices[at] = self._once_quiet(choice, part, now)
+        if any(choice.moved for choice in choices):
+            # Rewritten apart, they would lie beside the moved rows as one more small file.
+            for at, (part, choice) in enumerate(zip(self.partitions, choices, strict=True)):
+                # Where a writer deletes, its next delete would cost all that is pooled.
+                deletes = self._live.deletes.get(cast(TablePartition, part).id, ())
+                if choice.groups and all(is_global(delete, self._specs) for delete in deletes):
+                    files = cast(Iterable[TableFile], chain.from_iterable(choice.groups))
+                    moved = [replace(file, only_if_deleted=False) for file in files]
+                    choices[at] = Choice(choice.reason, moved=moved)
         return choices
 
     def _once_quiet(self, choice: Choice, partition: Partition, now: float) -> Choice:
@@ -201,7 +198,7 @@ class Selection:
     ) -> Candidate:
         deletes = self._live.deletes.get(partition.id, [])
         files = cast(Sequence[TableFile], partition.files)
-        groups = cast(Sequence[Sequence[TableFile]], choice.groups)
+        groups = cast(Sequence[Sequence[TableFile]], [*choice.groups, choice.moved])
         going = {file.location for group in groups for file in group if not file.only_if_deleted}
         # A conversion that awaits its commit has the partition to itself.
         is_busy = any(d.location in held for d in chain(deletes, self.index.global_deletes))
@@ -240,6 +237,10 @@ class Selection:
         deletes = self._applying_in(key)
         deleted_at = max(map(self._written_at, deletes), default=0.0)
         estimates = self._estimates(entries) if deletes else [(0, 0)] * len(entries)
+        foreign = [0] * len(entries)
+        if any(delete.is_foreign for delete in deletes):
+            counts = DeleteCounts(entries, self.index, self._compactions)
+            foreign = list(counts.delete_files(lambda delete: delete.is_foreign))
         files = [
             TableFile(
                 location=entry.location,
@@ -250,10 +251,13 @@ class Selection:
                 deleted_rows=deleted_rows,
                 delete_files=delete_files,
                 needs_purge=bool(self._purge and entry.location in self._purge.certain),
+                is_foreign=entry.is_foreign or bool(foreign_deletes),
                 key_range=self._live.key_ranges.get(entry.location),
                 entry=entry,
             )
-            for entry, (deleted_rows, delete_files) in zip(entries, estimates, strict=True)
+            for entry, (deleted_rows, delete_files), foreign_deletes in zip(
+                entries, estimates, foreign, strict=True
+            )
         ]
         return TablePartition(
             id=key,
@@ -261,6 +265,7 @@ class Selection:
             files=files,
             refusal=_corruption(deletes),
             delete_files=len(self._live.deletes.get(key, ())),
+            is_in_old_spec=key[0] != self._metadata.default_spec_id,
         )
 
     def _estimates(self, entries: Sequence[Entry]) -> list[tuple[int, int]]:
@@ -286,15 +291,18 @@ class Selection:
         if unknown := self._specs[key[0]].unknown_transforms:
             return f"its partition transform {unknown[0]} is unknown"
         for delete in (deletes := self._applying_in(key)):
-            if not is_readable(delete):
+            if not (is_readable(delete) or self._is_converted(delete)):
                 kind = "encrypted" if delete.is_encrypted else delete.format
-                return f"it has {kind} delete files, which are not supported"
+                return f"it has {kind} delete files, and is left alone"
         return _corruption(deletes)
+
+    def _is_converted(self, entry: Entry) -> bool:
+        return self._policy.convert_formats and entry.is_foreign and not entry.is_encrypted
 
     def _refusal(self, entry: Entry) -> str | None:
         if refusal := self._refusals[entry.partition_id]:
             return refusal
-        if entry.format != "PARQUET":
+        if entry.format != "PARQUET" and not self._is_converted(entry):
             return f"{entry.format} files are left alone"
         if entry.is_encrypted:
             return "encrypted files are left alone"

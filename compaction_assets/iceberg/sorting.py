@@ -1,7 +1,7 @@
 """Turn a policy's columns, or the table's sort order, into keys for rows."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,24 +10,19 @@ import pyarrow.compute as pc
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.sorting import NullOrder, SortDirection, SortField
 from pyiceberg.transforms import IdentityTransform, Transform, parse_transform
-from pyiceberg.types import NestedField, StructType
+from pyiceberg.types import NestedField
 
 from compaction_assets.engine import zorder
 from compaction_assets.engine.ordering import Arrangement, SortKey
 from compaction_assets.errors import InvalidPolicyError, describe
 from compaction_assets.iceberg import columns
+from compaction_assets.iceberg.columns import Column
+from compaction_assets.iceberg.transforms import kernel_for
 from compaction_assets.planning.fingerprints import signature
 from compaction_assets.policy import Policy
 from compaction_assets.policy.values import split_sort_term
 
 _CALL = re.compile(r"(year|month|day|hour|bucket|truncate)s?\(\s*(?:(\d+)\s*,)?\s*(.+?)\s*\)", re.I)
-
-
-@dataclass(frozen=True, slots=True)
-class _Column:
-    name: str
-    field: NestedField
-    path: tuple[int, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +39,7 @@ class TableSorting:
     def __init__(self, metadata: TableMetadata, policy: Policy) -> None:
         is_wanted = policy.strategy != "binpack" or policy.deduplicate_by
         fields = columns.stored(metadata.schema().fields) if is_wanted else []
-        self._columns = {column.field.field_id: column for column in _sortable(fields)}
+        self._columns = {column.field.field_id: column for column in columns.comparable(fields)}
         self._order: list[SortField] = []
         if policy.strategy != "binpack":
             given = [self._parse(term) for term in policy.sort_by]
@@ -93,7 +88,7 @@ class TableSorting:
             NullOrder.NULLS_FIRST if nulls_first else NullOrder.NULLS_LAST,
         )
 
-    def _find(self, option: str, name: str) -> _Column:
+    def _find(self, option: str, name: str) -> Column:
         for column in self._columns.values():
             if column.name == name:
                 return column
@@ -139,31 +134,9 @@ def _fingerprint_text(field: SortField) -> str:
     )
 
 
-def _sortable(
-    fields: Sequence[NestedField], prefix: str = "", path: tuple[int, ...] = ()
-) -> Iterator[_Column]:
-    for position, field in enumerate(fields):
-        if field.field_type.is_primitive:
-            yield _Column(prefix + field.name, field, (*path, position))
-        elif isinstance(field.field_type, StructType):
-            below = columns.children(field.field_type)
-            yield from _sortable(below, f"{prefix}{field.name}.", (*path, position))
-
-
-def _applying(transform: Transform[Any, Any], column: _Column) -> Callable[[Any], Any]:
-    if isinstance(transform, IdentityTransform):
-        return lambda array: array
-    source = column.field.field_type
-    small = {pa.large_string(): pa.string(), pa.large_binary(): pa.binary()}
+def _applying(transform: Transform[Any, Any], column: Column) -> Callable[[Any], Any]:
     try:
-        if not transform.can_transform(source):
-            raise ValueError(f"it does not apply to {source}")
-        kernel = transform.pyarrow_transform(source)
-
-        def apply(array: Any) -> Any:
-            array = getattr(array, "storage", array)
-            return kernel(array.cast(small.get(array.type, array.type)))
-
+        apply = kernel_for(transform, column.field.field_type)
         apply(pa.nulls(1, columns.arrow_schema([column.field])[0].type))
     except Exception as error:
         raise InvalidPolicyError(

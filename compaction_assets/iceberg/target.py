@@ -17,8 +17,10 @@ from compaction_assets.iceberg.commits import history
 from compaction_assets.iceberg.commits.commit import Commit
 from compaction_assets.iceberg.commits.summary import committed_rewrites
 from compaction_assets.iceberg.deletes.passed_over import PassedOver
-from compaction_assets.iceberg.group import TableLayout, find_deleted_rows, open_group
+from compaction_assets.iceberg.group import find_deleted_rows, open_group
 from compaction_assets.iceberg.inventory import TableInventory
+from compaction_assets.iceberg.layout import TableLayout
+from compaction_assets.iceberg.live_rows import LiveRows
 from compaction_assets.iceberg.locations import data_locator
 from compaction_assets.iceberg.partitions import partitionings
 from compaction_assets.iceberg.refusals import refuse_encryption
@@ -78,9 +80,10 @@ class IcebergTarget:
 
     def version(self) -> str:
         head = self._planned.head
-        # The target size decides what is small, and changing it makes no snapshot.
+        # The target size and the spec decide what is rewritten, and change with no snapshot.
         size = self._planned.table.properties.get("write.target-file-size-bytes", "")
-        return f"{self.id}/{head.snapshot_id if head else 'empty'}/{size}"
+        spec_id = self._planned.table.metadata.default_spec_id
+        return f"{self.id}/{head.snapshot_id if head else 'empty'}/{size}/{spec_id}"
 
     def reload(self) -> None:
         if not self.handle.reload():
@@ -121,17 +124,21 @@ class IcebergTarget:
 
     def output_locator(self, group: FileGroup) -> Callable[[str], str]:
         spec_id, partition = payloads.group_payload(group.payload).partition_id
-        return data_locator(self._planned.table.metadata, self._planned.specs[spec_id], partition)
+        metadata, spec = self._planned.table.metadata, self._planned.specs[spec_id]
+        return data_locator(metadata, spec, None if group.moved_from else partition)
 
     @contextmanager
     def open_group(
         self, group: FileGroup, policy: Policy, limits: Limits, heartbeat: Heartbeat
     ) -> Iterator[OpenGroup]:
         version, planned = self._planned, payloads.group_payload(group.payload)
-        spec = version.specs[planned.partition_id[0]]
-        sorting = TableSorting(version.table.metadata, policy)
-        opener = find_deleted_rows if group.tier == "light" else open_group
-        yield opener(self.io, version.layout, spec, planned, sorting, limits, heartbeat)
+        metadata = version.table.metadata
+        sorting = TableSorting(metadata, policy)
+        with LiveRows(self.io, version.layout, version.specs, limits, heartbeat) as reader:
+            if group.tier == "light":
+                yield find_deleted_rows(reader, planned, sorting)
+            else:
+                yield open_group(reader, metadata, planned, sorting)
 
     def publish(
         self,

@@ -24,6 +24,7 @@ class RankedTable:
     size_bytes: int = 0
     gain: Priority = field(default_factory=Priority)
     error: str | None = None
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +49,7 @@ def rank(
             files=sum(part.files for part in plan.partitions),
             size_bytes=sum(part.size_bytes for part in plan.partitions),
             gain=Priority.of(plan.groups),
+            warnings=plan.warnings,
         )
 
     tables = storage.concurrently(ranked, identifiers, _TABLES_AT_ONCE)

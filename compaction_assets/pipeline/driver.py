@@ -110,7 +110,7 @@ class Compaction:
 
     def begin(self, plan: Plan, groups: Sequence[FileGroup], number: int, owner: Owner) -> Rewrite:
         """Announce the rewrite of a commit batch, so that a sweep can find all that it writes."""
-        keys, tier = {group.partition for group in groups}, groups[0].tier
+        keys, tier = {key for group in groups for key in group.partitions}, groups[0].tier
         is_whole = self.target.is_atomic and not self.policy.partial_progress
         rewrite = Rewrite(
             id=uuid.uuid4().hex,
@@ -134,6 +134,7 @@ class Compaction:
             changes_rows=bool(self.policy.deduplicate_by) and tier == "rewrite",
             commit_batch=number,
             tier=tier,
+            repartitions=any(group.moved_from for group in groups),
         )
         try:
             self.staging.put(rewrite.id, STARTED, rewrite, Rewrite)

@@ -14,13 +14,16 @@ from compaction_assets.errors import CompactionError, InvalidPolicyError, Unsupp
 from compaction_assets.iceberg import properties
 from compaction_assets.iceberg.catalog.handle import TableHandle
 from compaction_assets.iceberg.catalog.hive_locks import refuse_hive_without_locks
+from compaction_assets.iceberg.maintenance import retention
 from compaction_assets.iceberg.maintenance.expiry import Expiry
 from compaction_assets.iceberg.maintenance.manifests import ManifestRewrite
 from compaction_assets.iceberg.maintenance.orphans import Staging, remove_orphans
+from compaction_assets.iceberg.maintenance.unused_metadata import remove_unused_metadata
 from compaction_assets.iceberg.refusals import refuse_encryption
+from compaction_assets.iceberg.statistics.partition_counts import PartitionCounts
 from compaction_assets.iceberg.target import IcebergTarget
 from compaction_assets.policy import Maintenance, Policy
-from compaction_assets.report import Expired, Freed, MaintenanceReport
+from compaction_assets.report import Expired, Freed, MaintenanceReport, Statistics
 from compaction_assets.staging import intents
 from compaction_assets.staging.records import STAGED, StagingArea
 
@@ -33,10 +36,11 @@ Result = TypeVar("Result")
 def maintain(
     table: Table, policy: Policy | None = None, *, dry_run: bool = False, **options: Any
 ) -> MaintenanceReport:
-    """Merge manifests, expire snapshots and remove orphans: those asked for, in that order.
+    """Merge manifests, compute statistics, expire and remove orphans: as asked, in that order.
 
     The options are the flags of `compaction-assets maintain`. Of the policy, only `branch` (whose
-    manifests are merged), `staging_location` and `memory_budget` count.
+    manifests and statistics these are),
+    `staging_location` and `memory_budget` count.
 
     >>> maintain(table, expire_older_than="7d", remove_orphans=True, dry_run=True)
     """
@@ -56,10 +60,11 @@ def maintain_target(
     started, table, store = time.monotonic(), target.handle, StagingArea(target)
     warnings: list[str] = []
     refuse_encryption(table.table)
-    if options.expires or options.rewrite_manifests:
+    needs_history = options.clean_expired_metadata
+    if options.expires or options.rewrite_manifests or options.computes_stats or needs_history:
         refuse_hive_without_locks(table.table)
     erases = options.expires or options.orphan_age is not None
-    if erases and table.hides_snapshots:
+    if (erases or needs_history) and table.hides_snapshots:
         raise UnsupportedTableError(
             f"The catalog hides snapshots of {table.name}, whose files would look unused. Nothing "
             "was changed. Load it without snapshot-loading-mode=refs."
@@ -68,11 +73,20 @@ def maintain_target(
     if erases and not may_erase:
         warnings.append(f"{table.name} has gc.enabled=false, so nothing is expired or erased.")
 
-    manifests = expiry = orphans = None
-    if options.rewrite_manifests:
+    manifests = expiry = orphans = stats = partition_stats = cleaned = None
+    budget = policy.memory_budget or default_budget_bytes()
+    if options.rewrite_manifests or options.computes_stats:
         target.refuse_unknown_branch()
-        budget = policy.memory_budget or default_budget_bytes()
+    if options.expire_snapshot_ids:
+        # For its refusals, which must come before any step has changed the table.
+        retention.choose(table.metadata, options, _staged_ids(store), time.time() * 1000)
+    if options.rewrite_manifests:
         manifests = ManifestRewrite(table, budget // 4, dry_run=dry_run).run()
+    # Before the expiry, which may take the statistics that these build on.
+    if options.compute_stats:
+        stats = _afresh(table, lambda: _distinct_values(table, budget, warnings, dry_run))
+    if options.compute_partition_stats:
+        partition_stats = _afresh(table, lambda: _partition_counts(table, warnings, dry_run))
     if options.expires:
         step = Expiry(table, options, lambda: _staged_ids(store), warnings)
         expiry = _afresh(table, lambda: step.run(dry_run=dry_run)) if may_erase else Expired()
@@ -81,6 +95,9 @@ def maintain_target(
                 "A real run merges the manifests first, so it may also expire the present "
                 "snapshot and erase the manifests that were merged."
             )
+    if options.clean_expired_metadata:
+        gone = expiry.snapshot_ids if expiry else ()
+        cleaned = _afresh(table, lambda: remove_unused_metadata(table, gone, dry_run=dry_run))
     if options.orphan_age is not None:
         staging = partial(_staging, store)
         remove = partial(remove_orphans, table, options, staging, warnings, dry_run=dry_run)
@@ -96,10 +113,33 @@ def maintain_target(
         manifests=manifests,
         expiry=expiry,
         orphans=orphans,
+        stats=stats,
+        partition_stats=partition_stats,
+        cleaned=cleaned,
         seconds=time.monotonic() - started,
         peak_memory_bytes=peak_memory_bytes(),
         warnings=tuple(dict.fromkeys(warnings)),
     )
+
+
+def _distinct_values(
+    table: TableHandle, budget: int, warnings: list[str], dry_run: bool
+) -> Statistics:
+    # Imported late, since no other step needs DataSketches.
+    from compaction_assets.iceberg.statistics.distinct_values import DistinctValues
+
+    if not table.head:
+        return Statistics(was_current=True)
+    return DistinctValues(table, table.head, budget, warnings).run(dry_run=dry_run)
+
+
+def _partition_counts(table: TableHandle, warnings: list[str], dry_run: bool) -> Statistics:
+    if not table.head:
+        return Statistics(was_current=True)
+    if not (counts := PartitionCounts(table, table.head)).fields:
+        warnings.append(f"{table.name} has no partitions, so it gets no partition statistics.")
+        return Statistics(snapshot_id=table.head.snapshot_id)
+    return counts.run(dry_run=dry_run)
 
 
 def _afresh(table: TableHandle, step: Callable[[], Result]) -> Result:

@@ -2,12 +2,12 @@
 
 import time
 import uuid
-from collections.abc import Callable
 from dataclasses import replace
+from itertools import count
 
 from compaction_assets import histogram, storage
 from compaction_assets.engine.arranging import write_arranged
-from compaction_assets.engine.concatenation import Job
+from compaction_assets.engine.concatenation import Job, Locator, NextLocation
 from compaction_assets.engine.deduplication import without_duplicates
 from compaction_assets.engine.gauge import Gauge
 from compaction_assets.engine.machine import peak_memory_bytes
@@ -43,10 +43,12 @@ def rewrite_group(
         # A step that is run again must not write over its earlier self, which may still be alive.
         prefix, done = f"{rewrite_id}-{group.index:05}-{uuid.uuid4().hex[:8]}", 0
         locations.clear()
+        numbers = count()
 
-        def next_location() -> str:
-            locations.append(locate(f"{prefix}-{len(locations):05}-{group.fingerprint}.parquet"))
-            return locations[-1]
+        def next_location(locate: Locator = locate) -> str:
+            name = f"{prefix}-{next(numbers):05}-{group.fingerprint}.parquet"
+            locations.append(location := locate(name))
+            return location
 
         try:
             return _rewrite_once(target, policy, group, report_once, limits, next_location)
@@ -69,7 +71,7 @@ def _rewrite_once(
     group: FileGroup,
     progress: Heartbeat,
     limits: Limits,
-    next_location: Callable[[], str],
+    next_location: NextLocation,
 ) -> RewrittenGroup:
     started = time.monotonic()
     gauge = Gauge(limits.process_bytes, limits.callers_bytes)
@@ -98,6 +100,7 @@ def _rewrite_once(
             target_file_bytes=group.target_file_bytes,
             heartbeat=heartbeat,
             is_tight=gauge.is_tight,
+            fan_out=opened.fan_out,
         )
         arrangement, undeleted = opened.arrangement, job.live_rows
         if arrangement.latest:
@@ -110,6 +113,7 @@ def _rewrite_once(
                 size_bytes=file.size_bytes,
                 rows=file.rows,
                 payload=opened.output_payload(file),
+                moved_to=job.fan_out.key_of(file.location) if job.fan_out else None,
             )
             for file in merged.files
         )

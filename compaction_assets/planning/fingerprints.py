@@ -61,6 +61,8 @@ def is_unchanged(candidates: Sequence[InputFile], rules: Rules) -> bool:
 
 def _fingerprint(digest_of_files: int, rules: Rules) -> str:
     sizing = f"{rules.target_bytes} {rules.max_group_bytes} {rules.min_input_files}"
+    if rules.min_file_bytes or rules.max_file_bytes:
+        sizing += f" {rules.min_file_bytes} {rules.max_file_bytes}"
     return f"c{_digest(f'{sizing} {digest_of_files}'):012x}{_arrangement_fingerprint(rules)}"
 
 

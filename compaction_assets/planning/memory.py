@@ -93,7 +93,7 @@ def share_budget(
         most = max(fitting(ample), min(fitting(_SECOND_GROUP_WORK_BYTES), 2))
     at_once = max(1, min(most, wanted))
     other = shared + at_once * each
-    rewrites = (group for group in groups if group.tier == "rewrite")
+    rewrites = (group for group in groups if group.tier == "rewrite" and not group.moved_from)
     job_bytes = sum(g.size_bytes + _BYTES_LIKE_A_FILE * len(g.locations) for g in rewrites)
     transcodes = policy.copy_pages and policy.strategy == "binpack"
     transcodes = transcodes and job_bytes >= WORTH_LOADING_BYTES

@@ -12,6 +12,7 @@ from compaction_assets.engine.sorter import fan_in_limit
 from compaction_assets.model import Choice, DeleteFiles, FileGroup, Partition
 from compaction_assets.planning import tiny_targets
 from compaction_assets.planning.memory import MemoryPlan, share_budget
+from compaction_assets.planning.moves import moving_group, pools
 from compaction_assets.planning.rules import Rules
 from compaction_assets.policy.resolution import ResolvedPolicy
 from compaction_assets.report import PartitionReport
@@ -34,6 +35,15 @@ class PartitionPlan:
     """Whether it stays as it is until someone fixes what `reason` names."""
     sizes: histogram.Histogram = field(default=(), repr=False)
     delete_files: int = 0
+    files_in_old_specs: int = 0
+    files_to_move: int = 0
+    """Their file group is listed with the first partition that it takes files from."""
+    foreign_files: int = 0
+    """Those that are ORC or Avro, or have such deletes."""
+
+    @property
+    def is_taken(self) -> bool:
+        return bool(self.groups or self.files_to_move)
 
     def as_report(self) -> PartitionReport:
         """Before any work."""
@@ -41,7 +51,7 @@ class PartitionPlan:
             key=self.key,
             files_before=self.files,
             bytes_before=self.size_bytes,
-            skipped=None if self.groups else self.reason,
+            skipped=None if self.is_taken else self.reason,
             refused=self.refused,
             sizes=self.sizes,
             delete_files_before=self.delete_files,
@@ -86,7 +96,7 @@ def make_plan(
     now: float,
 ) -> Plan:
     """Plan around `held`, the files that staged rewrites are about to replace."""
-    rules = Rules.of(policy)
+    rules = Rules.of(policy, inventory.arrangement)
     by_key: dict[str, list[tuple[Partition, Choice]]] = defaultdict(list)
     for partition, choice in zip(inventory.partitions, inventory.choose(held, now), strict=True):
         by_key[partition.key].append((partition, choice))
@@ -94,11 +104,15 @@ def make_plan(
     plans: list[PartitionPlan] = []
     taken: list[Partition] = []
     planned_groups = 0
+    moving = (
+        (key, f) for key, chosen in sorted(by_key.items()) for _, c in chosen for f in c.moved
+    )
+    moves = pools(moving, rules.max_group_bytes)
     for key, chosen in sorted(by_key.items()):
         partitions, choices = zip(*chosen, strict=True)
         groups: list[FileGroup] = []
         for partition, choice in chosen:
-            if choice.groups or choice.light:
+            if choice.groups or choice.light or choice.moved:
                 taken.append(partition)
             for files in choice.groups:
                 size_bytes = sum(file.size_bytes for file in files)
@@ -120,6 +134,9 @@ def make_plan(
                 )
             if choice.light:
                 groups.append(_light_group(planned_groups + len(groups), key, choice.light, rules))
+        for pool in moves.get(key, ()):
+            payload = inventory.group_payload(None, [file for _, file in pool])
+            groups.append(moving_group(planned_groups + len(groups), pool, rules, payload))
         planned_groups += len(groups)
         files = [file for partition in partitions for file in partition.files]
         plans.append(
@@ -131,6 +148,9 @@ def make_plan(
                 rows=sum(file.rows for file in files),
                 sizes=histogram.of(file.size_bytes for file in files),
                 delete_files=sum(partition.delete_files for partition in partitions),
+                files_in_old_specs=sum(len(p.files) for p in partitions if p.is_in_old_spec),
+                files_to_move=sum(len(choice.moved) for choice in choices),
+                foreign_files=sum(file.is_foreign for file in files),
                 groups=tuple(groups),
                 reason="; ".join(dict.fromkeys(choice.reason for choice in choices)),
                 quiet_at=min((c.quiet_at for c in choices if c.quiet_at), default=None),

@@ -4,9 +4,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from compaction_assets.errors import InvalidPolicyError
 from compaction_assets.model import Choice, InputFile
 from compaction_assets.planning import tiny_targets
 from compaction_assets.policy.resolution import ResolvedPolicy
+from compaction_assets.report import format_size
 
 UNCHANGED = "unchanged since it was compacted"
 
@@ -19,13 +21,27 @@ class Rules:
     rewrite_all: bool
     delete_file_threshold: int = 20
     delete_ratio_threshold: float = 0.3
+    min_file_bytes: int | None = None
+    max_file_bytes: int | None = None
     arrangement: str = ""
     badly_clustered: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, policy: ResolvedPolicy, arrangement: str = "") -> "Rules":
         """`arrangement` differs whenever the order of rows does. Empty if they keep theirs."""
+        target, least, most = policy.target_file_size, policy.min_file_size, policy.max_file_size
+        for name, side, is_wrong in (
+            ("min_file_size", "below", least and least >= target),
+            ("max_file_size", "above", most and most <= target),
+        ):
+            if is_wrong:
+                raise InvalidPolicyError(
+                    f"{name} cannot be {format_size(getattr(policy, name))}: it must be {side} the "
+                    f"target size of {format_size(target)}, or outputs would be rewritten again."
+                )
         return cls(
+            min_file_bytes=least,
+            max_file_bytes=most,
             target_bytes=policy.target_file_size,
             max_group_bytes=policy.max_group_size,
             min_input_files=policy.min_input_files,
@@ -37,10 +53,12 @@ class Rules:
 
     def is_small(self, file: InputFile) -> bool:
         # Not the target: compressed sizes vary, and a near miss is not worth a rewrite.
-        return file.size_bytes < 0.75 * self.target_bytes
+        return file.size_bytes < (self.min_file_bytes or 0.75 * self.target_bytes)
 
     def is_oversized(self, file: InputFile) -> bool:
-        is_large = file.size_bytes > 1.8 * self.target_bytes and file.rows > 1
+        is_large = (
+            file.size_bytes > (self.max_file_bytes or 1.8 * self.target_bytes) and file.rows > 1
+        )
         return is_large and file.size_bytes <= tiny_targets.max_cut_bytes(self.target_bytes)
 
     def has_many_deletes(self, file: InputFile) -> bool:
@@ -49,7 +67,7 @@ class Rules:
 
     def needs_rewriting_alone(self, file: InputFile) -> bool:
         overlaps = file.location in self.badly_clustered
-        return self.is_oversized(file) or self.has_many_deletes(file) or overlaps
+        return self.is_oversized(file) or self.has_many_deletes(file) or overlaps or file.is_foreign
 
     def is_candidate(self, file: InputFile) -> bool:
         return self.rewrite_all or self.is_small(file) or self.needs_rewriting_alone(file)

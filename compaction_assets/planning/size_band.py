@@ -53,8 +53,8 @@ def choose(
         return Choice(because(_why_no_group(candidates, rules)))
     # Where order matters, outputs can make candidates of their neighbours.
     watched = free if rules.arrangement else candidates
-    with_deletes = any(map(rules.has_many_deletes, candidates))
-    if not (rules.rewrite_all or with_deletes) and is_unchanged(watched, rules):
+    is_urgent = any(rules.has_many_deletes(file) or file.is_foreign for file in candidates)
+    if not (rules.rewrite_all or is_urgent) and is_unchanged(watched, rules):
         return Choice(because(UNCHANGED))
 
     chosen = {file.location for group in groups for file in group}
@@ -110,6 +110,8 @@ def _cause(chosen: Sequence[InputFile], rules: Rules, policy: Policy) -> str:
     causes = Counter(
         "with rows deleted longer ago than purge_deletes_older_than"
         if file.needs_purge
+        else "to convert from ORC or Avro"
+        if file.is_foreign
         else "with many deletes"
         if rules.has_many_deletes(file)
         else "with overlapping sort keys"

@@ -1,11 +1,14 @@
 """The options of a compaction."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
 from compaction_assets.errors import InvalidPolicyError
+from compaction_assets.policy.times import is_relative
 from compaction_assets.policy.values import (
+    Age,
     Columns,
     Count,
     Duration,
@@ -23,6 +26,10 @@ ONLY_FOR = {
         "delete_file_threshold",
         "delete_ratio_threshold",
         "purge_deletes_older_than",
+        "min_file_size",
+        "max_file_size",
+        "repartition",
+        "convert_formats",
         "max_overlap_depth",
         "staging_location",
     ),
@@ -42,6 +49,12 @@ class Policy(Options):
         description="Size to aim for, such as 256MiB. Default: write.target-file-size-bytes, "
         "or 512MiB.",
     )
+    min_file_size: Size | None = Field(
+        default=None, description="A smaller file is merged. Default: 0.75 of the target size."
+    )
+    max_file_size: Size | None = Field(
+        default=None, description="A larger file is split. Default: 1.8 times the target size."
+    )
     min_input_files: Count = Field(
         default=5, ge=1, description="Small files that make a file group worth rewriting."
     )
@@ -54,12 +67,18 @@ class Policy(Options):
     delete_ratio_threshold: Share = Field(
         default=0.3, description="A data file is rewritten once this share of its rows is deleted."
     )
-    purge_deletes_older_than: Duration | None = Field(
+    purge_deletes_older_than: Age | None = Field(
         default=None,
         description="Rewrite every file that still holds a row deleted longer ago than this, such "
-        "as 30d.",
+        "as 30d, or before this date.",
     )
     rewrite_all: bool = Field(default=False, description="Rewrite every file, whatever its size.")
+    repartition: bool = Field(
+        default=False, description="Move the files of older partition specs into the current one."
+    )
+    convert_formats: bool = Field(
+        default=False, description="Rewrite ORC and Avro data and delete files as Parquet."
+    )
     where: Text | None = Field(
         default=None,
         description="Take only partitions that may hold rows matching this filter, such as "
@@ -92,8 +111,8 @@ class Policy(Options):
     )
     sort_by: Columns = Field(
         default=(),
-        description="Columns to order rows by, such as 'day(ts), id desc'. Default: the table's "
-        "sort order.",
+        description="Columns to order rows by, such as 'day(ts), id desc' or 'zorder(a, b)'. "
+        "Default: the table's sort order.",
     )
     max_overlap_depth: Count = Field(
         default=4, ge=1, description="Well-sized files that overlap deeper than this are sorted."
@@ -136,7 +155,12 @@ class Policy(Options):
     def __init__(self, /, **options: Any) -> None:
         if options.get("delete_file_threshold", 0) is None:
             del options["delete_file_threshold"]
-        super().__init__(**options)
+        super().__init__(**options | _as_zorder(options))
+        if self.repartition and self.deduplicate_by:
+            raise InvalidPolicyError(
+                "repartition cannot be given with deduplicate_by, which works within a partition. "
+                "Repartition first, and deduplicate in a later run."
+            )
         if self.sort_by and self.strategy == "binpack":
             raise InvalidPolicyError("sort_by needs a strategy that orders rows: sort or zorder.")
         if bool(self.deduplicate_by) != bool(self.latest_by):
@@ -151,7 +175,7 @@ class Policy(Options):
     @property
     def depends_on_time(self) -> bool:
         """Whether a plan of an unchanged table can come to differ, `quiet_period` aside."""
-        return self.purge_deletes_older_than is not None
+        return self.purge_deletes_older_than is not None or is_relative(self.where or "")
 
     def refuse_options_of(self, kind: str) -> None:
         """Passing over them in silence could compact more than was asked for."""
@@ -160,3 +184,13 @@ class Policy(Options):
                 raise InvalidPolicyError(
                     f"{name} cannot be {value!r}: it applies only to a {kind}. Leave it out."
                 )
+
+
+def _as_zorder(options: dict[str, Any]) -> dict[str, Any]:
+    """Spark names a z-order in the sort order, under the strategy `sort`."""
+    terms = options.get("sort_by")
+    text = ", ".join(map(str, terms)) if isinstance(terms, list | tuple) else str(terms)
+    call = re.fullmatch(r"\s*zorder\s*\((.*)\)\s*", text, re.IGNORECASE)
+    if not call or options.get("strategy", "sort") not in ("sort", "zorder"):
+        return {}
+    return {"strategy": "zorder", "sort_by": call[1]}

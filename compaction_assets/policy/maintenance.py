@@ -1,16 +1,32 @@
 """The options of maintenance."""
 
-from datetime import timedelta
+import time
+from datetime import datetime, timedelta
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
 from compaction_assets.errors import InvalidPolicyError
-from compaction_assets.policy.values import Duration, Options, Text, not_a_switch, parse_keys
+from compaction_assets.policy.times import cutoff_of
+from compaction_assets.policy.values import (
+    Age,
+    Count,
+    Options,
+    Text,
+    not_a_switch,
+    parse_ids,
+    parse_keys,
+)
 
 AGE_OF_STEP = {"expire": "expire_older_than", "remove_orphans": "orphans_older_than"}
 """The steps that erase. Giving a step's age asks for the step."""
-STEPS = (*AGE_OF_STEP, "rewrite_manifests")
+STEPS = (
+    *AGE_OF_STEP,
+    "rewrite_manifests",
+    "compute_stats",
+    "compute_partition_stats",
+    "clean_expired_metadata",
+)
 
 
 class Maintenance(Options):
@@ -20,10 +36,21 @@ class Maintenance(Options):
         default=False,
         description="Expire snapshots by the table's retention, and erase their files.",
     )
-    expire_older_than: Duration | None = Field(
+    expire_older_than: Age | None = Field(
         default=None,
-        description="Expire snapshots older than this, such as 7d, whatever the table's own age "
-        "limit.",
+        description="Expire snapshots older than this, such as 7d or 2026-01-31, whatever the "
+        "table's own age limit.",
+    )
+    retain_last: Annotated[Count, Field(ge=1)] | None = Field(
+        default=None,
+        description="In an expiry, keep this many snapshots of each branch, however old. Default: "
+        "the table's setting, or 1.",
+    )
+    expire_snapshot_ids: Annotated[tuple[int, ...], BeforeValidator(parse_ids)] = Field(
+        default=(), description="Expire these snapshots, whatever their age, and erase their files."
+    )
+    clean_expired_metadata: bool = Field(
+        default=False, description="Remove the schemas and partition specs that nothing uses."
     )
     keep_checkpoints: bool = Field(
         default=True, description="Keep history back to streaming writers' last checkpoints."
@@ -36,7 +63,7 @@ class Maintenance(Options):
     remove_orphans: bool = Field(
         default=False, description="Delete files that nothing reaches and that are 3 days old."
     )
-    orphans_older_than: Duration | None = Field(
+    orphans_older_than: Age | None = Field(
         default=None, description="Delete files that nothing reaches and that are this old."
     )
     allow_recent_orphans: bool = Field(
@@ -48,6 +75,13 @@ class Maintenance(Options):
     rewrite_manifests: bool = Field(
         default=False, description="Merge small manifests, clustered by partition."
     )
+    compute_stats: bool = Field(
+        default=False, description="Estimate each column's distinct values, for query planners."
+    )
+    compute_partition_stats: bool = Field(
+        default=False,
+        description="Write the partition statistics file, with each partition's counts.",
+    )
 
     def __init__(self, /, **options: Any) -> None:
         super().__init__(**options)
@@ -58,27 +92,45 @@ class Maintenance(Options):
                     f"{age_name} cannot be given while {step} is false, since an age asks for "
                     "that step. Remove one of them."
                 )
+        if self.expire_snapshot_ids and "expire" in self.model_fields_set and not self.expire:
+            raise InvalidPolicyError(
+                "expire_snapshot_ids cannot be given while expire is false. Remove one of them."
+            )
+        if self.retain_last and not self.expires:
+            raise InvalidPolicyError(
+                "retain_last cannot be given alone, since it only limits an expiry. To keep just "
+                "that many snapshots, add expire_older_than 0s."
+            )
         if self.checkpoint_keys and not self.keep_checkpoints:
             raise InvalidPolicyError(
                 "checkpoint_keys cannot be given while keep_checkpoints is off. Remove one of them."
             )
-        age = self.orphan_age
-        if age is not None and age < timedelta(days=1) and not self.allow_recent_orphans:
+        age, now = self.orphan_age, time.time()
+        if age is not None and cutoff_of(age, now) > now - 86_400 and not self.allow_recent_orphans:
             raise InvalidPolicyError(
                 "orphans_older_than cannot be under one day: files that a writer has not committed "
                 "yet look like orphans. If no writer takes that long, set allow_recent_orphans."
             )
         if not (self.expires or age is not None or any(getattr(self, step) for step in STEPS)):
             raise InvalidPolicyError(
-                "No maintenance was asked for. Give expire, remove_orphans or rewrite_manifests."
+                "No maintenance was asked for. Give expire, remove_orphans or rewrite_manifests, "
+                "or compute_stats."
             )
 
     @property
     def expires(self) -> bool:
+        return self.expires_by_age or bool(self.expire_snapshot_ids)
+
+    @property
+    def expires_by_age(self) -> bool:
         return self.expire or self.expire_older_than is not None
 
     @property
-    def orphan_age(self) -> timedelta | None:
+    def computes_stats(self) -> bool:
+        return self.compute_stats or self.compute_partition_stats
+
+    @property
+    def orphan_age(self) -> timedelta | datetime | None:
         if self.orphans_older_than is None and self.remove_orphans:
             return timedelta(days=3)
         return self.orphans_older_than

@@ -15,7 +15,12 @@ from compaction_assets.policy import Maintenance
 from compaction_assets.policy.maintenance import AGE_OF_STEP, STEPS
 from compaction_assets.policy.values import no_such
 
-_DETAIL_OF_SWITCH = {**AGE_OF_STEP, "keep_checkpoints": "checkpoint_keys"}
+_ASKING = (*AGE_OF_STEP.values(), "expire_snapshot_ids")
+_DETAILS = (
+    *AGE_OF_STEP.items(),
+    ("expire", "expire_snapshot_ids"),
+    ("keep_checkpoints", "checkpoint_keys"),
+)
 _SWITCH = TypeAdapter(bool)
 
 
@@ -33,7 +38,7 @@ class MaintenanceLayers:
         for name in own.keys() - Maintenance.model_fields.keys():
             raise InvalidPolicyError(no_such("option", name, Maintenance.model_fields))
         options = {**self.options, **own}
-        for switch, detail in _DETAIL_OF_SWITCH.items():
+        for switch, detail in _DETAILS:
             if own.get(detail) not in (None, [], ()):
                 if _is_off(own, switch):
                     raise InvalidPolicyError(
@@ -54,12 +59,12 @@ class MaintenanceLayers:
     def resolved(self) -> Maintenance | None:
         """None if there is nothing to do."""
         options = dict(self.options)
-        for switch, detail in _DETAIL_OF_SWITCH.items():
+        for switch, detail in (*_DETAILS, ("expire", "retain_last")):
             if _is_off(options, switch):
                 options.pop(detail, None)
         off = [step for step in STEPS if _is_off(options, step)]
         is_asked = any(step in options and step not in off for step in STEPS) or any(
-            options.get(age) is not None for age in AGE_OF_STEP.values()
+            options.get(name) not in (None, [], ()) for name in _ASKING
         )
         return Maintenance(**options) if is_asked or (options and not off) else None
 

@@ -38,7 +38,7 @@ class LayeredPolicy:
             changes = {"latest_by": None, **changes, "deduplicate_by": ()}
         options = Policy(**{**self.options.given(), **changes})
         sources = {**self.sources, **dict.fromkeys(changes, source)}
-        return LayeredPolicy(options, {name: sources[name] for name in options.given()})
+        return LayeredPolicy(options, {name: sources.get(name, source) for name in options.given()})
 
     def without(self, names: Container[str]) -> "LayeredPolicy":
         sources = {name: source for name, source in self.sources.items() if name not in names}

@@ -2,8 +2,9 @@
 
 import difflib
 import re
+import time
 from collections.abc import Collection, Container
-from datetime import timedelta
+from datetime import date, datetime, timedelta
 from typing import Annotated, Any
 
 from pydantic import (
@@ -19,6 +20,7 @@ from pydantic import (
 )
 
 from compaction_assets.errors import InvalidPolicyError
+from compaction_assets.policy.times import parse_moment
 
 _SECONDS_PER_UNIT = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
 _DAYS_PER_CALENDAR_UNIT = {
@@ -27,6 +29,7 @@ _DAYS_PER_CALENDAR_UNIT = {
 }
 # Larger values overflow dates and 64-bit sizes.
 _LONGEST = timedelta(days=1_000_000)
+_CLOCK_SLACK_SECONDS = 60
 _LARGEST_BYTES = 2**62
 _QUANTITY = re.compile(r"\s*(\d+(?:\.\d+)?)\s*([a-z]*)\s*", re.IGNORECASE)
 _SORT_TERM = re.compile(r"(.+?)(?:\s+(asc|desc))?(?:\s+nulls\s+(first|last))?", re.IGNORECASE)
@@ -55,6 +58,29 @@ def _parse_duration(value: Any) -> timedelta:
     if seconds > _LONGEST.total_seconds():
         raise ValueError(f"give at most {_LONGEST.days}d")
     return value if isinstance(value, timedelta) else timedelta(seconds=seconds)
+
+
+def _parse_age(value: Any) -> timedelta | datetime:
+    if not (isinstance(value, str | date) and (moment := parse_moment(str(value)))):
+        if (duration := _parse_duration(value)) < timedelta(0):
+            raise ValueError("it is negative")
+        return duration
+    # A slip in the year would take everything.
+    if moment.timestamp() > time.time() + _CLOCK_SLACK_SECONDS:
+        raise ValueError("it lies in the future; with no zone, it is read as UTC. For now, give 0s")
+    return moment
+
+
+def _as_text(age: timedelta | datetime) -> str:
+    return age.isoformat() if isinstance(age, datetime) else f"{age.total_seconds():f}s"
+
+
+def parse_ids(value: Any) -> list[int]:
+    items = value if isinstance(value, list | tuple) else [value]
+    texts = [part.strip() for item in items for part in str(item).split(",")]
+    if not all(re.fullmatch(r"-?\d+", text) for text in texts):
+        raise ValueError("give whole numbers, as a list or with commas between them")
+    return list(map(int, texts))
 
 
 def _seconds_in(text: str) -> float:
@@ -133,8 +159,12 @@ Duration = Annotated[
     timedelta,
     Field(ge=timedelta(0)),
     BeforeValidator(_parse_duration),
-    PlainSerializer(lambda duration: f"{duration.total_seconds():f}s", when_used="json"),
+    PlainSerializer(_as_text, when_used="json"),
 ]
+Age = Annotated[
+    timedelta | datetime, BeforeValidator(_parse_age), PlainSerializer(_as_text, when_used="json")
+]
+"""A duration back from now, or the moment itself."""
 Text = Annotated[str, AfterValidator(_check_text)]
 Columns = Annotated[tuple[Text, ...], BeforeValidator(_parse_columns)]
 

@@ -3,13 +3,21 @@
 import secrets
 import time
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
-from compaction_assets import storage
+from compaction_assets import histogram, storage
 from compaction_assets.engine.machine import peak_memory_bytes
 from compaction_assets.errors import CommitOutcomeUnknownError, CompactionError, cleaning_up
-from compaction_assets.model import Publication, StagedRecord, Verdict
+from compaction_assets.model import (
+    PartitionSize,
+    Publication,
+    RewrittenGroup,
+    StagedRecord,
+    Verdict,
+)
 from compaction_assets.report import CommitCost, PartitionReport, Report, Work, combine
 from compaction_assets.staging import intents
 from compaction_assets.staging.records import INTENT, TOMBSTONE, StagingArea
@@ -114,20 +122,41 @@ def _settle(
 def report_of(table: str, record: StagedRecord, verdict: Verdict) -> Report:
     partitions = []
     for rewritten in record.groups:
-        before = record.rewrite.partitions[rewritten.group.partition]
         conflict = verdict.conflicts.get(rewritten.group.index)
-        partitions.append(
-            PartitionReport(
-                key=rewritten.group.partition,
-                files_before=before.files,
-                bytes_before=before.size_bytes,
-                sizes=before.sizes,
-                delete_files_before=before.delete_files,
-                work=Work() if conflict else rewritten.work,
-                snapshot_id=None if conflict else verdict.snapshot_id,
-                conflict=conflict,
+        for key, work in _work_by_partition(rewritten, has_landed=not conflict):
+            before = record.rewrite.partitions.get(key, PartitionSize(files=0, size_bytes=0))
+            partitions.append(
+                PartitionReport(
+                    key=key,
+                    files_before=before.files,
+                    bytes_before=before.size_bytes,
+                    sizes=before.sizes,
+                    delete_files_before=before.delete_files,
+                    work=Work() if conflict else work,
+                    snapshot_id=None if conflict else verdict.snapshot_id,
+                    conflict=conflict,
+                )
             )
-        )
     landed_in = () if verdict.snapshot_id is None else (verdict.snapshot_id,)
     by_group = Report(table=table, partitions=tuple(partitions), snapshot_ids=landed_in)
     return combine(table, [by_group])
+
+
+def _work_by_partition(
+    rewritten: RewrittenGroup, *, has_landed: bool
+) -> Iterator[tuple[str, Work]]:
+    group, work = rewritten.group, rewritten.work
+    if not group.moved_from:
+        yield group.partition, work
+        return
+    files: dict[str, Any] = {"files_removed": 0, "files_added": 0, "size_changes": ()}
+    yield group.partition, replace(work, bytes_removed=0, bytes_added=0, **files)
+    for key, old in group.moved_from.items():
+        sizes = histogram.minus((), old.sizes)
+        yield key, Work(files_removed=old.files, bytes_removed=old.size_bytes, size_changes=sizes)
+    for new in rewritten.outputs if has_landed else ():
+        sizes = histogram.of([new.size_bytes])
+        yield (
+            new.moved_to or "",
+            Work(files_added=1, bytes_added=new.size_bytes, size_changes=sizes),
+        )

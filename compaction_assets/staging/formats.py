@@ -3,7 +3,8 @@
 Users' storage holds these, so the keys never change, whatever `model` calls its values. A new key
 needs a default, which older releases must be right to assume. Anything else needs a new version.
 
-Version 2 adds the light tier. All else is written as version 1, so that older releases can read it.
+Version 2 adds the light tier and repartitioning.
+All else is written as version 1, so that older releases can read it.
 """
 
 from typing import Any, TypeVar
@@ -46,6 +47,7 @@ class _Rewrite(Struct):
     changes_rows: bool = False
     commit_batch: int = 0
     tier: model.Tier = "rewrite"
+    repartitions: bool = False
 
 
 class _FileGroup(Struct):
@@ -60,6 +62,7 @@ class _FileGroup(Struct):
     runs: int = 0
     sizes: tuple[int, ...] = ()
     tier: model.Tier = "rewrite"
+    moved_from: dict[str, _PartitionSize] = {}
 
 
 class _OutputFile(Struct):
@@ -67,6 +70,7 @@ class _OutputFile(Struct):
     size_bytes: int
     rows: int
     payload: Raw = field(name="notes")
+    moved_to: str | None = None
 
 
 class _RewrittenGroup(Struct):
@@ -93,8 +97,9 @@ _STORED_AS: dict[Any, Any] = {
 
 def encode(value: Value | None, value_type: type[Value] | None) -> bytes:
     stored = convert(value, _STORED_AS[value_type], from_attributes=True)
-    is_light = getattr(getattr(stored, "rewrite", stored), "tier", None) == "light"
-    return envelope.wrap(stored, VERSION if is_light else 1)
+    rewrite = getattr(stored, "rewrite", stored)
+    is_newer = isinstance(rewrite, _Rewrite) and (rewrite.tier == "light" or rewrite.repartitions)
+    return envelope.wrap(stored, VERSION if is_newer else 1)
 
 
 def decode(data: bytes, value_type: type[Value]) -> Value:

@@ -113,4 +113,4 @@ def test_plan_selects_partitions_by_a_date_alone(lake, transform):
 )
 def test_mistake_gets_advice_that_fits(where, advice):
     with pytest.raises(InvalidPolicyError, match=f"^where cannot be .*{advice}"):
-        parse_filter(where, EVERY_TYPE)
+        parse_filter(where, EVERY_TYPE, {})

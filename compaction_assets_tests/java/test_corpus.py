@@ -8,14 +8,14 @@ import tarfile
 from pathlib import Path
 from typing import Any
 
+import pyarrow.parquet as pq
 import pytest
 from pyiceberg.catalog import Catalog
 from pyiceberg.table import Table
 
-from compaction_assets import Policy, compact
+from compaction_assets import Policy, compact, load_table, plan
 from compaction_assets_tests.java.judge import Judge, assert_same_rows
 from compaction_assets_tests.java.records import read_records, render
-from compaction_assets_tests.java.refusals import assert_refused
 
 ARCHIVE = Path(__file__).resolve().parents[3] / "shared" / "corpus" / "java-tables.tar.gz"
 # The tables' metadata holds absolute locations under this folder.
@@ -118,12 +118,45 @@ def test_orc_and_avro_files_are_left_alone(java: Judge, shared_catalog: Catalog)
     java.assert_reads(name, java.expect(_parquet(CASES["mixed_formats"]["expected"])))
 
 
-def test_the_variant_table_is_refused_by_name(java: Judge, shared_catalog: Catalog) -> None:
-    # pyiceberg cannot register it.
+@pytest.mark.parametrize("name", [*PLAIN, "mixed_formats"])
+def test_every_table_ends_in_its_current_spec_as_parquet(
+    java: Judge, shared_catalog: Catalog, name: str
+) -> None:
+    case, moved = CASES[name], f"corpus.{name}_moved"
+    table = shared_catalog.register_table(moved, str(ROOT / case["metadata"]))
+    options = {"repartition": True, "convert_formats": True}
+
+    compact(table, Policy(**options))
+
+    found = java.sql(f"SELECT DISTINCT spec_id, file_format FROM {moved}.data_files")
+    assert [tuple(row) for row in found] == [(table.spec().spec_id, "PARQUET")]
+    expected = _parquet(case["expected"])
+    if case["format_version"] == 3:
+        assert_same_rows(java.lineage(moved), java.rows(expected), name)
+    elif name in ("partition_evolution", "mixed_formats"):
+        java.assert_reads(moved, java.expect(expected))
+    else:
+        assert_same_rows(java.rows(moved), java.rows(expected), name)
+    assert not plan(table, Policy(**options)).groups
+
+
+def test_java_reads_the_same_variants(java: Judge, shared_catalog: Catalog) -> None:
+    def variants() -> list[str]:
+        return sorted(record.toString() for record in read_records(java, name))
+
+    name, case = "corpus.documents", CASES["v3_variant"]
     util = java.spark._jvm.org.apache.iceberg.spark.Spark3Util
     identifiers = java.spark._jvm.org.apache.iceberg.catalog.TableIdentifier
     util.loadIcebergCatalog(java.spark._jsparkSession, "default").registerTable(
-        identifiers.parse("corpus.documents"), str(ROOT / CASES["v3_variant"]["metadata"])
+        identifiers.parse(name), str(ROOT / case["metadata"])
     )
+    before = variants()
 
-    assert_refused(java, shared_catalog, "corpus.documents", naming="variant")
+    compact(load_table(shared_catalog, name))
+
+    [path] = java.data_files(name)
+    assert (variants(), len(before)) == (before, case["rows"])
+    stored, expected = (
+        pq.ParquetFile(p).read().to_pylist() for p in (path, ROOT / case["expected"])
+    )
+    assert sorted(map(repr, stored)) == sorted(map(repr, expected))

@@ -7,8 +7,7 @@ from typing import Any
 import pytest
 from pyiceberg.catalog import Catalog
 
-from compaction_assets import CompactionError, Policy, compact
-from compaction_assets.iceberg.catalog.catalogs import load_table
+from compaction_assets import CompactionError, Policy, compact, load_table
 from compaction_assets.iceberg.refusals import refuse_encryption
 from compaction_assets_tests.java.judge import Judge, assert_same_rows
 from compaction_assets_tests.java.records import read_records, render
@@ -175,17 +174,22 @@ def test_a_commit_keeps_the_rest_of_the_metadata(
     _compact_and_compare(java, shared_catalog, table.name)
 
 
-@pytest.mark.parametrize("kind", ["variant", "geometry", "geography"])
-def test_a_type_that_cannot_be_carried_over_is_refused_by_name(
-    java: Judge, shared_catalog: Catalog, java_folder: Path, kind: str
+@pytest.mark.parametrize("kind", ["variant", "geometry(srid:3857)", "geography(srid:4269, karney)"])
+def test_java_finds_the_types_that_pyiceberg_lacks_as_it_left_them(
+    java: Judge, shared_catalog: Catalog, table: SparkTable, kind: str
 ) -> None:
-    # A table's name is in the message too, so it must not hold the word that is looked for.
-    table = SparkTable(java, f"db.odd_type_{len(kind)}", java_folder)
     table.create("word string", version=3)
     table.insert("'word'")
+    rows = java.lineage(table.name)
     add_column(java, table.name, "odd", kind)
+    schema = java.table(table.name).schema().toString()
 
-    assert_refused(java, shared_catalog, table.name, naming=kind)
+    assert compact(load_table(shared_catalog, table.name), Policy(rewrite_all=True)).snapshot_id
+
+    assert java.table(table.name).schema().toString() == schema
+    # Spark 3.5 has none of these types.
+    java.table(table.name).updateSchema().deleteColumn("odd").commit()
+    assert_same_rows(java.lineage(table.name), rows, table.name)
 
 
 @pytest.mark.parametrize("sign", ["keys", "property"])

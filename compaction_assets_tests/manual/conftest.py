@@ -49,6 +49,13 @@ class Shop:
         table.add_files(list(map(str, paths)))
         paths[-1].write_bytes(paths[-1].read_bytes()[:100])
 
+    def add_visits_with_a_new_spec(self) -> None:
+        table = self.catalog.create_table("shop.visits", _rows(0).schema)
+        for hour in range(3):
+            table.append(pa.concat_tables([_rows(hour), _rows(hour + 24)]))
+        with table.update_spec() as spec:
+            spec.add_identity("day")
+
     def add_accounts_with_upserts(self) -> None:
         rival = self._with_rows("shop.accounts", {"id": range(10_000), "balance": [0] * 10_000})
         for id in range(20):

@@ -27,6 +27,7 @@ BEFOREHAND = {
     "docs/guides/free-storage.md": lambda shop: compact(shop.catalog.load_table("shop.events")),
     "docs/guides/keep-going-past-a-bad-file.md": lambda shop: shop.add_clicks_with_a_cut_file(),
     "docs/guides/keep-upsert-tables-fast.md": lambda shop: shop.add_accounts_with_upserts(),
+    "docs/guides/change-the-partitioning.md": lambda shop: shop.add_visits_with_a_new_spec(),
     ERASING: lambda shop: shop.add_members_with_one_deleted(),
 }
 

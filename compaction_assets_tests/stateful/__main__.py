@@ -8,6 +8,7 @@ from collections import Counter
 
 from compaction_assets_tests.stateful.history import run_history
 from compaction_assets_tests.stateful.maintained import MaintainedHistory
+from compaction_assets_tests.stateful.repartitioned import RepartitionedHistory
 from compaction_assets_tests.stateful.upserted import UpsertedHistory
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -17,6 +18,7 @@ kinds = parser.add_mutually_exclusive_group()
 for flag, kind, text in (
     ("--maintained", MaintainedHistory, "with maintenance in each history"),
     ("--upserted", UpsertedHistory, "with the light tier, beside a rewrite like Java's"),
+    ("--repartitioned", RepartitionedHistory, "with rows that move to other specs"),
 ):
     kinds.add_argument(flag, dest="kind", action="store_const", const=kind, help=text)
 seeds = parser.parse_args()

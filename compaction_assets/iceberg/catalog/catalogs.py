@@ -14,6 +14,7 @@ from pyiceberg.utils.config import Config, merge_config
 from compaction_assets.errors import CompactionError, describe
 from compaction_assets.iceberg import compat
 from compaction_assets.iceberg.catalog import calls
+from compaction_assets.iceberg.compat.types import support_opaque_types
 from compaction_assets.iceberg.refusals import unsupported
 
 # Few, since here a wrong address is likelier than a passing fault.
@@ -41,8 +42,10 @@ def open_catalog(name: str, properties: Mapping[str, str] | None = None) -> Cata
 
 
 def load_table(catalog: Catalog, identifier: str | Identifier) -> Table:
+    """As `catalog.load_table`, but also with the column types that pyiceberg cannot load."""
     name = identifier if isinstance(identifier, str) else ".".join(identifier)
     compat.support_nanosecond_defaults()
+    support_opaque_types()
     try:
         return calls.read(catalog.properties, lambda: catalog.load_table(identifier))
     except (NoSuchTableError, NoSuchNamespaceError) as error:

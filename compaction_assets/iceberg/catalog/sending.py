@@ -81,7 +81,9 @@ class Failure:
         )
 
 
-def send(table: Table, branch: str, snapshot: Snapshot) -> CommitTableResponse | Failure:
+def send(
+    table: Table, branch: str, snapshot: Snapshot, *more: TableUpdate
+) -> CommitTableResponse | Failure:
     ref = table.metadata.refs[branch]
     requirements = (
         AssertTableUUID(uuid=table.metadata.table_uuid),
@@ -99,7 +101,7 @@ def send(table: Table, branch: str, snapshot: Snapshot) -> CommitTableResponse |
             min_snapshots_to_keep=ref.min_snapshots_to_keep,
         ),
     )
-    return send_updates(table, requirements, updates)
+    return send_updates(table, requirements, (*updates, *more))
 
 
 def _adding(snapshot: Snapshot, format_version: int) -> AddSnapshotUpdate:

@@ -16,8 +16,14 @@ from pyroaring import BitMap64
 from compaction_assets.iceberg import payloads
 from compaction_assets.iceberg.deletes.delete_index import DeleteIndex, is_global
 from compaction_assets.iceberg.deletes.position_deletes import NamedFiles, rows_deleted_by_position
-from compaction_assets.iceberg.manifests.entries import DATA, Entry, PartitionId, fetch_manifests
-from compaction_assets.iceberg.manifests.manifest_list import Manifest, oldest_data
+from compaction_assets.iceberg.manifests.entries import (
+    DATA,
+    EQUALITY_DELETES,
+    Entry,
+    PartitionId,
+    fetch_manifests,
+)
+from compaction_assets.iceberg.manifests.manifest_list import NEVER, Manifest, oldest_data
 from compaction_assets.iceberg.partitions import Partitioning
 from compaction_assets.iceberg.payloads import RowPayload
 from compaction_assets.model import RewrittenGroup, StagedRecord
@@ -37,6 +43,11 @@ class StagedGroup:
     @property
     def rows(self) -> RowPayload:
         return payloads.row_payload(self.rewritten.payload)
+
+    def partition_of(self, output: payloads.OutputPayload) -> PartitionId:
+        if self.payload.new_spec and output.partition is not None:
+            return self.payload.new_spec[0], output.partition
+        return self.payload.partition_id
 
 
 class Staged:
@@ -67,7 +78,7 @@ class HeadView:
         reader: "HeadReader",
         listed: Sequence[tuple[str, Manifest]],
     ) -> None:
-        self.partitions = {group.payload.partition_id for group in record.groups}
+        self.partitions = {key for group in record.groups for key in group.payload.partition_ids}
         self.named_files, self.positions = reader.named_files, reader.positions
         self._record, self._reader, self._listed = record, reader, listed
         self._specs, self.purges = specs, record.base.purges
@@ -114,7 +125,9 @@ class HeadReader:
         self._sought_in: dict[str, set[str]] = {}
         self._positions: dict[StagedGroup, tuple[frozenset[Entry], BitMap64]] = {}
         self._whole = {key for r in records for key in r.base.whole_partitions}
-        self._partitions = {g.payload.partition_id for r in records for g in r.groups} | self._whole
+        groups = [group.payload for record in records for group in record.groups]
+        self._partitions = self._whole.union(*(group.partition_ids for group in groups))
+        self._moved_at = min((g.base_sequence_number for g in groups if g.new_spec), default=NEVER)
         self._last_sequence_number = max((r.base.last_sequence_number for r in records), default=0)
         self._locations = {entry.location for r in records for entry in r.known_entries}
         self._locations |= {output.location for r in records for output in r.record.outputs}
@@ -185,5 +198,6 @@ class HeadReader:
         return (
             entry.partition_id in self._partitions
             or is_global(entry, specs)
+            or (entry.content == EQUALITY_DELETES and entry.sequence_number > self._moved_at)
             or entry.referenced_location in self._locations
         )

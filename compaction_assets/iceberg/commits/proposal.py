@@ -74,23 +74,21 @@ def _carried_over(item: Accepted, ages: DeleteAges) -> Iterator[NewDeletes]:
 
 
 def _outputs(group: StagedGroup) -> list[NewFile]:
-    spec_id, partition = group.payload.partition_id
-    return [
-        NewFile(
-            Entry(
-                manifest="",
-                location=output.location,
-                size_bytes=output.size_bytes,
-                rows=output.rows,
-                spec_id=spec_id,
-                partition=partition,
-                # Newer, and they would escape equality deletes made since. Older, and they would
-                # meet the deletes that were already applied, losing rows inserted again.
-                sequence_number=group.payload.base_sequence_number,
-                snapshot_id=None,
-            ),
-            (payload := payloads.output_payload(output.payload)).metrics,
-            payload.sort_order_id,
+    files = []
+    for output in group.rewritten.outputs:
+        payload = payloads.output_payload(output.payload)
+        spec_id, partition = group.partition_of(payload)
+        entry = Entry(
+            manifest="",
+            location=output.location,
+            size_bytes=output.size_bytes,
+            rows=output.rows,
+            spec_id=spec_id,
+            partition=partition,
+            # Newer, and they would escape equality deletes made since. Older, and they would
+            # meet the deletes that were already applied, losing rows inserted again.
+            sequence_number=group.payload.base_sequence_number,
+            snapshot_id=None,
         )
-        for output in group.rewritten.outputs
-    ]
+        files.append(NewFile(entry, payload.metrics, payload.sort_order_id))
+    return files

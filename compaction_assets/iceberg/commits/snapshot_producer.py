@@ -22,6 +22,7 @@ from compaction_assets.iceberg.manifests.list_checks import read_checked_list
 from compaction_assets.iceberg.manifests.manifest_list import Manifest, write_manifest_list
 from compaction_assets.iceberg.manifests.manifest_writer import WrittenManifest
 from compaction_assets.iceberg.partitions import partitionings
+from compaction_assets.iceberg.statistics.carrying import carried_statistics
 from compaction_assets.report import CommitCost
 
 logger = logging.getLogger(__name__)
@@ -109,7 +110,8 @@ class SnapshotProducer(ABC):
             # Where a request was sent twice, its first copy may land after the second's rejection.
             for sent in (*self._rejected, proposal):
                 self._new_manifests.keep(sent.own_files)
-            answer = send(sent_over, self._table.branch, proposal.snapshot)
+            statistics = carried_statistics(sent_over.metadata, proposal.snapshot)
+            answer = send(sent_over, self._table.branch, proposal.snapshot, *statistics)
             if not isinstance(answer, Failure):
                 self._table.committed(answer.metadata, answer.metadata_location)
                 self._tidy_up(proposal, proposal.snapshot.manifest_list, sent_over)

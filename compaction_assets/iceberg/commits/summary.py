@@ -58,6 +58,13 @@ def is_append(snapshot: Snapshot) -> bool:
     return snapshot.summary is not None and snapshot.summary.operation == Operation.APPEND
 
 
+def keeps_rows(snapshot: Snapshot) -> bool:
+    """Whether it says that it has exactly its parent's rows, as our converted deletes do."""
+    operation = snapshot.summary.operation if snapshot.summary else None
+    is_conversion = operation == Operation.DELETE and REWRITES in properties_of(snapshot)
+    return is_conversion or operation == Operation.REPLACE
+
+
 def committed_rewrites(metadata: TableMetadata) -> dict[str, Verdict]:
     """The verdicts that retained snapshots record, by rewrite id."""
     verdicts = {}

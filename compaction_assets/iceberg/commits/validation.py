@@ -12,6 +12,9 @@ label. A file group may commit when:
 Rules 2 and 3 have one exception. Position deletes may change if all that were applied still hold,
 and the rewrite kept its rows in order: the commit then carries the new ones over to the outputs.
 Equality deletes may go if every row that the rewrite dropped is deleted by position by now.
+
+Rows that move to another spec leave the reach of some equality deletes, and enter that of others.
+So rule 4 holds for them only if every such delete since the base is for the whole table.
 """
 
 from collections.abc import Sequence
@@ -25,6 +28,7 @@ from compaction_assets.iceberg.commits.head import HeadView, StagedGroup
 from compaction_assets.iceberg.deletes.delete_index import with_two_vectors
 from compaction_assets.iceberg.deletes.position_deletes import is_readable
 from compaction_assets.iceberg.manifests.entries import EQUALITY_DELETES, Entry
+from compaction_assets.iceberg.partitions import partitionings
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,12 +45,15 @@ def judge(group: StagedGroup, head: HeadView, metadata: TableMetadata) -> Judgem
     now = {delete.anywhere for delete in applying}
     undone, late = sorted(before - now, key=_by_location), sorted(now - before, key=_by_location)
     positions = [delete for delete in applying if delete.content != EQUALITY_DELETES]
+    # ORC and Avro deletes that the rewrite has applied need no reading while nothing has changed.
+    is_reread = bool(undone) or any(delete.content != EQUALITY_DELETES for delete in late)
     if conflict := (
         _table_changed(group, metadata)
         or inputs_changed(group, head)
         or _path_reused(group, head)
         or _deleted_during_deduplication(group, [*late, *undone], head)
-        or positions_uncertain(positions)
+        or deletes_after_moving(group, head)
+        or positions_uncertain(positions if is_reread else [d for d in positions if d.is_vector])
         or deletes_undone(group, undone, late, positions, head)
         or late_equality_deletes(group, late, metadata)
     ):
@@ -131,6 +138,22 @@ def late_equality_deletes(
     return None
 
 
+def deletes_after_moving(group: StagedGroup, head: HeadView) -> str | None:
+    if not (new_spec := group.payload.new_spec):
+        return None
+    outputs = (payloads.output_payload(output.payload) for output in group.rewritten.outputs)
+    touched = {*map(group.partition_of, outputs), *group.payload.partition_ids}
+    for delete in sorted(
+        set(head.deletes) - set(head.delete_index.global_deletes), key=_by_location
+    ):
+        is_late = delete.sequence_number > group.payload.base_sequence_number
+        # One in any old partition shows a writer whose next deletes would miss the moved rows.
+        matters = delete.partition_id in touched or delete.spec_id != new_spec[0]
+        if delete.content == EQUALITY_DELETES and is_late and matters:
+            return f"the equality delete file {delete.location} landed while rows were moved"
+    return None
+
+
 def _deleted_during_deduplication(
     group: StagedGroup, on_inputs: Sequence[Entry], head: HeadView
 ) -> str | None:
@@ -154,7 +177,10 @@ def positions_uncertain(positions: Sequence[Entry]) -> str | None:
 def _table_changed(group: StagedGroup, metadata: TableMetadata) -> str | None:
     if group.payload.format_version < 3 <= metadata.format_version:
         return "the table was upgraded to format version 3, and the new files lack row ids"
-    if all(spec.spec_id != group.payload.partition_id[0] for spec in metadata.partition_specs):
+    if new_spec := group.payload.new_spec:
+        if all(spec.identity != new_spec for spec in partitionings(metadata).values()):
+            return "the partition spec that its rows moved to was removed"
+    elif all(spec.spec_id != group.payload.partition_id[0] for spec in metadata.partition_specs):
         return "its partition spec was removed"
     return None
 

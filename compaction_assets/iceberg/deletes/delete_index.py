@@ -2,10 +2,13 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import chain
+from itertools import chain, groupby
+from operator import attrgetter
 
 from compaction_assets.iceberg.manifests.entries import EQUALITY_DELETES, Entry, PartitionId
 from compaction_assets.iceberg.partitions import Partitioning
+
+_PARTITION = attrgetter("spec_id", "partition")
 
 
 def is_global(delete: Entry, specs: Mapping[int, Partitioning]) -> bool:
@@ -56,7 +59,11 @@ class DeleteIndex:
         return [*self._by_partition.get(partition, ()), *self.global_deletes]
 
     def applying_to(self, files: Sequence[Entry]) -> list[Entry]:
-        """The deletes that apply to at least one of these files of one partition."""
+        """The deletes that apply to at least one of these files."""
+        found = [self._applying_in_partition(list(own)) for _, own in groupby(files, _PARTITION)]
+        return found[0] if len(found) == 1 else list(dict.fromkeys(chain.from_iterable(found)))
+
+    def _applying_in_partition(self, files: Sequence[Entry]) -> list[Entry]:
         scoped = [self.file_scoped(file) for file in files]
         oldest = min(file.sequence_number for file in files)
         oldest_without_vector = min(

@@ -68,7 +68,9 @@ class EqualityMatcher:
     limits: Limits
     heartbeat: Callable[[int], None]
 
-    def deleted_rows(self, inputs: Sequence[Entry], deletes: Iterable[Entry]) -> BitMap64:
+    def deleted_rows(
+        self, inputs: Sequence[Entry], deletes: Iterable[Entry], first_row: int = 0
+    ) -> BitMap64:
         """Numbered across the inputs."""
         by_key: dict[frozenset[int], list[Entry]] = defaultdict(list)
         for delete in sorted(deletes, key=lambda delete: -delete.sequence_number):
@@ -82,7 +84,9 @@ class EqualityMatcher:
             for part in _in_parts(keys, _Keys.bytes_to_index, self.limits.row_group_bytes):
                 newest = part[0].sequence_number
                 placed = zip(inputs, first_rows(inputs), strict=True)
-                older = [(e, first) for e, first in placed if e.sequence_number < newest]
+                older = [
+                    (e, first_row + first) for e, first in placed if e.sequence_number < newest
+                ]
                 sieve = KeySieve((keys.columns for keys in part), sum(map(len, part)))
                 index, batches = _KeyIndex(part), _sifted(self._read(older, stored), sieve)
                 for rows in _in_parts(batches, _Keys.bytes_to_look_up, self.limits.segment_bytes):

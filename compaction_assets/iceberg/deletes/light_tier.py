@@ -12,6 +12,7 @@ from compaction_assets.iceberg import payloads
 from compaction_assets.iceberg.deletes.delete_counts import DeleteCounts
 from compaction_assets.iceberg.deletes.delete_index import DeleteIndex, is_global, is_older
 from compaction_assets.iceberg.deletes.key_reach import KeyBounds, KeyReach
+from compaction_assets.iceberg.deletes.position_deletes import is_readable
 from compaction_assets.iceberg.deletes.purge import Purge
 from compaction_assets.iceberg.manifests.entries import EQUALITY_DELETES, Entry, PartitionId
 from compaction_assets.iceberg.manifests.manifest_list import NEVER
@@ -93,6 +94,8 @@ class LightTier:
         if not candidate.staying:
             return []
         applying = self.index.applying_to(candidate.staying)
+        if not all(map(is_readable, applying)):
+            return []
         if self.format_version > 2:
             # Those that vectors hide by now have only to be dropped.
             hidden = (

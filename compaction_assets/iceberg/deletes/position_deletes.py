@@ -16,7 +16,7 @@ from pyiceberg.io import FileIO
 from pyroaring import BitMap64
 
 from compaction_assets.iceberg import compat
-from compaction_assets.iceberg.deletes import puffin
+from compaction_assets.iceberg.deletes import vectors
 from compaction_assets.iceberg.deletes.delete_index import DeleteIndex, is_older
 from compaction_assets.iceberg.manifests.entries import Entry
 from compaction_assets.parquet.limits import Limits
@@ -32,6 +32,7 @@ _BATCH_ROWS = 2**16
 
 
 def is_readable(delete: Entry) -> bool:
+    """As it lies there, with no conversion."""
     return delete.format in ("PARQUET", "PUFFIN") and not delete.is_encrypted
 
 
@@ -58,10 +59,9 @@ def rows_deleted_by_position(
         """The first row and row count of the input at a path, if this delete applies to it."""
         if path in placed and path not in with_vector:
             entry, first = placed[path]
-            if (
-                is_older(entry.sequence_number, delete)
-                and (delete.referenced_location or path) == path
-            ):
+            only = delete.referenced_location
+            covers = only == path if only else delete.partition_id == entry.partition_id
+            if covers and is_older(entry.sequence_number, delete):
                 return first, entry.rows
         return 0, 0
 
@@ -141,7 +141,7 @@ def _vector_positions(file: InputFile, delete: Entry, rows: int) -> Iterator[Num
     end = start + (delete.content_size_bytes or 0)
     if file.size_bytes < max(end, delete.size_bytes):
         raise ValueError(f"it is cut off: it should be {format_size(delete.size_bytes)} long")
-    vector = puffin.decode_vector(file.read(start, end), delete.rows)
+    vector = vectors.decode_vector(file.read(start, end), delete.rows)
     for first in range(0, rows, _WINDOW_ROWS):
         yield numbers_in(vector, range(first, min(first + _WINDOW_ROWS, rows)))
 

@@ -12,8 +12,9 @@ from pyiceberg.io import FileIO
 from pyroaring import BitMap64
 
 from compaction_assets import storage
+from compaction_assets.iceberg import puffin
 from compaction_assets.iceberg.columns import FIELD_ID
-from compaction_assets.iceberg.deletes import ages, puffin
+from compaction_assets.iceberg.deletes import ages, vectors
 from compaction_assets.iceberg.deletes.position_deletes import PATH_COLUMN, POSITION_COLUMN
 from compaction_assets.iceberg.manifests.entries import (
     DELETED_PATH_FIELD_ID,
@@ -60,8 +61,8 @@ class NewDeletes:
         )
         if format_version > 2:
             assert first is last
-            blob, metrics = puffin.encode_vector(positions), Metrics()
-            data = puffin.file_of(blob, first.location, len(positions))
+            blob, metrics = vectors.encode_vector(positions), Metrics()
+            data = vectors.file_of(blob, first.location, len(positions))
             entry = replace(
                 entry,
                 format="PUFFIN",

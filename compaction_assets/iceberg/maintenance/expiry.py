@@ -78,6 +78,8 @@ class Expiry:
                 f"No snapshot on a branch of {table.name} has {key!r} in its summary, so nothing "
                 "is kept for it. Check its spelling in checkpoint_keys."
             )
+        for unknown in sorted(set(self._options.expire_snapshot_ids) - expiring.snapshot_ids):
+            self._warnings.append(f"{table.name} has no snapshot {unknown}, or no longer has it.")
         if not expiring.snapshot_ids and not expiring.refs:
             return Expired(cutoff=expiring.cutoff, held_by=expiring.held_by)
         tallies: Tallies = {}

@@ -30,6 +30,7 @@ from compaction_assets.iceberg.maintenance.path_matching import (
 )
 from compaction_assets.iceberg.maintenance.reachable_files import ReachableFiles
 from compaction_assets.policy import Maintenance
+from compaction_assets.policy.times import cutoff_of
 from compaction_assets.report import Freed
 from compaction_assets.storage import ListedFile
 
@@ -82,7 +83,7 @@ def remove_orphans(
     dry_run: bool,
 ) -> Freed:
     assert options.orphan_age is not None
-    cutoff = time.time() - options.orphan_age.total_seconds()
+    cutoff = cutoff_of(options.orphan_age, time.time())
     roots = _roots(table, warnings)
     reachable, in_use = ReachableFiles(table.io), _DataCount(table)
     unreachable, telling = _list(table, roots, _keys_of(_reachable(table, reachable)), in_use)

@@ -2,7 +2,7 @@
 
 import difflib
 from collections import defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
@@ -10,10 +10,12 @@ from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
 from pyiceberg.table.snapshots import Snapshot
 
+from compaction_assets.errors import InvalidPolicyError
 from compaction_assets.iceberg import properties
 from compaction_assets.iceberg.commits.history import lineage_of
 from compaction_assets.iceberg.commits.summary import committed_rewrites, properties_of
 from compaction_assets.policy import Maintenance
+from compaction_assets.policy.times import cutoff_of
 
 _DAY_MS = 86_400_000
 # Flink takes a new job id at each deployment, so old ones must not hold history for ever.
@@ -30,7 +32,7 @@ class Expiring:
     snapshot_ids: frozenset[int]
     refs: frozenset[str]
     kept_for_checkpoints: int
-    cutoff: str
+    cutoff: str | None
     keys_not_found: frozenset[str]
     held_by: tuple[str, ...]
 
@@ -45,10 +47,10 @@ def choose(
             metadata.properties, f"history.expire.{name}", default, least=least
         )
 
-    max_age = setting("max-snapshot-age-ms", 5 * _DAY_MS)
+    max_age: float = setting("max-snapshot-age-ms", 5 * _DAY_MS)
     if options.expire_older_than is not None:
-        max_age = round(options.expire_older_than.total_seconds() * 1000)
-    least = setting("min-snapshots-to-keep", 1, 1)
+        max_age = now_ms - round(1000 * cutoff_of(options.expire_older_than, now_ms / 1000), 3)
+    least = options.retain_last or setting("min-snapshots-to-keep", 1, 1)
     max_ref_age = setting("max-ref-age-ms", 2**63 - 1)
 
     snapshots = {snapshot.snapshot_id: snapshot for snapshot in metadata.snapshots}
@@ -56,6 +58,7 @@ def choose(
         name: ref
         for name, ref in metadata.refs.items()
         if name == MAIN_BRANCH
+        or not options.expires_by_age
         or ref.snapshot_id not in snapshots
         or now_ms - snapshots[ref.snapshot_id].timestamp_ms <= (ref.max_ref_age_ms or max_ref_age)
     }
@@ -63,6 +66,7 @@ def choose(
     referenced, for_checkpoints = set(kept), set[int]()
     keys_not_found = set(options.checkpoint_keys)
     holders: dict[str, set[int]] = defaultdict(set)
+    retained: dict[str, set[int]] = defaultdict(set)
     for name, ref in refs.items():
         holders[f"the {ref.snapshot_ref_type.value} {name!r}"].add(ref.snapshot_id)
         if ref.snapshot_ref_type != SnapshotRefType.BRANCH:
@@ -76,7 +80,8 @@ def choose(
             kept.add(snapshot.snapshot_id)
             if count:
                 rule = "max-snapshot-age-ms" if is_young else "min-snapshots-to-keep"
-                holders[f"the {rule} of the branch {name!r}"].add(snapshot.snapshot_id)
+                rule = "retain_last" if options.retain_last and not is_young else rule
+                retained[f"the {rule} of the branch {name!r}"].add(snapshot.snapshot_id)
         if options.keep_checkpoints:
             for_checkpoints.update(s.snapshot_id for s in line[: _checkpoint_depth(line)])
         # A writer that the user has named never counts as retired.
@@ -96,14 +101,27 @@ def choose(
     holders |= {"a writer's checkpoint": for_checkpoints, "a staged rewrite's record": settling}
     old = {id for id, snapshot in snapshots.items() if now_ms - snapshot.timestamp_ms > max_age}
     old.discard(metadata.current_snapshot_id or 0)
+    if not options.expires_by_age:
+        kept, old = set(snapshots), set()
+    named = snapshots.keys() & options.expire_snapshot_ids
+    _refuse_if_held(named, holders)
     return Expiring(
-        snapshot_ids=frozenset(snapshots.keys() - kept - for_checkpoints),
+        snapshot_ids=frozenset(snapshots.keys() - kept - for_checkpoints | named),
         refs=frozenset(metadata.refs.keys() - refs.keys()),
         kept_for_checkpoints=len(for_checkpoints - kept),
-        cutoff=_as_date(now_ms - max_age),
+        cutoff=_as_date(now_ms - max_age) if options.expires_by_age else None,
         keys_not_found=frozenset(keys_not_found),
-        held_by=tuple(holder for holder, ids in holders.items() if ids & old),
+        held_by=tuple(holder for holder, ids in (holders | retained).items() if ids & old - named),
     )
+
+
+def _refuse_if_held(named: Set[int], holders: Mapping[str, Set[int]]) -> None:
+    for holder, ids in holders.items():
+        if held := named & ids:
+            raise InvalidPolicyError(
+                f"expire_snapshot_ids cannot have {min(held)}: {holder} needs that snapshot. No "
+                "snapshot was expired. Leave it out."
+            )
 
 
 def misspelled_keys(metadata: TableMetadata, keys: Sequence[str]) -> Iterator[tuple[str, str]]:

@@ -65,6 +65,10 @@ class Entry(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc
         return self.format == "PUFFIN"
 
     @property
+    def is_foreign(self) -> bool:
+        return self.format in ("ORC", "AVRO")
+
+    @property
     def anywhere(self) -> "Entry":
         """Equal for one entry, whichever manifest it has been moved to."""
         return msgspec.structs.replace(self, manifest="")

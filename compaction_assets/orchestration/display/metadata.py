@@ -98,6 +98,16 @@ def of_maintenance(report: MaintenanceReport) -> dict[str, Any]:
             entries["older_snapshots_held_by"] = list(expiry.held_by[:_MAX_NAMED_FILES])
         if report.dry_run:
             entries["snapshots_to_expire"] = count
+    for name, found in (("stats", report.stats), ("partition_stats", report.partition_stats)):
+        if found:
+            entries[f"{name}_files_read"] = found.files_read
+    if report.stats and report.stats.distinct_values:
+        entries["distinct_values"] = dict(
+            [*report.stats.distinct_values.items()][:_MAX_NAMED_FILES]
+        )
+    if cleaned := report.cleaned:
+        entries["unused_schemas"] = len(cleaned.schema_ids)
+        entries["unused_partition_specs"] = len(cleaned.spec_ids)
     if report.dry_run:
         files = [file for step in (report.expiry, report.orphans) if step for file in step.files]
         return entries | {"first_files": files[:_MAX_NAMED_FILES]}

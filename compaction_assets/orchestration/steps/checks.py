@@ -38,15 +38,17 @@ def rows_kept(table: AssetTable, rows: int, work: Work) -> dg.AssetCheckResult:
 
 def file_sizes(table: AssetTable, after: Plan) -> dg.AssetCheckResult:
     files = sum(part.files for part in after.partitions)
-    fragmented = sum(bool(part.groups) or part.refused for part in after.partitions)
+    fragmented = sum(part.is_taken or part.refused for part in after.partitions)
+    foreign = sum(part.foreign_files for part in after.partitions)
     return dg.AssetCheckResult(
         asset_key=table.compacted,
         check_name=_FILE_SIZES,
-        passed=not fragmented,
+        passed=not (fragmented or foreign),
         severity=dg.AssetCheckSeverity.WARN,
         metadata={
             "partitions": len(after.partitions),
             "fragmented_partitions": fragmented,
+            **({"orc_or_avro_files": foreign} if foreign else {}),
             "files": files,
             "small_files": sum(part.small_files for part in after.partitions),
             "mean_file_bytes": sum(part.size_bytes for part in after.partitions) // max(files, 1),

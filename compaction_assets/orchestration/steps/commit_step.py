@@ -10,6 +10,7 @@ from compaction_assets.orchestration import backoff
 from compaction_assets.orchestration.display import metadata
 from compaction_assets.orchestration.display.progress import logging_progress
 from compaction_assets.orchestration.location import AssetTable, Location
+from compaction_assets.orchestration.partition_keys import register
 from compaction_assets.orchestration.steps import checks
 from compaction_assets.pipeline.driver import describe_failures
 from compaction_assets.report import PartitionReport, Report
@@ -39,6 +40,9 @@ def commit_staged(
         context.log.warning(warning)
     context.log.info(metadata.outcome(report))
 
+    if any(record.rewrite.repartitions for record in records):
+        register(context.instance, table, (p.key for p in report.partitions if p.work.files_added))
+
     def materialize(part: PartitionReport, shared: Mapping[str, Any]) -> None:
         entries = {**metadata.of_partition(part), **shared}
         context.log_event(
@@ -47,13 +51,13 @@ def commit_staged(
 
     # Conflicts go first: until they are logged, the rewrite sensor sees no reason to wait.
     for part in sorted(report.partitions, key=lambda part: not part.conflict):
-        if part.work.groups:
+        if part.work.is_any:
             materialize(part, metadata.of_commit(part, report))
         if part.conflict:
             context.log_event(backoff.failure(table, part.key, backoff.CONFLICT, part.conflict))
             context.log.warning(f"{part.key} was not committed: {part.conflict}.")
 
-    reported = {part.key for part in report.partitions if part.work.groups or part.conflict}
+    reported = {part.key for part in report.partitions if part.work.is_any or part.conflict}
     failed = backoff.failed_in_run(context, table)
     for key in reported.intersection(failed):
         # Its materialization has just ended its back-off.

@@ -114,7 +114,7 @@ def _plan(context: dg.OpExecutionContext, lake: Location) -> tuple[Planned, list
         for step in steps
     ]
     # Only an asset run marks the partitions that it left alone.
-    idle = [part for part in plan.partitions if not part.groups] if keys else []
+    idle = [part for part in plan.partitions if not part.is_taken] if keys else []
     planned = Planned(
         table=table.name,
         options=options,

@@ -133,7 +133,9 @@ def _announce(
         return
     # In an asset run, the op's output marks every selected partition.
     asset_context = dg.AssetExecutionContext.get()
-    for part in parts[:MAX_DESCRIBED_PARTITIONS]:
+    # Repartitioned rows land in partitions that the run has not selected.
+    selected = set(run_config.selected_keys(context) or ())
+    for part in [part for part in parts if part.key in selected][:MAX_DESCRIBED_PARTITIONS]:
         asset_context.add_asset_metadata(entries(part), table.rewritten, part.key)
     for key, message in list(failures.items())[:MAX_DESCRIBED_PARTITIONS]:
         asset_context.add_asset_metadata({"summary": f"failed: {message}"}, table.rewritten, key)

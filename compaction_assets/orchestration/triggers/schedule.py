@@ -10,7 +10,7 @@ import dagster as dg
 from pyiceberg.catalog import Catalog
 
 from compaction_assets.errors import InvalidPolicyError
-from compaction_assets.orchestration import backoff, run_config
+from compaction_assets.orchestration import backoff, partition_keys, run_config
 from compaction_assets.orchestration.location import Location
 from compaction_assets.orchestration.triggers import partitions, poller
 from compaction_assets.planning.priority import Priority
@@ -107,7 +107,7 @@ def _requests(
         # After the polls, each of which may spare a run. The partition sensor adds what is left.
         if known and time.monotonic() < deadline + _REGISTERING_SECONDS:
             with minding(name):
-                partitions.register(context.instance, table, known.every_key)
+                partition_keys.register(context.instance, table, known.every_key)
         # A table that could not be looked at gets a run that plans all of it, or shows the error.
         if not known or known.keys or known.has_staged:
             options = run_config.unattended_options(table)

@@ -10,11 +10,11 @@ from functools import partial
 import dagster as dg
 
 from compaction_assets.model import Rewrite
-from compaction_assets.orchestration import backoff, run_config
+from compaction_assets.orchestration import backoff, partition_keys, run_config
 from compaction_assets.orchestration.jobs import Jobs
 from compaction_assets.orchestration.location import Location
 from compaction_assets.orchestration.names import digest
-from compaction_assets.orchestration.triggers import fleet, partitions
+from compaction_assets.orchestration.triggers import fleet
 from compaction_assets.orchestration.triggers.poller import Poller
 from compaction_assets.orchestration.triggers.ticks import Memo, Tick, Visit
 from compaction_assets.staging import recovery
@@ -57,7 +57,7 @@ def build_sensors(
     return [
         sensor(
             "partition_sensor",
-            "Adds the partitions of each table or directory to its assets.",
+            "Keeps the partitions of each table's or directory's assets up to date.",
             _discover,
             "No new partitions.",
         ),
@@ -93,9 +93,17 @@ def _discover(tick: Tick) -> None:
         return [partition.key for partition in visit.compaction.inventory().partitions]
 
     def register(visit: Visit, keys: list[str]) -> None:
-        if added := partitions.register(tick.context.instance, visit.table, keys):
-            tick.note(visit.table.name, f"partitions added: {added:,}")
-        tick.memos[visit.table.name] = Memo(visit.state())
+        instance, table = tick.context.instance, visit.table
+        added = partition_keys.register(instance, table, keys)
+        # Under a filter, a partition that is not listed may still be there.
+        removed = (
+            0 if table.policy.options.where else partition_keys.keep_only(instance, table, keys)
+        )
+        if added or removed:
+            counts = {"added": added, "removed": removed}.items()
+            tick.note(table.name, "; ".join(f"partitions {how}: {n:,}" for how, n in counts if n))
+        if removed < partition_keys.MAX_REMOVALS:
+            tick.memos[table.name] = Memo(visit.state())
 
     tick.visit(poll, register)
 

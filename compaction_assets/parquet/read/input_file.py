@@ -1,7 +1,8 @@
 """The bytes of one input, fetched with as few requests as its size allows."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeVar
+from io import BufferedReader
+from typing import Any, BinaryIO, Protocol, TypeVar
 
 import pyarrow as pa
 from pyiceberg.io import FileIO
@@ -11,6 +12,7 @@ from compaction_assets.parquet.format.footer import footer_length
 from compaction_assets.parquet.limits import Limits
 
 _TAIL_BYTES = 2**18
+_STREAM_BUFFER_BYTES = 2**21
 
 
 class _Stored(Protocol):
@@ -78,6 +80,11 @@ class InputFile:
             return storage.request(self._io, self._location, "read", self._open)
         # Left to pyarrow, a broken connection would not be retried, and would pass for a bad file.
         return pa.PythonFile(_File(self.read, self.size_bytes), mode="r")
+
+    def as_stream(self) -> BinaryIO:
+        """For a reader that goes through it in small steps."""
+        raw: Any = pa.PythonFile(_File(self.read, self.size_bytes), mode="r")
+        return BufferedReader(raw, _STREAM_BUFFER_BYTES)
 
     def _fetch(self, start: int, end: int) -> memoryview:
         try:

@@ -105,6 +105,7 @@ class MergeOnRead:
                     ids += [reader.ROW_ID, reader.LAST_UPDATED]
                 assert _rows(snapshot, ids) == _rows(parent, ids)
         needed = reader.needed_by(self.rival.table)
+        needed |= {file.statistics_path for file in metadata.statistics}
         assert {f"file://{path}" for path in self._folder.rglob("*") if path.is_file()} == needed
 
     def ids(self) -> list[int]:

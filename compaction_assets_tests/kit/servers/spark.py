@@ -25,6 +25,8 @@ def fetch_jars(iceberg: str = TESTED_ICEBERG) -> list[Path]:
     return [
         fetch_jar(f"org.apache.iceberg:iceberg-spark-runtime-3.5_2.12:{iceberg}"),
         fetch_jar("org.xerial:sqlite-jdbc:3.50.3.0"),
+        # Spark's own is too old for Iceberg's reader of variants.
+        fetch_jar("org.apache.commons:commons-lang3:3.17.0"),
     ]
 
 

@@ -1,15 +1,13 @@
-"""Deletion vectors, and the Puffin files that hold them."""
+"""Deletion vectors, as Puffin files hold them."""
 
-import json
 import zlib
 
 from pyroaring import BitMap64
 
-_FILE_MAGIC = b"PFA1"
+from compaction_assets.iceberg import puffin
+
 _VECTOR_MAGIC = bytes.fromhex("d1d33964")
 _ROW_POSITION_FIELD_ID = 2147483645
-
-FIRST_BLOB_OFFSET = len(_FILE_MAGIC)
 
 
 def decode_vector(blob: memoryview, cardinality: int) -> BitMap64:
@@ -37,10 +35,6 @@ def file_of(blob: bytes, data_location: str, cardinality: int) -> bytes:
         # Both are inherited from the manifest, and the spec asks for -1.
         "snapshot-id": -1,
         "sequence-number": -1,
-        "offset": FIRST_BLOB_OFFSET,
-        "length": len(blob),
         "properties": {"referenced-data-file": data_location, "cardinality": str(cardinality)},
     }
-    footer = json.dumps({"blobs": [description]}).encode()
-    size_and_flags = len(footer).to_bytes(4, "little") + bytes(4)
-    return _FILE_MAGIC + blob + _FILE_MAGIC + footer + size_and_flags + _FILE_MAGIC
+    return puffin.file_of([(description, blob)])[0]

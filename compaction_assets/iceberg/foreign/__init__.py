@@ -1,0 +1,1 @@
+"""Read ORC and Avro files, by way of Parquet copies with the same field ids."""

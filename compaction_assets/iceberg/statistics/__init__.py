@@ -1,0 +1,1 @@
+"""Statistics for query planners: distinct values by column, and counts by partition."""

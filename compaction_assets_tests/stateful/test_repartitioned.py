@@ -1,0 +1,28 @@
+"""Random histories with repartitioning in them. `HISTORY_SEEDS=500:600` picks other seeds."""
+
+import os
+
+import pytest
+
+from compaction_assets.iceberg.commits import validation
+from compaction_assets_tests.stateful.history import run_history
+from compaction_assets_tests.stateful.model import BrokenTableError
+from compaction_assets_tests.stateful.repartitioned import RepartitionedHistory
+
+SEEDS = range(*map(int, os.environ.get("HISTORY_SEEDS", "0:30").split(":")))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_every_retained_snapshot_keeps_its_rows(seed):
+    run_history(seed, RepartitionedHistory)
+
+
+def test_histories_notice_late_equality_deletes_going_unchecked(monkeypatch):
+    monkeypatch.setattr(validation, "deletes_after_moving", lambda *_: None)
+
+    def search():
+        for seed in range(3000):
+            run_history(seed, RepartitionedHistory)
+
+    with pytest.raises(BrokenTableError, match="The rows changed"):
+        search()
