@@ -1,8 +1,8 @@
 """Benchmark compaction-assets. Tables and peers are set up on first use, under .cache/.
 
 The exit code is 1 if a run of ours failed or changed the rows, or if `scan`, `lookup`,
-`commit`, `memory`, `directory`, `maintenance`, `upserts`, `fleet` or `soak`, run by name, missed a
-target.
+`commit`, `memory`, `directory`, `maintenance`, `upserts`, `procedures`, `fleet` or `soak`, run by
+name, missed a target.
 """
 
 import argparse
@@ -43,6 +43,7 @@ from benchmarks.suites.lookup import measure_lookups
 from benchmarks.suites.maintenance import STEPS as MAINTENANCE_STEPS
 from benchmarks.suites.maintenance import measure_maintenance
 from benchmarks.suites.memory import CASES, HEADINGS, cells_of
+from benchmarks.suites.procedures import CALLS, measure_procedures
 from benchmarks.suites.spark_scan import measure_spark_scan
 from benchmarks.suites.upserts import PARTS as UPSERT_PARTS
 from benchmarks.suites.upserts import measure_upserts
@@ -123,6 +124,10 @@ def maintenance(args: argparse.Namespace) -> None:
 
 def upserts(args: argparse.Namespace) -> None:
     _conclude(list(measure_upserts(args.parts, args.repeats, _log)), args)
+
+
+def procedures(args: argparse.Namespace) -> None:
+    _conclude(list(measure_procedures(args.parts, args.repeats, _log)), args)
 
 
 def fleet(args: argparse.Namespace) -> None:
@@ -246,6 +251,10 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     sub = commands.add_parser("upserts", parents=[common], help="the light tier on a 1 GB table")
     sub.add_argument("--parts", nargs="+", choices=UPSERT_PARTS, default=UPSERT_PARTS)
     sub.set_defaults(run=upserts)
+
+    sub = commands.add_parser("procedures", parents=[common], help="repartitioning and statistics")
+    sub.add_argument("--parts", nargs="+", choices=CALLS, default=list(CALLS))
+    sub.set_defaults(run=procedures)
 
     sub = commands.add_parser("memory", help="peak resident memory against the budget")
     sub.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
