@@ -22,7 +22,7 @@ from compaction_assets.iceberg.manifests.entries import (
 )
 from compaction_assets.iceberg.manifests.list_checks import read_checked_list
 from compaction_assets.iceberg.manifests.manifest_list import read_manifest_list
-from compaction_assets.iceberg.old_specs import refuse_writer_in_old_spec
+from compaction_assets.iceberg.old_specs import newest_delete_in_old_spec, refuse_writer_in_old_spec
 from compaction_assets.iceberg.partitions import Partitioning
 from compaction_assets.iceberg.scope import Scope
 from compaction_assets.iceberg.selection import Selection, TableFile, TablePartition, entries_of
@@ -66,9 +66,8 @@ class TableInventory:
         choices = self._selection.choose(held, now, self._sequence_number)
         if self._base and any(choice.moved for choice in choices):
             SpecFanOut(self._metadata, self._specs[self._metadata.default_spec_id])
-            refuse_writer_in_old_spec(
-                self._io, self._metadata, self._specs, self._base, self._manifests
-            )
+            view = self._io, self._metadata, self._specs, self._base, self._manifests
+            refuse_writer_in_old_spec(newest_delete_in_old_spec(*view))
         return choices
 
     def group_payload(self, partition: Partition | None, files: Sequence[InputFile]) -> Raw:

@@ -21,13 +21,25 @@ from compaction_assets.iceberg.partitions import Partitioning
 _WRITER_STOPPED_MS = 86_400_000
 
 
-def refuse_writer_in_old_spec(
+def refuse_writer_in_old_spec(delete: Entry | None) -> None:
+    if delete:
+        raise UnsupportedTableError(
+            "repartition is refused: the newest equality deletes, such as "
+            f"{delete.location}, are in the old partition spec {delete.spec_id}, so their "
+            "writer's next ones would miss the moved rows. Nothing was changed. Restart the "
+            "writer, and wait for its first delete. If it has stopped for good, compact with "
+            "delete_file_threshold 1, and then expire the snapshots or wait a day."
+        )
+
+
+def newest_delete_in_old_spec(
     io: FileIO,
     metadata: TableMetadata,
     specs: Mapping[int, Partitioning],
     head: Snapshot,
     manifests: Sequence[Manifest],
-) -> None:
+) -> Entry | None:
+    """One of the newest equality deletes, if they show a writer in an old partitioned spec."""
     found = _equalities(io, specs, manifests)
     live = max((delete.sequence_number for delete in found), default=0)
     since_ms = time.time() * 1000 - _WRITER_STOPPED_MS
@@ -55,13 +67,8 @@ def refuse_writer_in_old_spec(
             and is_old
             and not specs[delete.spec_id].is_unpartitioned
         ):
-            raise UnsupportedTableError(
-                "repartition is refused: the newest equality deletes, such as "
-                f"{delete.location}, are in the old partition spec {delete.spec_id}, so their "
-                "writer's next ones would miss the moved rows. Nothing was changed. Restart the "
-                "writer, and wait for its first delete. If it has stopped for good, compact with "
-                "delete_file_threshold 1, and then expire the snapshots or wait a day."
-            )
+            return delete
+    return None
 
 
 def _may_add_equalities(snapshot: Snapshot) -> bool:

@@ -17,6 +17,7 @@ from compaction_assets import (
     Policy,
     UnsupportedTableError,
     compact,
+    maintain,
     plan,
 )
 from compaction_assets.iceberg import columns
@@ -202,3 +203,56 @@ def test_columns_are_transformed_as_single_values_are(kind):
         if transform.can_transform(kind):
             expected = list(map(transform.transform(kind), values))
             assert kernel_for(transform, kind)(column).to_pylist() == expected, transform
+
+
+def test_rows_are_not_moved_into_a_spec_that_writers_have_left(table):
+    use_spec(from_cities(table), UNPARTITIONED)
+    staged = table.prepare(repartition=True)
+    use_spec(table, BY_CITY)
+
+    with pytest.raises(CommitConflictError, match="no longer the table's"):
+        staged.commit()
+
+    assert set(partitions(table)) == {(BY_CITY, "Oslo"), (BY_CITY, "Rome")}
+
+
+def test_a_spec_that_is_removed_while_the_commit_is_sent_is_a_conflict(table):
+    staged = from_unpartitioned(table).prepare(repartition=True)
+
+    def leave_and_remove_the_spec():
+        use_spec(table, UNPARTITIONED)
+        maintain(table.catalog.load_table(io=table.io), clean_expired_metadata=True)
+
+    table.overtake(leave_and_remove_the_spec)
+    with pytest.raises(CommitConflictError):
+        staged.commit()
+
+    assert (list(table.catalog.metadata.specs()), table.ids()) == ([0], list(range(12)))
+
+
+def test_a_snapshot_never_names_a_schema_that_was_removed_meanwhile(table):
+    key = from_cities(table).catalog.metadata.schema().fields[2]
+    table.set_columns(key, types.NestedField(4, "a", types.LongType()))
+    staged = table.prepare(rewrite_all=True)
+
+    def leave_and_remove_the_schema():
+        table.set_columns(key, types.NestedField(4, "b", types.LongType()))
+        maintain(table.catalog.load_table(io=table.io), clean_expired_metadata=True)
+
+    table.overtake(leave_and_remove_the_schema)
+    assert staged.commit().commit.attempts == 2
+
+    assert table.catalog.metadata.schema_by_id(table.rival.head.schema_id)
+
+
+def test_a_writer_in_the_old_spec_is_seen_even_if_its_deletes_were_compacted(table, tmp_path):
+    use_spec(from_cities(table), UNPARTITIONED)
+    staged = table.prepare(repartition=True, where="city = 'Oslo'")
+    table.upsert(8, city="Rome")
+    elsewhere = str(tmp_path / "staging")
+    compact(
+        table.load(), Policy(where="city = 'Rome'", rewrite_all=True, staging_location=elsewhere)
+    )
+
+    with pytest.raises(CommitConflictError, match="in an old spec"):
+        staged.commit()

@@ -28,7 +28,7 @@ def overlook_commits_under_way(store, read=maintenance._staging):
     ("module", "check", "disabled", "known_seed", "damage"),
     [
         (orphans, "_is_protected", lambda file, _: file.location.endswith("avro"), 1, "lacks a"),
-        (maintenance, "_staging", overlook_commits_under_way, 12, "lacks a file"),
+        (maintenance, "_staging", overlook_commits_under_way, 24, "lacks a file"),
         (orphans, "_COMMITS_WRITE", ".avro", 54, "-deletes"),
         (expiry, "_without", lambda kinds, _: kinds, 0, "lacks a file"),
         (expiry.AssertSameRefs, "validate", lambda *_: None, 160, "lost tag"),

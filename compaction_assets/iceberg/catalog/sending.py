@@ -13,6 +13,8 @@ from pyiceberg.table.refs import SnapshotRefType
 from pyiceberg.table.snapshots import Snapshot
 from pyiceberg.table.update import (
     AddSnapshotUpdate,
+    AssertCurrentSchemaId,
+    AssertDefaultSpecId,
     AssertRefSnapshotId,
     AssertTableUUID,
     SetSnapshotRefUpdate,
@@ -88,6 +90,9 @@ def send(
     requirements = (
         AssertTableUUID(uuid=table.metadata.table_uuid),
         AssertRefSnapshotId(ref=branch, snapshot_id=snapshot.parent_snapshot_id),
+        # The snapshot may be the first to use them, and what is unused can be removed.
+        AssertDefaultSpecId(default_spec_id=table.metadata.default_spec_id),
+        AssertCurrentSchemaId(current_schema_id=table.metadata.current_schema_id),
     )
     updates = (
         _adding(snapshot, table.format_version),

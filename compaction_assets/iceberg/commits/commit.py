@@ -24,7 +24,8 @@ from compaction_assets.iceberg.commits.snapshot_producer import (
 )
 from compaction_assets.iceberg.commits.summary import committed_rewrites
 from compaction_assets.iceberg.deletes.ages import DeleteAges
-from compaction_assets.iceberg.manifests.entries import DATA, PartitionId
+from compaction_assets.iceberg.manifests.entries import DATA, Entry, PartitionId
+from compaction_assets.iceberg.old_specs import newest_delete_in_old_spec
 from compaction_assets.model import Publication, StagedRecord, Verdict
 from compaction_assets.report import CommitCost, Work
 
@@ -98,8 +99,15 @@ class Commit(SnapshotProducer):
     ) -> Change | None:
         accepted: list[Accepted] = []
         taken: set[str] = set()
+        stale = None
+        if any(record.record.rewrite.repartitions for record in records):
+            # Another compaction may have taken such a writer's deletes out of the head again.
+            table, live = self._table, [row for _, row in listed.live]
+            stale = newest_delete_in_old_spec(
+                table.io, table.metadata, listed.specs, listed.snapshot, live
+            )
         for record in records:
-            accepted += self._judge(record, views[record.id], taken)
+            accepted += self._judge(record, views[record.id], taken, stale)
         ages = DeleteAges(self._table.metadata)
         return swap_files(accepted, listed, self._new_manifests, ages) if accepted else None
 
@@ -141,7 +149,9 @@ class Commit(SnapshotProducer):
             )
         return change
 
-    def _judge(self, record: Staged, head: HeadView, taken: set[str]) -> list[Accepted]:
+    def _judge(
+        self, record: Staged, head: HeadView, taken: set[str], stale: Entry | None
+    ) -> list[Accepted]:
         landed = {group.index: validation.landed_in(group, head) for group in record.groups}
         if earlier := next(filter(None, landed.values()), None):
             # It was committed before, by a snapshot that has expired since.
@@ -156,6 +166,8 @@ class Commit(SnapshotProducer):
         for group in record.groups:
             judgement = validation.judge(group, head, self._table.metadata)
             conflict, late_rows[group] = judgement.conflict, judgement.late_rows
+            if not conflict and stale and group.payload.new_spec:
+                conflict = f"a writer sent the equality deletes {stale.location} in an old spec"
             if not conflict and not taken.isdisjoint(group.rewritten.group.locations):
                 conflict = "another staged rewrite replaces the same files"
             for output in group.rewritten.outputs:

@@ -178,8 +178,9 @@ def _table_changed(group: StagedGroup, metadata: TableMetadata) -> str | None:
     if group.payload.format_version < 3 <= metadata.format_version:
         return "the table was upgraded to format version 3, and the new files lack row ids"
     if new_spec := group.payload.new_spec:
-        if all(spec.identity != new_spec for spec in partitionings(metadata).values()):
-            return "the partition spec that its rows moved to was removed"
+        # Writers send their equality deletes in the current spec, and would miss the rows.
+        if partitionings(metadata)[metadata.default_spec_id].identity != new_spec:
+            return "the partition spec that its rows moved to is no longer the table's"
     elif all(spec.spec_id != group.payload.partition_id[0] for spec in metadata.partition_specs):
         return "its partition spec was removed"
     return None
