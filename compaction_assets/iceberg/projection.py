@@ -288,6 +288,10 @@ def _variant(field: NestedField, wanted: Any) -> Convert:
 
     def convert(array: Any, _: int, __: Any) -> Any:
         array = getattr(array, "storage", array)
+        if not set(array.type.names) <= set(wanted.names):
+            raise MappingError(
+                f"its variant {field.name!r} is shredded but has no field id. {_AVOID}"
+            )
         parts = [array.field(part.name).cast(part.type) for part in wanted]
         if any(
             not part.nullable and pc.any(pc.and_(values.is_null(), array.is_valid())).as_py()

@@ -4,10 +4,14 @@ import io
 import tempfile
 
 import fastavro
+import pyarrow as pa
 import pyorc
 import pytest
 
 from compaction_assets import CompactionError, Policy, compact, plan
+from compaction_assets.iceberg.foreign import avro as avro_reader
+from compaction_assets.iceberg.foreign import orc as orc_reader
+from compaction_assets.parquet.read.source import MappingError
 from compaction_assets_tests.iceberg.deletes.tables import CITY, ID, MergeOnRead
 from compaction_assets_tests.kit import locations
 from compaction_assets_tests.kit.avro_files import DATA, EQUALITY_DELETES, POSITION_DELETES
@@ -103,3 +107,29 @@ def test_a_file_that_cannot_be_carried_over_is_named(table, write, fault):
         compact(table.load(), Policy(convert_formats=True))
 
     assert table.rival.head == head
+
+
+def test_avro_records_of_one_short_name_are_kept_apart():
+    def record(name, *fields):
+        return {
+            "type": "record",
+            "name": name,
+            "fields": [{"name": n, "type": t} for n, t in fields],
+        }
+
+    first, second = record("x.Info", ("a", "long")), record("y.Info", ("b", "long"))
+    schema = record("x.Row", ("p", first), ("q", second), ("r", "Info"), ("s", "y.Info"))
+    row = {"p": {"a": 1}, "q": {"b": 2}, "r": {"a": 3}, "s": {"b": 4}}
+    fastavro.writer(data := io.BytesIO(), schema, [row])
+
+    fields, rows = avro_reader.read(io.BytesIO(data.getvalue()))
+
+    assert pa.array(list(rows), pa.struct(fields)).to_pylist() == [row]
+
+
+def test_an_orc_map_whose_keys_could_collapse_is_refused():
+    with pyorc.Writer(data := io.BytesIO(), "struct<m:map<double,string>>") as writer:
+        writer.write(({0.0: "zero"},))
+
+    with pytest.raises(MappingError, match="float keys"):
+        orc_reader.read(data)

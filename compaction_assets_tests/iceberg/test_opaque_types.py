@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from compaction_assets import (
+    CompactionError,
     InvalidPolicyError,
     Policy,
     UnsupportedTableError,
@@ -36,11 +37,11 @@ def with_id(name, kind, field_id) -> pa.Field:
     return pa.field(name, kind, metadata={"PARQUET:field_id": str(field_id)})
 
 
-def table_with(lake, spelling, *files: pa.Array):
+def table_with(lake, spelling, *files: pa.Array, field=with_id):
     """Its second column has this type, as Java would spell it."""
     table = lake.create()
     for column in files:
-        fields = [with_id("id", pa.int64(), 1), with_id("city", column.type, 2)]
+        fields = [field("id", pa.int64(), 1), field("city", column.type, 2)]
         lake.append(
             table, [pa.table([pa.arange(0, len(column)), column], schema=pa.schema(fields))]
         )
@@ -147,3 +148,15 @@ def test_shapes_keep_their_reference_system_and_get_no_bounds(lake, spelling, an
     assert lake.files(table)[0].lower_bounds.keys() == {1}
     with pytest.raises(InvalidPolicyError, match="no column that can be compared"):
         compact(table, Policy(strategy="sort", sort_by="city"))
+
+
+def test_a_shredded_variant_without_field_ids_never_loses_its_typed_part(lake):
+    column = pa.array([variant(1) | {"typed_value": 5}], shredded(pa.int8()))
+    table = table_with(lake, "variant", column, field=lambda name, kind, _: pa.field(name, kind))
+    names = [{"field-id": 1, "names": ["id"]}, {"field-id": 2, "names": ["city"]}]
+    Rival(lake.catalog, table.name()).edit_metadata(
+        lambda it: it["properties"].update({"schema.name-mapping.default": json.dumps(names)})
+    )
+
+    with pytest.raises(CompactionError, match="shredded but has no field id"):
+        compacted(load_table(lake.catalog, table.name()))

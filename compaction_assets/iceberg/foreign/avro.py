@@ -43,7 +43,8 @@ def read(stream: BinaryIO) -> tuple[list[pa.Field], Iterator[Any]]:
         for block in blocks
         for _ in range(block.num_records)
     )
-    return list(_arrow_type(json.loads(text), {})), rows
+    # Parsing gives every named type its full name, wherever it is defined or used.
+    return list(_arrow_type(fastavro.parse_schema(json.loads(text)), {})), rows
 
 
 def _without_objects(schema: dict[str, Any]) -> dict[str, Any]:
@@ -57,10 +58,10 @@ def _arrow_type(schema: Any, named: dict[str, pa.DataType]) -> pa.DataType:
             raise MappingError("it has a union of several types. Rewrite it with another engine")
         return _arrow_type(options[0] if options else "null", named)
     if isinstance(schema, str):
-        return _PRIMITIVES[schema] if schema in _PRIMITIVES else named[schema.rpartition(".")[2]]
+        return _PRIMITIVES[schema] if schema in _PRIMITIVES else named[schema]
     found = _described(schema, named)
     if "name" in schema:
-        named[schema["name"].rpartition(".")[2]] = found
+        named[schema["name"]] = found
     return found
 
 

@@ -59,6 +59,11 @@ def _has_nanos(stored: Any) -> bool:
     return is_own or any(map(_has_nanos, _children(stored).values()))
 
 
+def _has_floats(stored: Any) -> bool:
+    is_own = stored.kind.name in ("FLOAT", "DOUBLE")
+    return is_own or any(map(_has_floats, _children(stored).values()))
+
+
 def _arrow_type(stored: Any, unit: str) -> pa.DataType:
     below = [
         field_of(name, _arrow_type(child, unit), child.attributes.get("iceberg.id"))
@@ -69,6 +74,9 @@ def _arrow_type(stored: Any, unit: str) -> pa.DataType:
             return pa.struct(below)
         case "LIST":
             return pa.large_list(below[0])
+        case "MAP" if _has_floats(stored.key):
+            # It would be read into a dict, to which 0.0 and -0.0 are one key.
+            raise MappingError("it has a map with float keys. Rewrite it with another engine")
         case "MAP":
             return pa.map_(below[0].with_nullable(False), below[1])
         case "DECIMAL":
