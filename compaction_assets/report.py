@@ -209,6 +209,8 @@ class Expired(Freed):
     """In UTC, as ISO 8601. Older snapshots go unless a rule keeps them. None if none may go."""
     held_by: tuple[str, ...] = ()
     """The tags, branches and checkpoints that keep older snapshots, and so their files."""
+    named_ids: tuple[int, ...] = ()
+    """Those of `snapshot_ids` that were asked for by their id."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

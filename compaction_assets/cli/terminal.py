@@ -84,6 +84,8 @@ def _plan(plan: Plan) -> _Lines:
         yield f"{plan.table}: would {', and '.join(steps)}."
         headers = ("Partition", "Files", "Size", "To rewrite", "File groups")
         yield _table(headers, plan.partitions, taken, _plan_cells, _files_to_rewrite)
+        if any(part.files_to_move for part in taken):
+            yield "Files that move are pooled, and their file group counts in its first partition"
         yield from _sorting(plan)
         peak = f"about {size(memory.expected_peak_bytes)} of {size(memory.budget_bytes)}"
         yield f"Memory: {peak}, with {count(memory.groups_at_once, 'file group')} at once"
@@ -140,6 +142,7 @@ def _maintenance(report: MaintenanceReport) -> _Lines:
     if expiry := report.expiry:
         refs = "".join(f"the ref {name}, " for name in expiry.refs)
         cutoff = f" older than {expiry.cutoff}" if expiry.cutoff else ""
+        cutoff = f" named or{cutoff}" if cutoff and expiry.named_ids else cutoff
         expired = f"Expiry: {count(len(expiry.snapshot_ids), 'snapshot')}{cutoff}, {refs}with "
     for label, step in ((expired, expiry), ("Orphans: ", report.orphans)):
         if step:
@@ -157,7 +160,8 @@ def _statistics(label: str, noun: str, found: Statistics | None, dry_run: bool) 
         return
     done = f"{'would read' if dry_run else 'read'} {count(found.files_read, noun)}"
     done += ", on top of earlier statistics" if found.is_incremental else ""
-    yield f"{label}: {'up to date' if found.was_current else done}"
+    current = "up to date" if found.snapshot_id else "none, as the table has no snapshot"
+    yield f"{label}: {current if found.was_current else done}"
     counts = list(found.distinct_values.items())
     yield from (f"  {name}: {number:,}" for name, number in counts[:_MAX_ROWS])
     if len(counts) > _MAX_ROWS:

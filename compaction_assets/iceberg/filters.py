@@ -21,6 +21,11 @@ from compaction_assets.policy.times import with_plain_times
 _TIMESTAMP = re.compile(
     r"(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d)(?:(:\d\d)(?:\.(\d{1,9}))?)? ?(Z|[-+]\d\d(?::?\d\d)?)?)?"
 )
+_FUNCTION = re.compile(r"\b(?!(?:in|and|or|not|now|current_\w+)\b)(\w+)\(", re.IGNORECASE)
+# As days since 1970, 20260131 lies in the year 57440.
+_MOST_DAYS = 150_000
+# As microseconds, any recent time in seconds or milliseconds, or any 20260131, lies before 1974.
+_DOUBTFUL_MICROS = range(10**7, 10**14)
 _EXAMPLES = {
     "boolean": "true",
     "date": "'2026-01-31'",
@@ -49,6 +54,11 @@ def parse_filter(
     try:
         expression = parse(with_plain_times(where, time.time()))
     except Exception as error:
+        if call := _FUNCTION.search(re.sub(r"'[^']*'", "''", where)):
+            raise InvalidPolicyError(
+                f"where cannot be {where!r}: functions such as {call[1]} are not supported. "
+                'Compare a column or a partition field with a value: "ts >= current_date - 1".'
+            ) from error
         raise InvalidPolicyError(
             f"where cannot be {where!r}: {describe(error)}. Compare columns with values as in SQL, "
             "with text and dates in single quotes: \"city = 'Oslo' AND id >= 42\"."
@@ -130,6 +140,8 @@ def _in_whole_days(predicate: Any) -> Any:
     """As in SQL, a date beside a timestamp stands for its midnight."""
 
     def day_of(value: Any) -> Any:
+        if type(value) is int and value > _MOST_DAYS:
+            raise ValueError(f"{value} would count days since 1970")
         if not (parts := _TIMESTAMP.fullmatch(str(value))) or not parts[2]:
             return value
         day, rest = divmod(_instant(value, "timestamptz").value, 86_400 * 10**6)
@@ -145,6 +157,10 @@ def _in_whole_days(predicate: Any) -> Any:
 
 def _instant(value: Any, kind: str) -> _Instant:
     if type(value) is int:
+        if value in _DOUBTFUL_MICROS or (
+            kind.endswith("_ns") and value // 1000 in _DOUBTFUL_MICROS
+        ):
+            raise ValueError(f"{value} would be a time before 1974")
         return _Instant(value)
     if not (parts := _TIMESTAMP.fullmatch(str(value))):
         raise ValueError(f"'{value}' is not a timestamp")

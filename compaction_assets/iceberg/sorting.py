@@ -92,7 +92,9 @@ class TableSorting:
         for column in self._columns.values():
             if column.name == name:
                 return column
-        hint = ", and only asc or desc may follow a name" if " " in name else ""
+        hint = ", and only asc or desc, and nulls first or last, may follow one" * (" " in name)
+        if name.lower().startswith("zorder"):
+            hint = ". Write a z-order alone, as zorder(a, b)"
         raise self._refusal(option, name, f"no column that can be compared has that name{hint}")
 
     def _term(self, field: SortField) -> SortTerm:

@@ -37,7 +37,8 @@ class Rules:
             if is_wrong:
                 raise InvalidPolicyError(
                     f"{name} cannot be {format_size(getattr(policy, name))}: it must be {side} the "
-                    f"target size of {format_size(target)}, or outputs would be rewritten again."
+                    f"target size of {format_size(target)}, or outputs would be rewritten again. "
+                    "Change target_file_size too."
                 )
         return cls(
             min_file_bytes=least,

@@ -50,7 +50,9 @@ class Policy(Options):
         "or 512MiB.",
     )
     min_file_size: Size | None = Field(
-        default=None, description="A smaller file is merged. Default: 0.75 of the target size."
+        default=None,
+        description="A smaller file is merged. It must be below the target size. "
+        "Default: 0.75 of that.",
     )
     max_file_size: Size | None = Field(
         default=None, description="A larger file is split. Default: 1.8 times the target size."
@@ -162,7 +164,10 @@ class Policy(Options):
                 "Repartition first, and deduplicate in a later run."
             )
         if self.sort_by and self.strategy == "binpack":
-            raise InvalidPolicyError("sort_by needs a strategy that orders rows: sort or zorder.")
+            raise InvalidPolicyError(
+                "sort_by needs a strategy that orders rows: set strategy to sort or zorder. Or "
+                "write the whole of it as zorder(a, b)."
+            )
         if bool(self.deduplicate_by) != bool(self.latest_by):
             raise InvalidPolicyError(
                 "Give deduplicate_by and latest_by together. Compaction erases the order of "

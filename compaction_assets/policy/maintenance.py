@@ -47,7 +47,9 @@ class Maintenance(Options):
         "the table's setting, or 1.",
     )
     expire_snapshot_ids: Annotated[tuple[int, ...], BeforeValidator(parse_ids)] = Field(
-        default=(), description="Expire these snapshots, whatever their age, and erase their files."
+        default=(),
+        description="Expire these snapshots, whatever their age or retain_last, and erase "
+        "their files. An unknown id only warns.",
     )
     clean_expired_metadata: bool = Field(
         default=False, description="Remove the schemas and partition specs that nothing uses."
@@ -98,8 +100,8 @@ class Maintenance(Options):
             )
         if self.retain_last and not self.expires:
             raise InvalidPolicyError(
-                "retain_last cannot be given alone, since it only limits an expiry. To keep just "
-                "that many snapshots, add expire_older_than 0s."
+                "retain_last cannot be given alone, since it only limits an expiry. Add expire, "
+                "which also keeps the table's retention age, or give expire_older_than an age."
             )
         if self.checkpoint_keys and not self.keep_checkpoints:
             raise InvalidPolicyError(

@@ -23,6 +23,11 @@ from compaction_assets.errors import InvalidPolicyError
 from compaction_assets.policy.times import parse_moment
 
 _SECONDS_PER_UNIT = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
+_SECONDS_PER_UNIT |= {
+    word + ending: _SECONDS_PER_UNIT[word[0]]
+    for word in ("second", "minute", "hour", "day", "week")
+    for ending in ("", "s")
+}
 _DAYS_PER_CALENDAR_UNIT = {
     **dict.fromkeys(("mo", "mon", "month", "months"), 30),
     **dict.fromkeys(("y", "yr", "year", "years"), 365),
@@ -62,12 +67,16 @@ def _parse_duration(value: Any) -> timedelta:
 
 def _parse_age(value: Any) -> timedelta | datetime:
     if not (isinstance(value, str | date) and (moment := parse_moment(str(value)))):
-        if (duration := _parse_duration(value)) < timedelta(0):
+        try:
+            duration = _parse_duration(value)
+        except ValueError as error:
+            raise ValueError(f"{error}; or a date, such as 2026-01-31") from None
+        if duration < timedelta(0):
             raise ValueError("it is negative")
         return duration
     # A slip in the year would take everything.
     if moment.timestamp() > time.time() + _CLOCK_SLACK_SECONDS:
-        raise ValueError("it lies in the future; with no zone, it is read as UTC. For now, give 0s")
+        raise ValueError(f"it lies in the future, at {moment.isoformat()}. For now, give 0s")
     return moment
 
 

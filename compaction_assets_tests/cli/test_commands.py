@@ -93,3 +93,13 @@ def test_unanswered_commit_exits_4(cli, shop, monkeypatch):
     outcome = cli("compact", "db.orders", "--json")
 
     assert (outcome.code, outcome.json["error"]["kind"]) == (4, "outcome_unknown")
+
+
+def test_a_dry_run_of_compact_shows_the_plan_and_changes_nothing(shop, cli):
+    before = shop.state()
+
+    outcome = cli("compact", "db.orders", "--dry-run")
+
+    assert (outcome.code, outcome.out) == (0, cli("plan", "db.orders").out)
+    assert "would rewrite 11 files" in outcome.out
+    assert shop.state() == before

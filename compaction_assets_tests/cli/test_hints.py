@@ -6,7 +6,7 @@ import pytest
 @pytest.mark.parametrize(
     ("words", "hint"),
     [
-        (["compact", "db.orders", "--dry-run"], "The command plan changes nothing"),
+        (["plan", "db.orders", "--dry-run"], "The command plan changes nothing"),
         (["compact", "db.*"], "Only plan takes a pattern"),
         (["maintain", "db.orders", "--expire", "7d"], "An age goes with --expire-older-than."),
         (["compact", "db.orders", "--memory-budget", "512"], "--memory-budget cannot be 512 B"),

@@ -60,6 +60,7 @@ def test_json_gives_the_figures_that_the_order_comes_from(cli, shop):
         "size_bytes": sum(sizes),
         "gain": {**gain, "score": pytest.approx(9 * 2**30 / sum(sizes[:11]))},
         "error": None,
+        "warnings": [],
     }
 
 

@@ -17,9 +17,9 @@ def cramped(monkeypatch):
     def small_batches(*arguments, **options):
         return replace(within(*arguments, **options), batch_bytes=600)
 
-    def short_runs(sorter, unsorted):
+    def short_runs(sorter, *arguments):
         sorter.limits, sorter.fan_in = replace(sorter.limits, work_bytes=60_000), 2
-        return runs_of(sorter, unsorted)
+        return runs_of(sorter, *arguments)
 
     monkeypatch.setattr(Limits, "within", small_batches)
     monkeypatch.setattr(Sorter, "runs_of", short_runs)

@@ -111,6 +111,10 @@ def test_filters_on_partition_fields_and_dates(dated, where, months):
         ("ts > now() - 1M", "give seconds"),
         ("ts > now() - interval 1 month", "give seconds"),
         ("day = now() + 1s", "current_date"),
+        ("day < 20261201", "like '2026-01-31'"),
+        ("ts > 1798500000000", "like '2026-01-31'"),
+        ("ts < 1796000000", "like '2026-01-31'"),
+        ("date(ts) = '2026-12-27'", "functions such as date are"),
     ],
 )
 def test_a_filter_that_could_mean_two_things_is_refused(dated, where, advice):
@@ -167,6 +171,15 @@ def test_expiry_up_to_a_moment_and_down_to_a_count(lake, history):
 
     maintain(history, expire_older_than="0s", retain_last=3)
     assert snapshot_ids(lake, history) == ids[2:]
+
+
+def test_retain_last_counts_across_a_snapshot_that_was_expired_by_id(lake, history):
+    ids = snapshot_ids(lake, history)
+    assert maintain(history, expire_snapshot_ids=[ids[3]]).expiry.named_ids == (ids[3],)
+
+    maintain(history, expire_older_than="0 days", retain_last=3)
+
+    assert snapshot_ids(lake, history) == [*ids[1:3], ids[4]]
 
 
 def test_named_snapshots_alone_expire_unless_a_ref_needs_them(lake, history):

@@ -106,7 +106,7 @@ def test_plan_selects_partitions_by_a_date_alone(lake, transform):
         ("timestamp > '2026-12-02 10:00Z'", "has a time zone.*with no time zone"),
         ("timestamp > '2026-12-02 10:00:00.1234567'", "finer than a microsecond"),
         ("timestamp LIKE '2026-12-02%'", "LIKE is for text"),
-        ("date > '2026-12-02 10:00'", "type date. Write its values like '2026-01-31'.$"),
+        ("date = '2026-12-02 10:00'", "type date. Write its values like '2026-01-31'.$"),
         ("long > 'many'", "like 42"),
         ("price > 1.5", "like 42.00"),
     ],

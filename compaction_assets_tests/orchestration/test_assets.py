@@ -75,9 +75,11 @@ def test_size_check_warns_of_a_partition_that_is_still_fragmented(site):
 
 def test_key_typed_by_a_user_matches_nothing(site):
     site.create()
+    # The partition sensor would remove it, once the table has changed.
+    site.tick(defs := site.definitions(), "partition")
     site.instance.add_dynamic_partitions("compaction__test__db__events", ["../typo"])
 
-    assert site.materialize(site.definitions(), "../typo").success
+    assert site.materialize(defs, "../typo").success
 
     assert site.outputs() == []
     assert "no such partition" in site.shown(COMPACTED)["../typo"]["summary"]

@@ -6,7 +6,8 @@ import dagster as dg
 import pytest
 
 from compaction_assets import prepare
-from compaction_assets.orchestration.triggers import partitions, poller, sensors, ticks
+from compaction_assets.orchestration import partition_keys
+from compaction_assets.orchestration.triggers import poller, sensors, ticks
 from compaction_assets_tests.orchestration import fleets, test_sensors
 from compaction_assets_tests.orchestration.fleets import (
     BAD,
@@ -198,7 +199,7 @@ def test_runs_beyond_what_one_tick_may_request_are_left_to_the_next(site, monkey
 
 
 def test_partitions_keep_their_order_when_added_in_batches(site, monkeypatch):
-    monkeypatch.setattr(partitions, "_KEYS_AT_ONCE", 2)
+    monkeypatch.setattr(partition_keys, "_KEYS_AT_ONCE", 2)
     site.create(days=(5, 3, 1, 2, 4))
 
     site.tick(site.definitions(), "partition")

@@ -109,6 +109,7 @@ class Expiry:
             snapshot_ids=tuple(
                 s.snapshot_id for s in planned.snapshots if s.snapshot_id in expiring.snapshot_ids
             ),
+            named_ids=tuple(sorted(expiring.snapshot_ids & set(self._options.expire_snapshot_ids))),
             refs=tuple(sorted(expiring.refs)),
             cutoff=expiring.cutoff,
             held_by=expiring.held_by,

@@ -94,6 +94,15 @@ def choose(
         for snapshot_id, snapshot in snapshots.items()
         if snapshot_id not in referenced and now_ms - snapshot.timestamp_ms <= max_age
     )
+    if options.retain_last and (head := metadata.current_snapshot_id) in snapshots:
+        # A snapshot that was expired by its id has cut the older ones off from the branch.
+        line = [snapshot for snapshot in lineage_of(metadata, head).values() if snapshot]
+        cut_off = sorted(
+            (s.timestamp_ms, id)
+            for id, s in snapshots.items()
+            if id not in referenced and s.timestamp_ms <= line[-1].timestamp_ms
+        )
+        kept.update(id for _, id in cut_off[::-1][: max(least - len(line), 0)])
     # Without the snapshot that committed it, a staged rewrite could be committed again.
     committed = committed_rewrites(metadata).items()
     settling = {v.snapshot_id for id, v in committed if id in staged and v.snapshot_id is not None}
