@@ -26,6 +26,8 @@ _PIECE_BYTES = 2 * 2**20
 _ARRAY_OVERHEAD_BYTES = 700
 _PART_OVERHEAD_BYTES = 64
 _RESPECTABLE_ROWS = 100_000
+# Encoding a nested column in one piece also holds two levels and an index for every value.
+_NESTED_WEIGHT = 1.75
 
 
 @dataclass(slots=True)
@@ -150,6 +152,7 @@ class RowGroupBuilder:
         ripe = []
         for column, array in segment.arrays.items():
             waiting, memory = self._waiting[column], _memory_of(array)
+            memory = int(memory * _NESTED_WEIGHT) if array.type.num_fields else memory
             expected = self._habits.bytes_per_row[column] * segment.rows
             waiting.arrays.append(array)
             waiting.rows += segment.rows
