@@ -240,8 +240,11 @@ def _is_verbatim(stored: pa.Field, wanted: pa.Field) -> bool:
     if want.num_fields:
         pairs = ((have.field(n), want.field(n)) for n in range(want.num_fields))
         return have.num_fields == want.num_fields and all(
-            # The parts of a variant have no ids.
-            (_field_id(ours) or ours.name) == (_field_id(theirs) or theirs.name)
+            # The parts of a variant have no ids, nor do a map's entries, whose name varies.
+            (
+                pa.types.is_map(want)
+                or (_field_id(ours) or ours.name) == (_field_id(theirs) or theirs.name)
+            )
             and _is_verbatim(theirs, ours)
             for theirs, ours in pairs
         )

@@ -63,7 +63,8 @@ def test_we_remove_what_spark_does_and_java_reads_every_ref(java, table, request
     assert len(iceberg.currentSnapshot().allManifests(iceberg.io())) == merged.after < merged.before
     assert rows_by_ref(java, table.name) == {ref: rows[ref] for ref in LASTING_REFS}
     statistics = [*iceberg.statisticsFiles(), *iceberg.partitionStatisticsFiles()]
-    assert [Path(file.path()).exists() for file in statistics] == [True, True]
+    # The snapshot that merged the manifests shares its parent's table statistics.
+    assert [Path(file.path()).exists() for file in statistics] == [True, True, True]
     earlier = iceberg.snapshot("audit").parentId()
     assert java.sql(f"SELECT max(part) FROM {table.name} VERSION AS OF {earlier}")[0][0] == 8
     assert_java_can_maintain(java, table.name, set(java.data_files(table.name)))

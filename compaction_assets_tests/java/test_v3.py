@@ -57,6 +57,10 @@ def _compact_and_compare(java: Judge, catalog: Catalog, name: str) -> None:
     after = _metadata(java, name)
     for history in ("snapshots", "snapshot-log", "metadata-log"):
         assert after.pop(history)[:-1] == before.pop(history)
+    if before["statistics"]:
+        *kept, carried = after.pop("statistics")
+        assert kept == before.pop("statistics")
+        assert carried["statistics-path"] == kept[-1]["statistics-path"]
     moved = {
         "last-sequence-number",
         "last-updated-ms",
@@ -180,16 +184,16 @@ def test_java_finds_the_types_that_pyiceberg_lacks_as_it_left_them(
 ) -> None:
     table.create("word string", version=3)
     table.insert("'word'")
-    rows = java.lineage(table.name)
+    rows = render(java, read_records(java, table.name, lineage=True))
     add_column(java, table.name, "odd", kind)
     schema = java.table(table.name).schema().toString()
 
     assert compact(load_table(shared_catalog, table.name), Policy(rewrite_all=True)).snapshot_id
 
     assert java.table(table.name).schema().toString() == schema
-    # Spark 3.5 has none of these types.
+    # Spark 3.5 has none of these types, so Iceberg's own reader takes the other columns.
     java.table(table.name).updateSchema().deleteColumn("odd").commit()
-    assert_same_rows(java.lineage(table.name), rows, table.name)
+    assert_same_rows(render(java, read_records(java, table.name, lineage=True)), rows, table.name)
 
 
 @pytest.mark.parametrize("sign", ["keys", "property"])

@@ -285,3 +285,16 @@ def test_a_row_group_with_a_deleted_row_is_not_copied(lake):
 
     assert lake.ids(table) == sorted(NUMBERS[1:])
     assert work.bytes_copied == pytest.approx(3 * work.bytes_not_copied["deleted rows"], rel=0.05)
+
+
+@pytest.mark.usefixtures("small_jobs_are_transcoded")
+def test_a_map_of_structs_is_not_decoded(lake):
+    point = t.StructType(t.NestedField(4, "x", t.LongType()))
+    places = t.MapType(2, t.StringType(), 3, point, value_required=False)
+    table = lake.create(Schema(t.NestedField(1, "places", places)))
+    rows = [{"places": [("a", {"x": n % 3}), ("b", None)]} for n in range(50)]
+    lake.append(table, [rows] * 5)
+
+    work = compact(table).work
+
+    assert (list(work.bytes_not_copied), lake.rows(table)) == (["transcoded"], rows * 5)
