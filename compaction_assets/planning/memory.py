@@ -35,6 +35,7 @@ _TRANSCODING_THREAD_BYTES, _TRANSCODING_SHARE = 96 * MIB, 0.15
 # A file costs pyarrow about as much as this many bytes do.
 _BYTES_LIKE_A_FILE = 100_000
 WORTH_LOADING_BYTES, WORTH_COMPILING_BYTES = 8 * MIB, 128 * MIB
+_GROUPS_PER_LOADING = 20
 
 # For the expected peak only. The allowances above include a margin, which is seldom used.
 _SMALL_GROUP_WORK_BYTES, _USUAL_WORK_BYTES = 32 * MIB, 260 * MIB
@@ -96,7 +97,9 @@ def share_budget(
     rewrites = (group for group in groups if group.tier == "rewrite" and not group.moved_from)
     job_bytes = sum(g.size_bytes + _BYTES_LIKE_A_FILE * len(g.locations) for g in rewrites)
     transcodes = policy.copy_pages and policy.strategy == "binpack"
-    transcodes = transcodes and job_bytes >= WORTH_LOADING_BYTES
+    # Each column of each group has a cost of its own, which two or three tiny files never repay.
+    least_bytes = WORTH_LOADING_BYTES * max(1, len(groups) / _GROUPS_PER_LOADING)
+    transcodes = transcodes and job_bytes >= least_bytes
     if transcodes:
         # Counted even if they do not fit, since a refusal names a budget in which they would.
         shared, each = (shared, each + _LOOPS_BYTES) if steps else (shared + _LOOPS_BYTES, each)
