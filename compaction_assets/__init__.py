@@ -18,6 +18,7 @@ from compaction_assets.errors import (
 if TYPE_CHECKING:
     from compaction_assets.api import StagedRewrite, compact, plan, prepare
     from compaction_assets.iceberg.catalog.catalogs import load_table
+    from compaction_assets.lake.health import LakeHealth, health
     from compaction_assets.orchestration import CompactionComponent, compaction_definitions
     from compaction_assets.pipeline.maintenance import maintain
     from compaction_assets.planning.plan import Plan
@@ -31,6 +32,7 @@ __all__ = [
     "CompactionError",
     "Directory",
     "InvalidPolicyError",
+    "LakeHealth",
     "MaintenanceReport",
     "Plan",
     "Policy",
@@ -39,6 +41,7 @@ __all__ = [
     "UnsupportedTableError",
     "compact",
     "compaction_definitions",
+    "health",
     "load_table",
     "maintain",
     "plan",
@@ -48,6 +51,7 @@ __all__ = [
 _LAZY = {
     "api": ("StagedRewrite", "compact", "plan", "prepare"),
     "iceberg.catalog.catalogs": ("load_table",),
+    "lake.health": ("LakeHealth", "health"),
     "orchestration": ("CompactionComponent", "compaction_definitions"),
     "pipeline.maintenance": ("maintain",),
     "planning.plan": ("Plan",),

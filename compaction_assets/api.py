@@ -1,6 +1,7 @@
 """The whole pipeline in one process: `plan`, `prepare` and `compact`."""
 
 import logging
+import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -115,9 +116,11 @@ def compact(table: Subject, policy: Policy | None = None) -> Report:
 
 
 def run_to_end(
-    compaction: Compaction, follow: Callable[[Plan], Heartbeat] | None = None
+    compaction: Compaction,
+    follow: Callable[[Plan], Heartbeat] | None = None,
+    deadline: float = math.inf,
 ) -> tuple[Report, list[FailedGroup]]:
-    """`follow` is shown the plan, and returns a progress callback."""
+    """`follow` is shown the plan, and returns a progress callback. See the pool on `deadline`."""
     started, name = time.monotonic(), compaction.target.name
     found = compaction.sweep(_survey(compaction))
     reports: list[Report] = []
@@ -133,7 +136,7 @@ def run_to_end(
     outline = _outline(planned, found)
     reports = [*(report.leading_to(outline) for report in reports), outline]
     progress, failed = follow(planned) if follow else _ignore, list[FailedGroup]()
-    with closing(rewrite_and_stage(compaction, planned, progress, failed)) as staged:
+    with closing(rewrite_and_stage(compaction, planned, progress, failed, deadline)) as staged:
         try:
             for record in staged:
                 reports.append(_commit(compaction, record))

@@ -33,6 +33,10 @@ class CommitOutcomeUnknownError(CompactionError):
     """The catalog did not say whether the commit landed, so nothing was deleted."""
 
 
+class PausedError(CompactionError):
+    """The table was paused while it was being rewritten."""
+
+
 class CancelledError(CompactionError):
     """The work stopped because of something that happened elsewhere. Never the first error."""
 

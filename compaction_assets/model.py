@@ -4,6 +4,7 @@ Each is frozen and can be pickled, so that any step may run in another process. 
 understands travels inside them as a `payload`, which that target alone decodes.
 """
 
+import math
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -45,6 +46,11 @@ class InputFile:
     size_bytes: int
     rows: int
     written_at: float = 0.0
+    """When it, or the newest delete in its partition, was."""
+    waiting_since: float = math.inf
+    """When a writer added it. A compaction's outputs do not wait."""
+    deleted_since: float = math.inf
+    """The same for the oldest delete in its partition."""
     refusal: str | None = None
     """Why it must not be rewritten."""
     deleted_rows: int = 0
@@ -104,6 +110,8 @@ class Choice:
     light: DeleteFiles | None = None
     moved: Sequence[InputFile] = ()
     """Those whose rows go to other partitions. They are pooled with those of other choices."""
+    is_deferred: bool = False
+    """Whether a limit leaves some of its work to a later run."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -260,6 +260,8 @@ class MaintenanceReport:
     stats: Statistics | None = None
     partition_stats: Statistics | None = None
     cleaned: RemovedMetadata | None = None
+    skipped: str | None = None
+    """Why no step was run, such as a pause."""
 
     @property
     def files_freed(self) -> int:
@@ -268,6 +270,26 @@ class MaintenanceReport:
     @property
     def bytes_freed(self) -> int:
         return sum(step.size_bytes for step in (self.expiry, self.orphans) if step)
+
+
+@dataclass(frozen=True, slots=True)
+class NotRestored:
+    folder: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Undone:
+    """What undoing a directory's compactions did, or in a dry run would."""
+
+    table: str
+    location: str
+    """Where its originals are held."""
+    dry_run: bool
+    files_restored: int = 0
+    files_removed: int = 0
+    left: tuple[NotRestored, ...] = ()
+    warnings: tuple[str, ...] = ()
 
 
 def format_size(size_bytes: int) -> str:

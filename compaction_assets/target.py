@@ -26,7 +26,7 @@ from compaction_assets.parquet.limits import Limits
 from compaction_assets.parquet.read.source import Source
 from compaction_assets.parquet.write.output import OutputFormat, WrittenFile
 from compaction_assets.policy import Policy
-from compaction_assets.policy.resolution import ResolvedPolicy
+from compaction_assets.policy.resolution import ResolvedPolicy, Setting
 
 
 class Inventory(Protocol):
@@ -41,6 +41,8 @@ class Inventory(Protocol):
     snapshot_id: int | None
     arrangement: str
     """The signature of the order that moved rows get."""
+    compacted_at: float | None
+    """When it was last compacted, as far as it still shows."""
 
     def choose(self, held: Container[str], now: float) -> Sequence[Choice]:
         """Which files of each of `partitions` to rewrite, passing over those that are `held`."""
@@ -116,6 +118,12 @@ class Target(Publisher, Protocol):
 
     def reload(self) -> None:
         """Catch up with other writers."""
+
+    def own_options(self) -> Mapping[str, str]:
+        """Its `compaction.*` properties, as they are spelled."""
+
+    def default_settings(self) -> dict[str, Setting]:
+        """Those of `policy_defaults` that it declares itself, for a plan to show."""
 
     def policy_defaults(self, given: Policy) -> Mapping[str, Any]:
         """For the sizes, and for any other option whose default is the target's own."""

@@ -11,9 +11,17 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from compaction_assets.cli import documents, importing, messages
+from compaction_assets.cli import documents, importing, lake_commands, messages
 from compaction_assets.cli.failures import Exit, explain
-from compaction_assets.cli.options import directory_flags, flags_for, given_for, policy_from
+from compaction_assets.cli.options import (
+    CATALOG,
+    CONFIG,
+    JSON,
+    directory_flags,
+    flags_for,
+    given_for,
+    policy_from,
+)
 from compaction_assets.cli.slips import CarefulCommand
 from compaction_assets.errors import CompactionError, InvalidPolicyError
 from compaction_assets.policy import ONLY_FOR, Maintenance, Policy
@@ -27,17 +35,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_TABLE = [
-    click.Argument(["table"]),
-    click.Option(
-        ["--catalog"],
-        default="default",
-        metavar="NAME",
-        help="A catalog in .pyiceberg.yaml or the environment. Default: default.",
-    ),
-]
+_TABLE = [click.Argument(["table"]), CATALOG]
 _PLAN_ONLY = click.Option(["--dry-run"], is_flag=True, help="Show the plan, and change nothing.")
-_JSON = click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON object.")
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -52,7 +51,7 @@ def run(arguments: Sequence[str]) -> int:
     except (Exception, KeyboardInterrupt) as error:
         if sys.flags.dev_mode:
             sys.excepthook(type(error), error, error.__traceback__)
-        failure = explain(error, is_directory=compact_directory.name in arguments[:1])
+        failure = explain(error, is_directory="directory" in "".join(arguments[:1]))
         messages.say("Error", failure.message)
         # Not the parsed flag: the parsing may be what failed.
         if "--json" in arguments:
@@ -67,20 +66,27 @@ def program() -> None:
 
 
 program.command_class = CarefulCommand
+program.add_command(lake_commands.run)
+program.add_command(lake_commands.health)
 
 
 def _table_command(*own: click.Option) -> Callable[[Callable[..., Exit]], click.Command]:
     flags = flags_for(Policy, without=ONLY_FOR["directory"])
-    return program.command(params=[*_TABLE, *own, _JSON, *flags])
+    return program.command(params=[*_TABLE, *own, JSON, *flags])
 
 
-@_table_command()
-def plan(table: str, catalog: str, as_json: bool, **options: Any) -> Exit:
+@_table_command(CONFIG)
+def plan(table: str, catalog: str, config: str | None, as_json: bool, **options: Any) -> Exit:
     """Show what compacting TABLE would do. It changes nothing.
 
     TABLE is namespace.table. Given a namespace, or a pattern such as 'shop.*', it ranks the tables
-    by the files removed for the bytes rewritten.
+    by the files removed for the bytes rewritten. With --config, it plans as run would.
     """
+    if config:
+        _, scope = lake_commands.configured(config, table, options, catalog)
+        if table not in scope.lake.tables:
+            return lake_commands.run_many(scope, True, as_json, maintains=False)
+        return _plan_only(scope.open(scope.lake.tables[table]), as_json)
     policy = policy_from(options)
     from compaction_assets import api
     from compaction_assets.iceberg.catalog.catalogs import open_catalog
@@ -100,27 +106,26 @@ def plan(table: str, catalog: str, as_json: bool, **options: Any) -> Exit:
 def compact(table: str, catalog: str, dry_run: bool, as_json: bool, **options: Any) -> Exit:
     """Rewrite the badly sized files of TABLE, and commit.
 
-    TABLE is namespace.table. Exit codes: 0 done, 1 failed, 2 bad usage, 3 conflict, 4 the commit's
-    outcome is unknown, 130 interrupted.
+    TABLE is namespace.table, or a pattern such as 'shop.*'. Exit codes: 0 done, 1 failed, 2 bad
+    usage, 3 conflict, 4 the commit's outcome is unknown, 130 interrupted.
     """
     policy = policy_from(options)
+    code = lake_commands.run_matching(catalog, table, options, dry_run, as_json, "compact")
+    if code is not None:
+        return code
     # Opening a catalog is mostly imports too.
     with importing():
         from compaction_assets.api import open_compaction
 
         compaction = open_compaction(_load(catalog, table), policy, reload=False)
-    if dry_run:
-        found = compaction.survey()
-        planned = compaction.plan(found.staged)
-        return _show_plan(replace(planned, warnings=(*found.warnings, *planned.warnings)), as_json)
-    return _compact(compaction, as_json)
+    return _plan_only(compaction, as_json) if dry_run else _compact(compaction, as_json)
 
 
 @program.command(
     params=[
         click.Argument(["path"]),
         _PLAN_ONLY,
-        _JSON,
+        JSON,
         *directory_flags(),
     ]
 )
@@ -142,9 +147,32 @@ def compact_directory(path: str, dry_run: bool, as_json: bool, **options: Any) -
 
 @program.command(
     params=[
+        click.Argument(["path"]),
+        click.Option(["--dry-run"], is_flag=True, help="Count the files, and change nothing."),
+        JSON,
+        *flags_for(Policy, without=Policy.model_fields.keys() - {"originals_location"}),
+    ]
+)
+def undo_directory(path: str, dry_run: bool, as_json: bool, **options: Any) -> Exit:
+    """Bring back the files under PATH that --keep-originals holds, and remove the merged ones.
+
+    Files that came later stay. Exit codes: 0 done, 1 failed or some could not be restored, 2 bad
+    usage, 130 interrupted.
+    """
+    policy = policy_from(options)
+    from compaction_assets.directory import Directory
+    from compaction_assets.directory.target import DirectoryTarget
+
+    restored = DirectoryTarget(Directory(path), policy).undo(dry_run=dry_run)
+    _show(restored, restored.warnings, as_json)
+    return Exit.FAILED if restored.left else Exit.DONE
+
+
+@program.command(
+    params=[
         *_TABLE,
         click.Option(["--dry-run"], is_flag=True, help="Name the files, and change nothing."),
-        _JSON,
+        JSON,
         *flags_for(Maintenance),
         *flags_for(
             Policy,
@@ -157,7 +185,7 @@ def maintain(table: str, catalog: str, dry_run: bool, as_json: bool, **options: 
 
     It also computes statistics.
 
-    TABLE is namespace.table. The exit codes are those of compact.
+    TABLE is namespace.table, or a pattern such as 'shop.*'. The exit codes are those of compact.
     """
     policy, wanted = policy_from(options), Maintenance(**given_for(Maintenance, options))
     if policy.branch != "main" and not (wanted.rewrite_manifests or wanted.computes_stats):
@@ -165,11 +193,15 @@ def maintain(table: str, catalog: str, dry_run: bool, as_json: bool, **options: 
             f"branch cannot be {policy.branch!r} without --rewrite-manifests: expiry and orphan "
             "removal always cover the whole table. Leave it out."
         )
-    from compaction_assets.iceberg.target import IcebergTarget
+    code = lake_commands.run_matching(catalog, table, options, dry_run, as_json, "maintain")
+    if code is not None:
+        return code
+    from compaction_assets.api import open_compaction
     from compaction_assets.pipeline.maintenance import maintain_target
+    from compaction_assets.policy.maintenance_layers import MaintenanceLayers
 
-    target = IcebergTarget(_load(catalog, table), policy)
-    report = maintain_target(target, policy, wanted, dry_run=dry_run)
+    compaction = open_compaction(_load(catalog, table), policy, reload=False)
+    report = maintain_target(compaction, MaintenanceLayers.of(wanted), dry_run=dry_run)
     _show(report, report.warnings, as_json)
     return Exit.DONE
 
@@ -189,6 +221,12 @@ def _show(
         from compaction_assets.cli.terminal import print_result
 
         print_result(result)
+
+
+def _plan_only(compaction: "Compaction", as_json: bool) -> Exit:
+    found = compaction.survey()
+    planned = compaction.plan(found.staged)
+    return _show_plan(replace(planned, warnings=(*found.warnings, *planned.warnings)), as_json)
 
 
 def _show_plan(planned: "Plan", as_json: bool) -> Exit:
@@ -248,6 +286,8 @@ def _load(catalog: str, table: str) -> "Table":
     try:
         return load_table(open_catalog(catalog), pattern.parts if pattern else table)
     except CompactionError as error:
-        if "*" in table or Path(table).is_dir():
-            error.args = (f"{error} Only plan takes a pattern, and compact-directory a folder.",)
+        if not pattern and "/" not in table and "*" not in table:
+            error.args = (f"{error} For all the tables of a namespace, write '{table}.*'.",)
+        if Path(table).is_dir():
+            error.args = (f"{error} For a folder, use compact-directory.",)
         raise

@@ -35,6 +35,9 @@ _TOTALS: dict[str, tuple[str, ...]] = {
         "work",
     ),
     "MaintenanceReport": ("files_freed", "bytes_freed"),
+    "LakeRun": ("statuses", "totals"),
+    "LakeHealth": ("statuses", "totals"),
+    "TableHealth": ("is_healthy", "command"),
     "Work": ("bytes_transcoded",),
     "PartitionReport": ("files_after", "bytes_after", "delete_files_after"),
 }

@@ -26,6 +26,10 @@ class Exit(IntEnum):
     INTERRUPTED = 130
 
 
+class SettingsError(InvalidPolicyError):
+    """In a file, whose keys are not to be spelled as flags."""
+
+
 @dataclass(frozen=True, slots=True)
 class Failure:
     code: Exit
@@ -54,6 +58,8 @@ def explain(error: BaseException, *, is_directory: bool = False) -> Failure:
             elif "extra argument" in message and error.ctx and error.ctx.params.get("expire"):
                 message += ". An age goes with --expire-older-than"
             return Failure(Exit.USAGE, message + ("" if message[-1] in ".?" else ".") + hint)
+        case SettingsError():
+            return Failure(Exit.USAGE, str(error))
         case InvalidPolicyError():
             return Failure(Exit.USAGE, naming_flags(str(error)))
         case CommitConflictError():

@@ -13,6 +13,15 @@ from compaction_assets.policy.values import Age, Duration, Size
 
 _METAVARS = ((Size, "SIZE"), (Duration, "DURATION"), (Age, "AGE"), (int, "N"), (float, "NUMBER"))
 
+CATALOG = click.Option(
+    ["--catalog"],
+    default="default",
+    metavar="NAME",
+    help="A catalog in .pyiceberg.yaml or the environment. Default: default.",
+)
+CONFIG = click.Option(["--config"], metavar="FILE", help="The lake's settings, in YAML.")
+JSON = click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON object.")
+
 # Where a directory has other defaults than a table.
 _DIRECTORY_HELP = {
     "target_file_size": "Cut outputs at this size. Default: one file for each file group.",

@@ -17,6 +17,7 @@ from compaction_assets.report import (
     PartitionReport,
     Report,
     Statistics,
+    Undone,
     Work,
 )
 from compaction_assets.report import format_count as count
@@ -33,7 +34,7 @@ _Part = TypeVar("_Part", PartitionPlan, PartitionReport)
 
 _Lines: TypeAlias = Iterator[str | Table]
 """The first line is the headline."""
-Result: TypeAlias = "Plan | Report | MaintenanceReport | Ranking"
+Result: TypeAlias = "Plan | Report | MaintenanceReport | Ranking | Undone"
 
 
 def print_result(result: Result) -> None:
@@ -51,6 +52,8 @@ def print_result(result: Result) -> None:
 def _lines(result: Result) -> _Lines:
     if isinstance(result, Plan):
         return _plan(result)
+    if isinstance(result, Undone):
+        return _restoring(result)
     if isinstance(result, Report):
         return _report(result)
     return _maintenance(result) if isinstance(result, MaintenanceReport) else _ranking(result)
@@ -95,6 +98,29 @@ def _plan(plan: Plan) -> _Lines:
     else:
         yield f"{plan.table}: {_nothing(plan.partitions)}."
     yield from _left_alone([part.as_report() for part in plan.partitions])
+    if plan.options:
+        yield "Options:"
+    for name, setting in plan.options.items():
+        yield f"  {name}: {_shown(name, setting.value)}, from {setting.source}"
+
+
+def _shown(name: str, value: object) -> str:
+    if isinstance(value, int) and name.endswith(("_size", "_budget", "bytes_per_run")):
+        return size(value)
+    if isinstance(value, tuple):
+        return ", ".join(value) or "none"
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _restoring(undone: Undone) -> _Lines:
+    done = f"{count(undone.files_restored, 'file')} in place of {undone.files_removed:,}"
+    verb = "would restore" if undone.dry_run else "restored"
+    if undone.files_restored or undone.left:
+        yield f"{undone.table}: {verb} {done}."
+    else:
+        yield f"{undone.table}: nothing to undo. None of its originals are in {undone.location}."
+        yield "If they lie elsewhere, give --originals-location. If it was moved, move it back."
+    yield from _reasons("Not restored", ((each.folder, each.reason) for each in undone.left))
 
 
 def _report(report: Report) -> _Lines:
@@ -126,6 +152,9 @@ def _report(report: Report) -> _Lines:
 
 
 def _maintenance(report: MaintenanceReport) -> _Lines:
+    if report.skipped:
+        yield f"{report.table}: nothing was done: {report.skipped}."
+        return
     freed = f"{count(report.files_freed, 'file')}, {size(report.bytes_freed)}"
     yield f"{report.table}: {'would free' if report.dry_run else 'freed'} {freed}."
     if merged := report.manifests:

@@ -2,6 +2,7 @@
 
 import base64
 from contextlib import suppress
+from hashlib import blake2b
 
 import msgspec
 import pyarrow as pa
@@ -52,3 +53,8 @@ def stamp_at(store: Store, location: str) -> Stamp | None:
     with suppress(ValueError):
         return stamp_of(parse_footer(read_tail(store, location)))
     return None
+
+
+def tail_digest(store: Store, location: str) -> str:
+    """With its size, this tells a file from any other that a writer would make."""
+    return blake2b(store.read_tail(location, _TAIL_BYTES), digest_size=16).hexdigest()

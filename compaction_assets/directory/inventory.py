@@ -49,6 +49,7 @@ class DirectoryInventory:
         self.warnings = list(listing.warnings)
         self.partitions: list[Partition] = []
         self.columns, self.may_expand = 1, False
+        self.compacted_at: float | None = None
         self._store, self._listing, self._policy = store, listing, policy
         self._surroundings = Surroundings(store, listing.noted)
         self._by_key: dict[str, _Partition] = {}
@@ -86,7 +87,10 @@ class DirectoryInventory:
         assert partition
         found = self._by_key[partition.key]
         listed, names = self._listing.files[found.folder], [name_of(f.location) for f in files]
+        kept_for, given = self._policy.keep_originals, self._policy.originals_location
         payload = GroupPayload(
+            keep_seconds=kept_for.total_seconds() if kept_for else 0,
+            originals_location=given and self._store.elsewhere(given),
             id=uuid.uuid4().hex,
             folder=found.folder,
             partition=found.name,
@@ -169,6 +173,8 @@ class DirectoryInventory:
                 )
             )
             return
+        if described.stamp:
+            self.compacted_at = max(self.compacted_at or 0, listed.modified_at)
         if (paths := self._paths.get(described.layout.paths)) is None:
             paths = frozenset(map(sys.intern, described.layout.paths))
             self._paths[paths] = paths
@@ -179,6 +185,7 @@ class DirectoryInventory:
                 rows=described.rows,
                 # Our own outputs bring no new rows.
                 written_at=0.0 if described.stamp else listed.modified_at,
+                waiting_since=math.inf if described.stamp else listed.modified_at,
                 fingerprint=described.stamp.fingerprint if described.stamp else "",
                 group_id=described.stamp.group_id if described.stamp else "",
                 columns=paths,

@@ -9,7 +9,8 @@ from compaction_assets.errors import CompactionError
 from compaction_assets.storage import envelope
 
 JOURNAL = ".compaction.journal"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Only an undo needs it. Other swaps keep version 1, which any release can finish."""
 
 
 class StuckSwapError(CompactionError):
@@ -20,6 +21,8 @@ class Output(msgspec.Struct):
     temporary: str
     size_bytes: int
     name: str = ""
+    digest: str | msgspec.UnsetType = msgspec.UNSET
+    """Of its end, if it has no stamp to be known by."""
 
 
 class SwappedGroup(msgspec.Struct):
@@ -31,9 +34,13 @@ class SwappedGroup(msgspec.Struct):
 
 
 class Swap(msgspec.Struct):
-    state: Literal["prepared", "committed", "undone"]
+    state: Literal["prepared", "committed", "promoted", "undone"]
     partition: str = msgspec.field(name="group")
     groups: list[SwappedGroup] = msgspec.field(name="batches")
+
+    @property
+    def is_undo(self) -> bool:
+        return any(output.digest for group in self.groups for output in group.outputs)
 
 
 class Journal:
@@ -65,7 +72,7 @@ class Journal:
             ) from error
 
     def write(self, swap: Swap) -> None:
-        data = envelope.wrap(swap, FORMAT_VERSION)
+        data = envelope.wrap(swap, FORMAT_VERSION if swap.is_undo else 1)
         written = self._store.write_note(self.location, data, self._seen)
         if not written:
             raise BusyError(self._folder)

@@ -6,6 +6,7 @@ from hashlib import blake2b
 from compaction_assets import storage
 from compaction_assets.directory import naming
 from compaction_assets.directory.journal import JOURNAL
+from compaction_assets.directory.originals import is_location
 from compaction_assets.directory.ownership import owner_of, refuse_owned
 from compaction_assets.directory.stores.store import LOCK, Folder, Identity, Store, inside
 from compaction_assets.directory.surroundings import names_of_note
@@ -22,6 +23,8 @@ class Listing:
     """What symbolic links lead to."""
     noted: dict[str, list[str]] = field(default_factory=dict)
     """By folder, the names that may be those of commit markers or manifests."""
+    holding: list[str] = field(default_factory=list)
+    """The locations of the originals of folders that were compacted as directories of their own."""
     warnings: list[str] = field(default_factory=list)
 
     @property
@@ -73,6 +76,7 @@ def _note(listing: Listing, folder: Folder) -> list[str]:
         listing.locked.add(folder.location)
     if noted := names_of_note(folder):
         listing.noted[folder.location] = noted
+    listing.holding += (inside(folder.location, n) for n in folder.folders if is_location(n))
     listing.linked.update(folder.links.values())
     names = [name for name in folder.files if name.endswith(naming.EXTENSION) and is_wanted(name)]
     if names:

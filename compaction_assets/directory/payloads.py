@@ -6,7 +6,7 @@ from compaction_assets.directory.stores.store import Identity
 from compaction_assets.model import FileGroup
 
 
-class GroupPayload(msgspec.Struct, frozen=True, kw_only=True):
+class GroupPayload(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     id: str
     folder: str
     partition: str = msgspec.field(name="group")
@@ -15,6 +15,9 @@ class GroupPayload(msgspec.Struct, frozen=True, kw_only=True):
     inputs: dict[str, Identity]
     usable_files: int = msgspec.field(name="group_files")
     """In the whole partition."""
+    keep_seconds: float = 0
+    """For how long its inputs are to be held, whichever process swaps it in."""
+    originals_location: str | None = None
 
 
 def payload_of(group: FileGroup) -> GroupPayload:

@@ -7,14 +7,15 @@ All outputs are in place before the first input is deleted. So a reader that lis
 meanwhile can see a row twice, but never misses one.
 """
 
+import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain
 
 from compaction_assets import storage
 from compaction_assets.directory import naming
-from compaction_assets.directory.footers import stamp_at
+from compaction_assets.directory.footers import stamp_at, tail_digest
 from compaction_assets.directory.journal import (
     Journal,
     Output,
@@ -47,28 +48,61 @@ class LockedFolder:
 
     def recover(self) -> None:
         swap = self._journal.read()
-        if swap and swap.state == "committed":
+        if swap and swap.state in ("committed", "promoted"):
             # The folder may have been made a table since, which lists the inputs.
             refuse_owned(self._store, [self._folder])
             if storage.is_local(self._folder):
                 self._follow_new_inodes(swap)
-            self._finish(swap, [self._still_to_promote(swap, group) for group in [*swap.groups]])
+            groups = [*swap.groups] if swap.state == "committed" else []
+            self._finish(swap, [self._still_to_promote(swap, group) for group in groups])
         elif swap:
             self._undo(swap)
 
     def swap(
-        self, partition: str, groups: list[SwappedGroup], *, are_all_files: bool, deadline: float
+        self,
+        partition: str,
+        groups: list[SwappedGroup],
+        *,
+        are_all_files: bool,
+        deadline: float,
+        keep: Callable[[], None] = lambda: None,
     ) -> str | None:
-        """Returns why nothing was swapped, or None if all was."""
+        """Returns why nothing was swapped, or None if all was. `keep` sees the outputs named."""
         self._store.try_deleting(self._folder)
         if objection := self._objection(groups):
             return objection
         present = self._store.look_into(self._folder)
         naming.name_outputs(partition, groups, present, are_all_files=are_all_files)
-        swap = Swap("prepared", partition, groups)
+        return self._carry_out(Swap("prepared", partition, groups), keep, deadline)
+
+    def restore(
+        self, partition: str, group: SwappedGroup, sources: Mapping[str, str]
+    ) -> str | None:
+        """Swap in files from elsewhere. `sources` has their locations by temporary name."""
+
+        def fetch(temporary: str) -> None:
+            self._store.copy(sources[temporary], self._at(temporary))
+
+        def fetch_all() -> None:
+            list(storage.concurrently(fetch, sources, self._store.requests_at_once))
+            self._store.flush(self._folder)
+
+        self._store.try_deleting(self._folder)
+        return self._carry_out(Swap("prepared", partition, [group]), fetch_all, math.inf)
+
+    def _carry_out(self, swap: Swap, prepare: Callable[[], None], deadline: float) -> str | None:
+        groups = swap.groups
         self._journal.write(swap)
-        is_late = time.time() > deadline
-        if objection := "the staged rewrite is too old" if is_late else self._objection(groups):
+        try:
+            prepare()
+        except CompactionError as error:
+            objection = str(error).rstrip(".")
+        else:
+            is_late = time.time() > deadline
+            objection = (
+                "the staged rewrite is too old" if is_late else self._objection(groups) or ""
+            )
+        if objection:
             self._undo(swap)
             return objection
         swap.state = "committed"
@@ -149,6 +183,10 @@ class LockedFolder:
                 if output.temporary in temporaries:
                     self._promote(swap, group, output)
         self._store.flush(self._folder)
+        if swap.is_undo and swap.state == "committed":
+            # From here on they are the user's files again, to change or to delete.
+            swap.state = "promoted"
+            self._journal.write(swap)
 
         outputs = [output for group in swap.groups for output in group.outputs]
         names = {output.name for output in outputs}
@@ -184,6 +222,8 @@ class LockedFolder:
         found = self._store.identity(self._at(name))
         if found and found.size_bytes == output.size_bytes:
             with suppress(storage.MissingFileError):
+                if output.digest:
+                    return tail_digest(self._store, self._at(name)) == output.digest
                 stamp = stamp_at(self._store, self._at(name))
                 return bool(stamp and stamp.group_id == group.id)
         return False

@@ -15,11 +15,18 @@ from compaction_assets.directory.group import DirectoryGroup
 from compaction_assets.directory.inventory import DirectoryInventory
 from compaction_assets.directory.journal import JOURNAL, Output, StuckSwapError, SwappedGroup
 from compaction_assets.directory.listing import Listing, walk
+from compaction_assets.directory.originals import Originals
 from compaction_assets.directory.ownership import refuse_owned
 from compaction_assets.directory.payloads import payload_of
 from compaction_assets.directory.stores.local_store import LocalStore
 from compaction_assets.directory.stores.store import Store, folder_of, inside, name_of
-from compaction_assets.errors import CommitConflictError, CompactionError, UnsupportedTableError
+from compaction_assets.directory.undo import undo
+from compaction_assets.errors import (
+    CommitConflictError,
+    CompactionError,
+    UnsupportedTableError,
+    cleaning_up,
+)
 from compaction_assets.model import (
     FileGroup,
     Heartbeat,
@@ -31,8 +38,8 @@ from compaction_assets.model import (
 )
 from compaction_assets.parquet.limits import Limits
 from compaction_assets.policy import Policy
-from compaction_assets.policy.resolution import ResolvedPolicy
-from compaction_assets.report import CommitCost
+from compaction_assets.policy.resolution import ResolvedPolicy, Setting
+from compaction_assets.report import CommitCost, Undone
 from compaction_assets.target import OpenGroup
 
 logger = logging.getLogger(__name__)
@@ -46,6 +53,8 @@ class DirectoryTarget:
         policy.refuse_options_of("table")
         self._store = _open_store(directory)
         self._listed: Listing | None = None
+        self._originals = Originals(self._store, policy.originals_location)
+        self._keep_seconds = policy.keep_originals.total_seconds() if policy.keep_originals else 0
         self.name, self.io = self._store.root, self._store.io
         self.id = blake2b(os.fsencode(self.name), digest_size=16).hexdigest()
         self.staging_folder = inside(self.name, "_compaction")
@@ -55,6 +64,12 @@ class DirectoryTarget:
 
     def reload(self) -> None:
         self._listed = None
+
+    def own_options(self) -> dict[str, str]:
+        return {}
+
+    def default_settings(self) -> dict[str, Setting]:
+        return {}
 
     def policy_defaults(self, given: Policy) -> dict[str, Any]:
         # One size is enough, as a file group is about as large as its output.
@@ -70,6 +85,8 @@ class DirectoryTarget:
     def check_writable(self, groups: Sequence[FileGroup]) -> None:
         folder = folder_of(groups[0].locations[0])
         self._store.try_deleting(folder)
+        if self._keep_seconds:
+            self._originals.check_writable()
         with self._store.lock(folder):
             pass
 
@@ -149,7 +166,15 @@ class DirectoryTarget:
             except CompactionError as error:
                 # Its journal stays, which keeps this folder out of the plan and no other.
                 warnings.append(str(error))
+        with cleaning_up():
+            self._originals.drop_expired()
         return warnings
+
+    def undo(self, *, dry_run: bool) -> Undone:
+        """Bring back the originals that are held."""
+        result = undo(self._store, self._originals, self._listing(), dry_run=dry_run)
+        self.reload()
+        return result
 
     def _listing(self) -> Listing:
         self._listed = self._listed or walk(self._store)
@@ -169,10 +194,23 @@ class DirectoryTarget:
         if not self._store.look_into(first.folder):
             return "its folder is gone"
         are_all_files = sum(len(payload.inputs) for payload in planned) == first.usable_files
+        originals, kept = self._originals, list[str]()
+        if first.keep_seconds:
+            originals = Originals(self._store, first.originals_location)
+
+        def keep() -> None:
+            if seconds := max(first.keep_seconds, self._keep_seconds):
+                kept.extend(
+                    originals.keep(first.folder, first.partition, g, seconds) for g in groups
+                )
+
         with swap.locked(self._store, first.folder, warnings) as held:
             objection = held.swap(
-                first.partition, groups, are_all_files=are_all_files, deadline=deadline
+                first.partition, groups, are_all_files=are_all_files, deadline=deadline, keep=keep
             )
+            for location in kept if objection else ():
+                with cleaning_up():
+                    originals.drop(location)
             # Another process may have swapped this very record in.
             return objection if objection and not self._has_landed(rewritten) else None
 

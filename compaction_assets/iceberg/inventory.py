@@ -15,6 +15,7 @@ from compaction_assets import storage
 from compaction_assets.iceberg import payloads
 from compaction_assets.iceberg.catalog.handle import last_sequence_number
 from compaction_assets.iceberg.columns import Leaf
+from compaction_assets.iceberg.commits.summary import last_compacted_at
 from compaction_assets.iceberg.fan_out import SpecFanOut
 from compaction_assets.iceberg.live_files import LiveFiles
 from compaction_assets.iceberg.manifests.entries import (
@@ -49,6 +50,7 @@ class TableInventory:
             leaf.is_repeated or leaf.kind in ("string", "binary", "opaque") for leaf in leaves
         )
         self.snapshot_id = base.snapshot_id if base else None
+        self.compacted_at = last_compacted_at(metadata)
         self._io, self._metadata, self._policy = io, metadata, policy
         self._base, self._specs, self.arrangement = base, specs, sorting.signature
         self._sequence_number = (base and base.sequence_number) or 0

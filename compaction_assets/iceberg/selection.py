@@ -1,5 +1,6 @@
 """Describe a snapshot's partitions for the planner, and choose a tier for their files."""
 
+import math
 import time
 from collections import Counter
 from collections.abc import Container, Iterable, Sequence
@@ -12,7 +13,7 @@ from pyiceberg.table.snapshots import Operation
 
 from compaction_assets.iceberg import properties, warnings
 from compaction_assets.iceberg.commits.summary import REWRITES
-from compaction_assets.iceberg.deletes.ages import DeleteAges
+from compaction_assets.iceberg.deletes.ages import DeleteAges, is_dated
 from compaction_assets.iceberg.deletes.delete_counts import DeleteCounts
 from compaction_assets.iceberg.deletes.delete_index import (
     DeleteIndex,
@@ -29,7 +30,7 @@ from compaction_assets.iceberg.manifests.manifest_list import NEVER, Manifest, o
 from compaction_assets.iceberg.partitions import Partitioning
 from compaction_assets.model import Choice, InputFile, Partition
 from compaction_assets.planning import size_band
-from compaction_assets.planning.fingerprints import fingerprint_for
+from compaction_assets.planning.fingerprints import fingerprint_for, is_output
 from compaction_assets.planning.rules import Rules, once_quiet
 from compaction_assets.policy.resolution import ResolvedPolicy
 from compaction_assets.policy.times import cutoff_of
@@ -236,6 +237,7 @@ class Selection:
         entries.sort(key=lambda entry: (entry.sequence_number, self._written_at(entry)))
         deletes = self._applying_in(key)
         deleted_at = max(map(self._written_at, deletes), default=0.0)
+        deleted_since = min(map(self._waiting_since, deletes), default=math.inf)
         estimates = self._estimates(entries) if deletes else [(0, 0)] * len(entries)
         foreign = [0] * len(entries)
         if any(delete.is_foreign for delete in deletes):
@@ -247,6 +249,8 @@ class Selection:
                 size_bytes=entry.size_bytes,
                 rows=entry.rows,
                 written_at=max(self._written_at(entry), deleted_at),
+                waiting_since=self._waiting_since(entry),
+                deleted_since=deleted_since,
                 refusal=self._refusal(entry),
                 deleted_rows=deleted_rows,
                 delete_files=delete_files,
@@ -286,6 +290,13 @@ class Selection:
     def _written_at(self, entry: Entry) -> float:
         is_compacted = entry.snapshot_id in self._compactions
         return 0.0 if is_compacted else self._commit_times.get(entry.snapshot_id or 0, 0.0)
+
+    def _waiting_since(self, entry: Entry) -> float:
+        """A file whose snapshot has expired has waited long enough, unless we wrote it."""
+        if self._policy.max_wait is None or entry.snapshot_id in self._compactions:
+            return math.inf
+        is_ours = is_dated(entry) or is_output(entry.location)
+        return self._commit_times.get(entry.snapshot_id or 0, math.inf if is_ours else 0.0)
 
     def _partition_refusal(self, key: PartitionId) -> str | None:
         if unknown := self._specs[key[0]].unknown_transforms:

@@ -9,7 +9,7 @@ from pyiceberg.table import Table
 from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
 
 from compaction_assets import storage
-from compaction_assets.errors import CompactionError, InvalidPolicyError
+from compaction_assets.errors import CompactionError, InvalidPolicyError, PausedError
 from compaction_assets.iceberg import payloads, properties
 from compaction_assets.iceberg.catalog.handle import TableHandle
 from compaction_assets.iceberg.catalog.hive_locks import refuse_hive_without_locks
@@ -36,7 +36,8 @@ from compaction_assets.model import (
 )
 from compaction_assets.parquet.limits import Limits
 from compaction_assets.policy import Policy
-from compaction_assets.policy.resolution import ResolvedPolicy
+from compaction_assets.policy.resolution import ResolvedPolicy, Setting
+from compaction_assets.policy.table_properties import is_enabled, options_among
 from compaction_assets.target import OpenGroup
 
 
@@ -83,7 +84,11 @@ class IcebergTarget:
         # The target size and the spec decide what is rewritten, and change with no snapshot.
         size = self._planned.table.properties.get("write.target-file-size-bytes", "")
         spec_id = self._planned.table.metadata.default_spec_id
-        return f"{self.id}/{head.snapshot_id if head else 'empty'}/{size}/{spec_id}"
+        own = sorted(self.own_options().items()) or ""
+        return f"{self.id}/{head.snapshot_id if head else 'empty'}/{size}/{spec_id}{own}"
+
+    def own_options(self) -> dict[str, str]:
+        return options_among(self._planned.table.properties)
 
     def reload(self) -> None:
         if not self.handle.reload():
@@ -91,6 +96,11 @@ class IcebergTarget:
                 f"{self.name} was dropped, renamed or replaced. Load it again from its catalog."
             )
         self._planned = _Version(self.handle)
+
+    def default_settings(self) -> dict[str, Setting]:
+        declared, key = self._planned.table.properties, "write.target-file-size-bytes"
+        size = Setting(properties.target_file_bytes(declared), f"the table property {key}")
+        return {"target_file_size": size} if key in declared else {}
 
     def policy_defaults(self, given: Policy) -> dict[str, Any]:
         size = properties.target_file_bytes(self._planned.table.properties)
@@ -147,7 +157,19 @@ class IcebergTarget:
         deadline: float,
         was_tried: Callable[[str], bool] = lambda _: False,
     ) -> Publication:
-        return Commit(self.handle, records, snapshot_id, deadline, was_tried).run()
+        commit = Commit(
+            self.handle, records, snapshot_id, deadline, was_tried, self._stop_if_paused
+        )
+        return commit.run()
+
+    def _stop_if_paused(self) -> None:
+        # A run that began on a paused table was told to pass over that.
+        now = options_among(self.handle.metadata.properties)
+        if is_enabled(now) is False and is_enabled(self.own_options()) is not False:
+            raise PausedError(
+                f"{self.name} was paused meanwhile, so its rewrite stays staged. The first run "
+                "after compaction.enabled is removed commits or discards it."
+            )
 
     def landed(self, record: StagedRecord) -> Verdict | None:
         self.handle.reload()

@@ -4,13 +4,15 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
+from zoneinfo import ZoneInfo
 
 import pydantic
 from pydantic import BeforeValidator, Field, PlainValidator, StrictStr
 
 from compaction_assets.errors import InvalidPolicyError
 from compaction_assets.iceberg.catalog.patterns import Pattern, names_in
-from compaction_assets.policy import Policy
+from compaction_assets.lake.window import parse_hours
+from compaction_assets.policy import Maintenance, Policy
 from compaction_assets.policy.values import Count, no_such
 
 PLACEHOLDER = r"\{(namespace|table)\}"
@@ -23,7 +25,7 @@ def _expect(remedy: str, tidy: Callable[[Any], Any] = lambda value: value, typed
     def validate(value: Any, as_annotated: Callable[[Any], Any]) -> Any:
         try:
             return as_annotated(tidy(value))
-        except (ValueError, TypeError):
+        except (ValueError, TypeError, LookupError, OSError):
             raise ValueError(remedy) from None
 
     return pydantic.WrapValidator(
@@ -56,6 +58,19 @@ def _as_property(value: Any) -> Any:
 def _as_path(given: Any) -> Any:
     # As text, Dagster's EnvVar is the variable's name.
     return None if hasattr(given, "env_var_name") else os.fspath(given)
+
+
+def _checked(check: Callable[[str], object]) -> Callable[[str], str]:
+    def unchanged(text: str) -> str:
+        check(text)
+        return text
+
+    return unchanged
+
+
+def _one_table(text: str) -> None:
+    if not (pattern := Pattern.parse(text)) or pattern.is_wild or len(names_in(text)) > 1:
+        raise ValueError(text)
 
 
 _Name = Annotated[StrictStr, Field(pattern=r"\S")]
@@ -99,6 +114,13 @@ _GroupName = Annotated[
 ]
 
 
+_Hours = Annotated[
+    StrictStr, _expect("give two different times, as in 22:00-06:00", _checked(parse_hours))
+]
+_Zone = Annotated[StrictStr, _expect("give a name such as Europe/Oslo, or UTC", _checked(ZoneInfo))]
+_TableName = Annotated[StrictStr, _expect("give it as namespace.table", _checked(_one_table))]
+
+
 class _Section(pydantic.BaseModel):
     # Dagster would refuse an unknown key itself, without suggesting the right one.
     model_config = pydantic.ConfigDict(
@@ -127,10 +149,14 @@ class _Section(pydantic.BaseModel):
     def _refuse_unknown_keys(cls, given: Any) -> Any:
         known = [*cls.model_fields, *(Policy.model_fields if cls.takes_options else ())]
         if not isinstance(given := _as_options(given), Mapping):
-            raise ValueError(f"must hold keys and values, such as {known[-1]}")
+            raise ValueError(
+                f"must hold keys and values, such as {'policy' if 'policy' in known else known[-1]}"
+            )
         for key in given:
             if key not in known and "policy" in known and key in Policy.model_fields:
                 raise ValueError(f"There is no key {key!r} here. It belongs under policy.")
+            if key not in known and key in Maintenance.model_fields:
+                raise ValueError(f"There is no key {key!r} here. It belongs under maintenance.")
             if key not in known:
                 raise ValueError(no_such("option" if cls.takes_options else "key", key, known))
         return given
@@ -224,7 +250,7 @@ def _pattern(name: object, key: str) -> Pattern:
             )
     if pattern := Pattern.parse(name):
         return pattern
-    if name in Policy.model_fields:
+    if name in (*Policy.model_fields, *TableOptions.model_fields):
         raise InvalidPolicyError(f"{key} cannot hold {name!r}: indent an option under its table.")
     raise InvalidPolicyError(
         f"{key} cannot hold {name!r}: give each table as namespace.table or namespace.*, with "
@@ -265,6 +291,12 @@ class LakeConfig(_Section):
     """When to maintain, in UTC."""
     executor: Annotated[Executor, BeforeValidator(_executor)] | None = Field(None, repr=False)
     """The type and config of the executor of the jobs that rewrite."""
+    window: _Hours | None = None
+    """The hours in which unattended work may begin, such as 22:00-06:00."""
+    timezone: _Zone = "UTC"
+    """That of window, such as Europe/Oslo."""
+    history_table: _TableName | None = None
+    """A table to which the command run adds a row for each table. It is made if it is missing."""
 
     @pydantic.model_validator(mode="before")
     @classmethod

@@ -1,5 +1,7 @@
 """Read settings from YAML, and refuse what would silently widen what is rewritten or erased."""
 
+import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -7,6 +9,7 @@ from typing import Any
 import yaml
 
 from compaction_assets.errors import InvalidPolicyError
+from compaction_assets.lake.tables import FROM_ENVIRONMENT
 
 _NARROWING = ("where", "name_pattern", "staging_location")
 
@@ -22,7 +25,11 @@ class _Loader(yaml.SafeLoader):
 
 def read_config(path: Path) -> dict[str, Any]:
     try:
-        _refuse_repeats(yaml.compose(text := path.read_bytes(), _Loader))
+        for node in yaml.compose_all(text := path.read_bytes(), _Loader):
+            _refuse_repeats(node)
+        documents = list(yaml.load_all(text, _Loader))
+        if components := list(filter(_is_component, documents)):
+            return _attributes_of(components)
         content = yaml.load(text, _Loader)
         if not isinstance(content, dict):
             raise InvalidPolicyError("It must hold keys and values, such as `tables: [db.events]`.")
@@ -32,16 +39,54 @@ def read_config(path: Path) -> dict[str, Any]:
             content["executor"] = yaml.safe_load(text)["executor"]
         return content
     except OSError as error:
-        raise InvalidPolicyError(f"{error.strerror}. Check COMPACTION_CONFIG.") from None
+        raise InvalidPolicyError(
+            f"{error.strerror}. Check --config or COMPACTION_CONFIG."
+        ) from None
     except yaml.MarkedYAMLError as error:
         # PyYAML's own message quotes the line, which may hold a secret.
         line = f" on line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        problem = re.sub(r"(?<=alias |e tag )'.*'", "of that name", error.problem or "")
         raise InvalidPolicyError(
-            f"Correct the YAML{line}: {error.problem}. If it looks right, look for a tab, a "
-            "no-break space or a pasted ``` fence on that line or the one before."
+            f"Correct the YAML{line}: {problem}. Put quotes around a value that begins with * or "
+            "!. If it looks right, look for a tab, a no-break space or a pasted ``` fence on that "
+            "line or the one before."
         ) from None
     except yaml.YAMLError:
         raise InvalidPolicyError("This is not plain text. Save it as UTF-8.") from None
+
+
+def _is_component(document: object) -> bool:
+    return isinstance(document, dict) and str(document.get("type")).endswith("CompactionComponent")
+
+
+def _attributes_of(components: list[dict[str, Any]]) -> dict[str, Any]:
+    """A `defs.yaml` serves too, less what only a `dg` project can use."""
+    if len(components) > 1 or not isinstance(given := components[0].get("attributes"), dict):
+        raise InvalidPolicyError("It must hold one CompactionComponent, with its attributes.")
+    settings = {
+        key: _filled(value, key)
+        for key, value in given.items()
+        if key not in ("defs_state", "executor", "assets", "key_prefix")
+    }
+    refuse_blanks(settings)
+    return settings
+
+
+def _filled(value: Any, key: str) -> Any:
+    if isinstance(value, dict):
+        return {_filled(name, key): _filled(inner, key) for name, inner in value.items()}
+    if isinstance(value, list):
+        return [_filled(inner, key) for inner in value]
+    if not isinstance(value, str) or (
+        key == "catalog_properties" and FROM_ENVIRONMENT.fullmatch(value)
+    ):
+        return value
+    if re.search(r"\{[{%]", FROM_ENVIRONMENT.sub("", value)):
+        raise InvalidPolicyError(f"{key} has a template that only Dagster fills. Use env.NAME.")
+    for name in FROM_ENVIRONMENT.findall(value):
+        if not os.environ.get(name):
+            raise InvalidPolicyError(f"{key} needs the environment variable {name}. Set it.")
+    return FROM_ENVIRONMENT.sub(lambda variable: os.environ[variable[1]], value)
 
 
 def refuse_blanks(settings: Mapping[str, Any]) -> None:
@@ -77,7 +122,10 @@ def _refuse_repeats(node: yaml.Node | None) -> None:
         seen = set()
         for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode) or key.tag.endswith(":null"):
-                raise InvalidPolicyError(f"The key on line {key.start_mark.line + 1} must be text.")
+                raise InvalidPolicyError(
+                    f"The key on line {key.start_mark.line + 1} must be text. Put quotes around "
+                    "any {{ template }}."
+                )
             if (name := str(key.value)) in seen:
                 raise InvalidPolicyError(
                     f"{name!r} is given twice, again on line {key.start_mark.line + 1}. Join the "

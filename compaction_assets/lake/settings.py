@@ -12,22 +12,28 @@ from compaction_assets.errors import InvalidPolicyError
 from compaction_assets.lake.config import Assets, LakeConfig, OwnOptions
 from compaction_assets.lake.selection import Selection
 from compaction_assets.lake.tables import Lake, LakeTable
-from compaction_assets.policy import ONLY_FOR
+from compaction_assets.lake.window import Window
+from compaction_assets.policy import ONLY_FOR, Maintenance
 from compaction_assets.policy.resolution import LayeredPolicy
 
 
 def describe_lake(config: LakeConfig, found: Iterable[Identifier] = ()) -> Lake[LakeTable]:
     """`found` holds the tables that the patterns match."""
     with _under("policy"):
-        policy = LayeredPolicy().under(config.policy, "policy")
+        for name in config.policy.keys() & Maintenance.model_fields.keys():
+            raise InvalidPolicyError(
+                f"There is no option {name!r} here. It belongs under maintenance."
+            )
+        policy = LayeredPolicy().under(config.policy, "the lake's policy")
     tables: dict[str, LakeTable] = {}
     inherited = LakeTable(policy=policy.without(ONLY_FOR["directory"]), assets=_set(config.assets))
     inherited = _maintained(inherited, config.maintenance, "maintenance")
     for name, identifier, entries in Selection(config).tables(found):
         table = replace(inherited, name=name, identifier=identifier)
         for pattern, own in entries:
-            table = _changed(table, own, f"tables: {pattern.text}", not_for="directory")
-            table = _maintained(table, own.maintenance, f"tables: {pattern.text}: maintenance")
+            key, is_firm = f"tables: {pattern.text}", not pattern.is_wild
+            table = _changed(table, own, key, not_for="directory", is_firm=is_firm)
+            table = _maintained(table, own.maintenance, f"{key}: maintenance", is_firm)
         tables[name] = table
 
     inherited = LakeTable(policy=policy.without(ONLY_FOR["table"]), assets=inherited.assets)
@@ -43,19 +49,30 @@ def describe_lake(config: LakeConfig, found: Iterable[Identifier] = ()) -> Lake[
             )
         table = replace(inherited, name=name, identifier=(name,), path=folder.path)
         tables[name] = _changed(table, folder, f"directories: {name}", not_for="table")
-    return Lake(catalog=config.catalog, properties=config.catalog_properties, tables=tables)
+    window = Window(config.window, config.timezone)
+    return Lake(
+        catalog=config.catalog, properties=config.catalog_properties, tables=tables, window=window
+    )
 
 
-def _changed(table: LakeTable, own: OwnOptions, key: str, not_for: str) -> LakeTable:
+def _changed(
+    table: LakeTable, own: OwnOptions, key: str, not_for: str, is_firm: bool = True
+) -> LakeTable:
     with _under(key):
-        policy = table.policy.under(own.model_extra, key) if own.model_extra else table.policy
+        policy, changes = table.policy, own.model_extra
+        policy = policy.under(changes, key, is_firm=is_firm) if changes else policy
         policy.options.refuse_options_of(not_for)
     return replace(table, policy=policy, assets={**table.assets, **_set(own.assets)})
 
 
-def _maintained(table: LakeTable, own: Mapping[str, Any] | Literal[False], key: str) -> LakeTable:
+def _maintained(
+    table: LakeTable, own: Mapping[str, Any] | Literal[False], key: str, is_firm: bool = False
+) -> LakeTable:
     with _under(key):
-        layers = table.maintenance.turned_off() if own is False else table.maintenance.under(own)
+        if own is False:
+            layers = table.maintenance.turned_off(is_firm=is_firm)
+        else:
+            layers = table.maintenance.under(own, is_firm=is_firm)
     return replace(table, maintenance=layers)
 
 

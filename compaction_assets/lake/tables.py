@@ -15,9 +15,10 @@ from compaction_assets.directory.target import DirectoryTarget
 from compaction_assets.errors import CompactionError, describe
 from compaction_assets.iceberg.catalog.catalogs import load_table, open_catalog
 from compaction_assets.iceberg.target import IcebergTarget
+from compaction_assets.lake.window import Window
 from compaction_assets.pipeline.driver import Compaction
 from compaction_assets.policy.maintenance_layers import MaintenanceLayers
-from compaction_assets.policy.resolution import LayeredPolicy
+from compaction_assets.policy.resolution import THIS_RUN, LayeredPolicy
 
 FROM_ENVIRONMENT = re.compile(r"\{\{\s*env\.([^\s{}]+)\s*\}\}")
 _SECRET_PROPERTY = re.compile(r"secret|token|password|credential|key$|authorization", re.IGNORECASE)
@@ -46,6 +47,7 @@ class Lake(Generic[AnyTable]):
     catalog: str
     properties: Mapping[str, str] = field(repr=False)
     tables: Mapping[str, AnyTable]
+    window: Window = field(default_factory=Window)
 
     def table(self, name: str) -> AnyTable:
         if name not in self.tables:
@@ -77,10 +79,13 @@ class Lake(Generic[AnyTable]):
     def _resolved_properties(self) -> dict[str, str]:
         properties = {}
         for name, given in self.properties.items():
-            if (value := _value_of(given)) is None:
+            value, variable = _value_of(given), FROM_ENVIRONMENT.fullmatch(given)
+            # pyiceberg takes an empty value for none, and would open another catalog.
+            if value is None or (variable and not value and name in ("uri", "warehouse")):
                 raise CompactionError(
                     f"The property {name!r} of the catalog {self.catalog!r} comes from an "
-                    "environment variable that is not set. Set it wherever this code runs."
+                    f"environment variable that is not set: {variable and variable[1]}. Set it "
+                    "wherever this code runs."
                 )
             properties[name] = value
         return properties
@@ -92,12 +97,14 @@ class Lake(Generic[AnyTable]):
         connect: Connect | None = None,
     ) -> Compaction:
         """`options` replace the table's own, for this run."""
-        policy = table.policy.under(options, "this run") if options else table.policy
+        policy = table.policy.under(options, THIS_RUN, is_firm=True) if options else table.policy
         if table.path:
-            directory = Directory(table.path, self._resolved_properties())
-            return Compaction(DirectoryTarget(directory, policy.options), policy)
+            return Compaction(DirectoryTarget(self.directory(table), policy.options), policy)
         loaded = load_table((connect or self.connector())(), table.identifier)
         return Compaction(IcebergTarget(loaded, policy.options), policy)
+
+    def directory(self, table: LakeTable) -> Directory:
+        return Directory(table.path or "", self._resolved_properties())
 
     def explain(self, error: Exception) -> str:
         """An error as text that is safe to log and to store."""

@@ -39,6 +39,9 @@ def compaction_definitions(
     assets: Mapping[str, Any] | None = None,
     max_runs_in_flight: int = 8,
     executor: dg.ExecutorDefinition | Mapping[str, Any] | None = None,
+    window: str | None = None,
+    timezone: str | None = None,
+    history_table: str | None = None,
 ) -> dg.Definitions:
     """Definitions that compact one catalog's tables, and directories. None is read until they run.
 
@@ -60,6 +63,9 @@ def compaction_definitions(
         assets: Their `key`, `group_name` and `deps`, in which `{namespace}` and `{table}` work.
         max_runs_in_flight: The rewrite sensor requests no run while this many are unfinished.
         executor: For the jobs that rewrite: any of Dagster's, or its `type` and `config`.
+        window: The hours in which sensors and schedules may start work, such as `01:00-05:00`.
+        timezone: That of `window`, such as `Europe/Oslo`.
+        history_table: Where `compaction-assets run` records its results.
 
     Example:
         .. code-block:: python

@@ -49,7 +49,9 @@ class Location(Lake[AssetTable]):
                     f"assets: key gives {first} and {name} the same key, "
                     f"{table.key.to_user_string()}. Put {{namespace}} and {{table}} in it."
                 )
-        return cls(catalog=lake.catalog, properties=lake.properties, tables=tables)
+        return cls(
+            catalog=lake.catalog, properties=lake.properties, tables=tables, window=lake.window
+        )
 
     def name_for(self, role: str) -> str:
         # The role comes first, because the UI's lists cut off the end of a name.

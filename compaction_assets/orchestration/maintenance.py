@@ -1,12 +1,12 @@
 """Maintenance in Dagster: an asset for each table that asks for it, one job and one schedule."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, cast
+from dataclasses import replace
+from typing import Any
 
 import dagster as dg
 
 from compaction_assets.errors import CompactionError
-from compaction_assets.iceberg.target import IcebergTarget
 from compaction_assets.orchestration import backoff, run_config
 from compaction_assets.orchestration.display import metadata
 from compaction_assets.orchestration.display.progress import logging_progress
@@ -43,7 +43,10 @@ def maintenance_definitions(lake: Location, cron: str | None) -> dg.Definitions:
         """Merge a table's manifests, expire its snapshots and remove its orphans."""
         maintain_op.alias("maintain")()
 
-    def evaluate(context: dg.ScheduleEvaluationContext) -> Iterator[dg.RunRequest]:
+    def evaluate(context: dg.ScheduleEvaluationContext) -> Iterator[dg.RunRequest | dg.SkipReason]:
+        if closed := lake.window.why_closed():
+            yield dg.SkipReason(closed)
+            return
         busy = backoff.tables_in_flight(context.instance, maintain)
         for table in (table for table in tables if table.name not in busy):
             ops = {"maintain": {"config": {"table": table.name}}}
@@ -95,10 +98,10 @@ def _maintain(context: dg.OpExecutionContext, lake: Location, table: AssetTable)
 def _run(lake: Location, table: AssetTable, config: Mapping[str, Any]) -> MaintenanceReport:
     if not table.maintenance.resolved():
         raise CompactionError(f"{table.name} has no maintenance. Give it some where it is listed.")
-    options = table.maintenance.under(config["maintenance"]).resolved()
-    if options is None:
+    layers = table.maintenance.under(config["maintenance"], is_firm=True)
+    if layers.resolved() is None:
         warning = "This run's config turns every step off, so nothing was done."
         return MaintenanceReport(table=table.name, dry_run=config["dry_run"], warnings=(warning,))
-    # A directory has no maintenance.
-    target = cast(IcebergTarget, lake.open(table).target)
-    return maintain_target(target, table.policy.options, options, dry_run=config["dry_run"])
+    report = maintain_target(lake.open(table), layers, dry_run=config["dry_run"])
+    idle = [f"{table.name} was not maintained: {report.skipped}."] if report.skipped else []
+    return replace(report, warnings=(*report.warnings, *idle))

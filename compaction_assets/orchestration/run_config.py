@@ -27,19 +27,10 @@ def options_of(model: type[BaseModel]) -> dg.Field:
 POLICY = options_of(Policy)
 
 
-def unattended_options(table: AssetTable) -> dict[str, Any]:
-    """Partitions that only happen to share a run should not share each other's conflicts."""
-    if "partial_progress" in table.policy.sources:
-        return {}
-    # One snapshot, as it would be without partial progress, unless more are asked for.
-    commits = {} if "max_commits" in table.policy.sources else {"max_commits": 1}
-    return {"partial_progress": True, **commits}
-
-
 def sensor_options(table: AssetTable) -> dict[str, Any]:
     # With rewrite_all, each commit would call for the next.
     once = {"rewrite_all": False} if table.policy.options.rewrite_all else {}
-    return {**unattended_options(table), **once}
+    return {**table.policy.unattended(), **once}
 
 
 def plan_config(

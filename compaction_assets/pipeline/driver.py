@@ -28,8 +28,9 @@ from compaction_assets.model import (
 from compaction_assets.parquet.limits import Limits
 from compaction_assets.pipeline import rewriting
 from compaction_assets.planning.memory import PROCESS_BYTES
-from compaction_assets.planning.plan import Plan, make_plan
+from compaction_assets.planning.plan import Plan, make_plan, why_paused
 from compaction_assets.policy.resolution import LayeredPolicy, ResolvedPolicy
+from compaction_assets.policy.table_properties import SOURCE, TableProperties, is_enabled
 from compaction_assets.report import Report, format_size
 from compaction_assets.staging import committing, intents, recovery
 from compaction_assets.staging.records import STAGED, STARTED, StagingArea
@@ -47,34 +48,69 @@ class FailedGroup:
     error: Exception
 
 
+def callers_bytes() -> int:
+    """What the calling program holds, which comes on top of the budget."""
+    return max(machine.resident_bytes() - PROCESS_BYTES, 0)
+
+
 class Compaction:
     def __init__(
         self, target: Target, given: LayeredPolicy, staging: StagingArea | None = None
     ) -> None:
-        self.target, self._given = target, given
+        self.target, self.given = target, given
         self.staging = staging or StagingArea(target)
-        # What the calling program holds comes on top of the budget.
-        self.callers_bytes = max(machine.resident_bytes() - PROCESS_BYTES, 0)
+        self.callers_bytes = callers_bytes()
         self._earlier_peak_bytes = machine.peak_memory_bytes()
+
+    @cached_property
+    def properties(self) -> Mapping[str, str]:
+        """The target's own options. A step in another process is given those of its plan."""
+        return self.target.own_options()
 
     @cached_property
     def policy(self) -> ResolvedPolicy:
         """Resolved on first use, so that a bad table property stops no commit and no sweep."""
-        return self._given.resolved(
-            {
-                "max_concurrent_groups": machine.cores(),
-                "memory_budget": machine.default_budget_bytes(),
-                **self.target.policy_defaults(self._given.options),
-            }
-        )
+        own = TableProperties.of(self.properties)
+        resources = {
+            "max_concurrent_groups": machine.cores(),
+            "memory_budget": machine.default_budget_bytes(),
+        }
+        layered = own.over(self.given, resources)
+        defaults = resources | dict(self.target.policy_defaults(layered.options))
+        return layered.resolved(defaults, own.warnings)
+
+    @property
+    def paused(self) -> str | None:
+        """Why nothing may be done, if so. Not even a staged rewrite is committed then."""
+        given = self.given
+        own = {} if "enabled" in given.firm else self.target.own_options()
+        if (enabled := is_enabled(own)) is not None:
+            return None if enabled else why_paused(SOURCE)
+        return None if given.options.enabled else why_paused(given.sources["enabled"])
 
     def survey(self) -> recovery.Survey:
         """What earlier runs left in the staging folder. Writes nothing."""
-        return recovery.survey(self.staging, self._given.options.branch)
+        if self.paused:
+            return recovery.Survey()
+        found = recovery.survey(self.staging, self.given.options.branch)
+        if (
+            any(record.rewrite.changes_rows for record in found.staged)
+            and self._forbids_deduplication()
+        ):
+            found.dead_records += (record for record in found.staged if record.rewrite.changes_rows)
+            found.staged = [record for record in found.staged if not record.rewrite.changes_rows]
+        return found
+
+    def _forbids_deduplication(self) -> bool:
+        """Whether a property has turned deduplication off, or only a property the table on."""
+        own = TableProperties.of(self.target.own_options(), only="deduplicate_by")
+        is_off = own.values.get("deduplicate_by") == () and "deduplicate_by" not in self.given.firm
+        return is_off or not self.given.options.enabled
 
     def sweep(self, found: recovery.Survey) -> recovery.Survey:
         """Remove what can never be committed, and add any warnings to `found`."""
-        found.warnings += recovery.sweep(self.staging, found)
+        if not self.paused:
+            found.warnings += recovery.sweep(self.staging, found)
         return found
 
     def inventory(self, keys: Collection[str] | None = None) -> Inventory:
@@ -186,6 +222,11 @@ class Compaction:
         outputs = [output.location for output in record.outputs]
         try:
             intents.ensure_wanted(self.staging, rewrite.id)
+            if not rewrite.changes_rows and any(each.work.rows_deduplicated for each in groups):
+                raise CompactionError(
+                    f"deduplicate_by was set for {self.target.name} after this run had planned "
+                    "without it, so its rewrite was dropped. Run again."
+                )
             if has_failures:
                 with cleaning_up():
                     intents.delete_other_outputs(self.staging, rewrite, outputs)

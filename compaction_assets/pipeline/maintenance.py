@@ -4,25 +4,29 @@ import math
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from pyiceberg.table import Table
 
 from compaction_assets import storage
 from compaction_assets.engine.machine import default_budget_bytes, peak_memory_bytes
 from compaction_assets.errors import CompactionError, InvalidPolicyError, UnsupportedTableError
-from compaction_assets.iceberg import properties
 from compaction_assets.iceberg.catalog.handle import TableHandle
 from compaction_assets.iceberg.catalog.hive_locks import refuse_hive_without_locks
 from compaction_assets.iceberg.maintenance import retention
 from compaction_assets.iceberg.maintenance.expiry import Expiry
 from compaction_assets.iceberg.maintenance.manifests import ManifestRewrite
 from compaction_assets.iceberg.maintenance.orphans import Staging, remove_orphans
+from compaction_assets.iceberg.maintenance.other_tables import OtherTables, UnknownOwnersError
 from compaction_assets.iceberg.maintenance.unused_metadata import remove_unused_metadata
 from compaction_assets.iceberg.refusals import refuse_encryption
 from compaction_assets.iceberg.statistics.partition_counts import PartitionCounts
 from compaction_assets.iceberg.target import IcebergTarget
+from compaction_assets.pipeline.driver import Compaction
 from compaction_assets.policy import Maintenance, Policy
+from compaction_assets.policy.maintenance_layers import MaintenanceLayers
+from compaction_assets.policy.resolution import LayeredPolicy
+from compaction_assets.policy.table_properties import TableProperties
 from compaction_assets.report import Expired, Freed, MaintenanceReport, Statistics
 from compaction_assets.staging import intents
 from compaction_assets.staging.records import STAGED, StagingArea
@@ -51,14 +55,46 @@ def maintain(
         raise UnsupportedTableError(
             "Only an Iceberg table can be maintained. Give a pyiceberg Table."
         )
-    return maintain_target(IcebergTarget.open(table, policy), policy, wanted, dry_run=dry_run)
+    compaction = Compaction(IcebergTarget.open(table, policy), LayeredPolicy.of(policy))
+    return maintain_target(compaction, MaintenanceLayers.of(wanted), dry_run=dry_run)
+
+
+def options_for(
+    compaction: Compaction, layers: MaintenanceLayers
+) -> tuple[Maintenance | None, list[str]]:
+    """What the table's own properties leave of the layers, and warnings. None if no step is on."""
+    if not (declared := compaction.target.own_options()):
+        return layers.resolved(), []
+    own, metadata = TableProperties.of(declared), table_of(compaction).metadata
+    may_erase = compaction.given.options.enabled
+    options = own.maintenance(layers, retention.of_table(metadata), may_erase=may_erase)
+    return options, own.warnings
+
+
+def table_of(compaction: Compaction) -> TableHandle:
+    """Only a table has maintenance."""
+    return cast(IcebergTarget, compaction.target).handle
 
 
 def maintain_target(
-    target: IcebergTarget, policy: Policy, options: Maintenance, *, dry_run: bool
+    compaction: Compaction,
+    layers: MaintenanceLayers,
+    *,
+    dry_run: bool,
+    others: OtherTables | None = None,
 ) -> MaintenanceReport:
-    started, table, store = time.monotonic(), target.handle, StagingArea(target)
-    warnings: list[str] = []
+    """`others` can be shared by all the tables of a run."""
+    started, target = time.monotonic(), cast(IcebergTarget, compaction.target)
+    table, store, policy = target.handle, StagingArea(target), compaction.given.options
+    if paused := compaction.paused:
+        return MaintenanceReport(table=table.name, dry_run=dry_run, skipped=paused)
+    options, warnings = options_for(compaction, layers)
+    table.options_obeyed = target.own_options()
+    if options is None:
+        off = "every step is turned off"
+        return MaintenanceReport(
+            table=table.name, dry_run=dry_run, skipped=off, warnings=tuple(warnings)
+        )
     refuse_encryption(table.table)
     needs_history = options.clean_expired_metadata
     if options.expires or options.rewrite_manifests or options.computes_stats or needs_history:
@@ -69,7 +105,7 @@ def maintain_target(
             f"The catalog hides snapshots of {table.name}, whose files would look unused. Nothing "
             "was changed. Load it without snapshot-loading-mode=refs."
         )
-    may_erase = properties.may_erase(table.metadata.properties)
+    may_erase = table.may_erase
     if erases and not may_erase:
         warnings.append(f"{table.name} has gc.enabled=false, so nothing is expired or erased.")
 
@@ -99,14 +135,24 @@ def maintain_target(
         gone = expiry.snapshot_ids if expiry else ()
         cleaned = _afresh(table, lambda: remove_unused_metadata(table, gone, dry_run=dry_run))
     if options.orphan_age is not None:
-        staging = partial(_staging, store)
-        remove = partial(remove_orphans, table, options, staging, warnings, dry_run=dry_run)
+        staging, known = partial(_staging, store), others or OtherTables(table.table.catalog)
+        remove = partial(remove_orphans, table, options, staging, known, warnings, dry_run=dry_run)
         try:
             orphans = _afresh(table, remove) if may_erase else Freed()
         except CompactionError as error:
-            if expiry and expiry.snapshot_ids and not dry_run:
-                error.args = (f"{error} The expiry before it erased {len(expiry.files):,} files.",)
-            raise
+            if others and isinstance(error, UnknownOwnersError):
+                # In a run over many tables, it is the other one that has failed.
+                warnings.append(str(error))
+                orphans = Freed()
+            else:
+                if expiry and expiry.snapshot_ids and not dry_run:
+                    erased = len(expiry.files)
+                    error.args = (f"{error} The expiry before it erased {erased:,} files.",)
+                raise
+    if erases and table.has_new_options:
+        warnings.append(
+            f"The compaction.* properties of {table.name} changed meanwhile, so no more was erased."
+        )
     return MaintenanceReport(
         table=table.name,
         dry_run=dry_run,
@@ -120,6 +166,15 @@ def maintain_target(
         peak_memory_bytes=peak_memory_bytes(),
         warnings=tuple(dict.fromkeys(warnings)),
     )
+
+
+def expirable(compaction: Compaction, options: Maintenance) -> Expired:
+    """What an expiry would take now."""
+    table = table_of(compaction)
+    if table.hides_snapshots or not table.may_erase:
+        return Expired()
+    step = Expiry(table, options, lambda: _staged_ids(compaction.staging), [])
+    return _afresh(table, lambda: step.run(dry_run=True))
 
 
 def _distinct_values(

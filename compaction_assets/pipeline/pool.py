@@ -4,8 +4,10 @@ An error that the driver raises cancels its own commit batch and all later ones,
 removed. A batch can be committed for a limited time, so it begins when its first group does.
 """
 
+import math
 import threading
-from collections import deque
+import time
+from collections import Counter, deque
 from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor, wait
 
@@ -22,13 +24,18 @@ from compaction_assets.staging.records import TOMBSTONE
 class _Batches:
     """What the threads share."""
 
-    def __init__(self, compaction: Compaction, plan: Plan, progress: Heartbeat) -> None:
+    def __init__(
+        self, compaction: Compaction, plan: Plan, progress: Heartbeat, deadline: float
+    ) -> None:
+        self._deadline = deadline
         self._compaction, self._plan, self._progress = compaction, plan, progress
         self.groups = compaction.commit_batches(plan)
         self.unstaged: dict[int, Rewrite] = {}
         self.finished: list[list[RewrittenGroup]] = [[] for _ in self.groups]
         self.errors: dict[int, BaseException] = {}
         """The first of each batch."""
+        self.late: Counter[int] = Counter()
+        """The groups of each batch that were not begun before the deadline."""
         self._watches: dict[int, Heartbeat] = {}
         self._changed, self._running = threading.Condition(), 0
         self._gauge = Gauge(plan.memory.limits.process_bytes, compaction.callers_bytes)
@@ -45,6 +52,9 @@ class _Batches:
             self._changed.wait_for(lambda: self._may_start(group))
             self._waiting.popleft()
             self._changed.notify_all()
+            if time.time() >= self._deadline:
+                self.late[batch] += 1
+                return
             self._running += 1
         try:
             limits = self._plan.memory.limits
@@ -84,10 +94,17 @@ class _Batches:
 
 
 def rewrite_and_stage(
-    compaction: Compaction, plan: Plan, progress: Heartbeat, failed: list[FailedGroup]
+    compaction: Compaction,
+    plan: Plan,
+    progress: Heartbeat,
+    failed: list[FailedGroup],
+    deadline: float = math.inf,
 ) -> Generator[StagedRecord, None, None]:
-    """Yield each batch's record while later ones are rewritten. `failed` gains what fails."""
-    batches = _Batches(compaction, plan, progress)
+    """Yield each batch's record while later ones are rewritten. `failed` gains what fails.
+
+    After the deadline no group begins, and those that did are staged without the others.
+    """
+    batches = _Batches(compaction, plan, progress, deadline)
     pool = ThreadPoolExecutor(plan.memory.groups_at_once, thread_name_prefix="compaction-group")
     try:
         if batches.groups:
@@ -100,9 +117,11 @@ def rewrite_and_stage(
             wait(own)
             if batch in batches.errors:
                 raise batches.errors[batch]
+            if batch not in batches.unstaged:
+                continue
             rewrite, done = batches.unstaged.pop(batch), batches.finished[batch]
             try:
-                record = compaction.stage(rewrite, done, len(done) < len(own))
+                record = compaction.stage(rewrite, done, len(done) + batches.late[batch] < len(own))
             except CancelledError:
                 batches.unstaged[batch] = rewrite
                 raise

@@ -41,6 +41,10 @@ def layer_of(file: InputFile, rules: Rules) -> str:
     )
 
 
+def is_output(location: str) -> bool:
+    return bool(_FINGERPRINT.search(location))
+
+
 def is_arranged(file: InputFile, rules: Rules) -> bool:
     return layer_of(file, rules) != file.location
 

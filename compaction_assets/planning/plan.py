@@ -1,7 +1,7 @@
 """Turn an inventory into a plan: groups to rewrite, and a reason for every partition left alone."""
 
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 
 from msgspec import Raw
@@ -11,10 +11,12 @@ from compaction_assets.engine.runs import runs_of
 from compaction_assets.engine.sorter import fan_in_limit
 from compaction_assets.model import Choice, DeleteFiles, FileGroup, Partition
 from compaction_assets.planning import tiny_targets
+from compaction_assets.planning.allowance import TOO_SMALL, Allowance, within
 from compaction_assets.planning.memory import MemoryPlan, share_budget
 from compaction_assets.planning.moves import moving_group, pools
 from compaction_assets.planning.rules import Rules
-from compaction_assets.policy.resolution import ResolvedPolicy
+from compaction_assets.policy.resolution import ResolvedPolicy, Setting
+from compaction_assets.policy.table_properties import SOURCE
 from compaction_assets.report import PartitionReport
 from compaction_assets.target import Inventory, Target
 
@@ -30,7 +32,7 @@ class PartitionPlan:
     reason: str
     """Why it is taken, or why not."""
     quiet_at: float | None = None
-    """When `quiet_period` will release it, in seconds since the epoch."""
+    """When `quiet_period` or `min_interval` will release it, in seconds since the epoch."""
     refused: bool = False
     """Whether it stays as it is until someone fixes what `reason` names."""
     sizes: histogram.Histogram = field(default=(), repr=False)
@@ -40,6 +42,8 @@ class PartitionPlan:
     """Their file group is listed with the first partition that it takes files from."""
     foreign_files: int = 0
     """Those that are ORC or Avro, or have such deletes."""
+    deferred: bool = False
+    """Whether a limit on the run leaves some of its work to a later one."""
 
     @property
     def is_taken(self) -> bool:
@@ -71,6 +75,8 @@ class Plan:
     kind: str = "table"
     base_snapshot_id: int | None = None
     warnings: tuple[str, ...] = ()
+    options: dict[str, Setting] = field(default_factory=dict, compare=False)
+    """Those that are set, and where."""
 
     @property
     def groups(self) -> list[FileGroup]:
@@ -98,7 +104,9 @@ def make_plan(
     """Plan around `held`, the files that staged rewrites are about to replace."""
     rules = Rules.of(policy, inventory.arrangement)
     by_key: dict[str, list[tuple[Partition, Choice]]] = defaultdict(list)
-    for partition, choice in zip(inventory.partitions, inventory.choose(held, now), strict=True):
+    for partition, choice in zip(
+        inventory.partitions, _choose(inventory, policy, rules, held, now), strict=True
+    ):
         by_key[partition.key].append((partition, choice))
 
     plans: list[PartitionPlan] = []
@@ -151,13 +159,15 @@ def make_plan(
                 files_in_old_specs=sum(len(p.files) for p in partitions if p.is_in_old_spec),
                 files_to_move=sum(len(choice.moved) for choice in choices),
                 foreign_files=sum(file.is_foreign for file in files),
+                deferred=any(choice.is_deferred for choice in choices),
                 groups=tuple(groups),
                 reason="; ".join(dict.fromkeys(choice.reason for choice in choices)),
                 quiet_at=min((c.quiet_at for c in choices if c.quiet_at), default=None),
-                refused=any(partition.refusal for partition in partitions),
+                refused=policy.enabled and any(partition.refusal for partition in partitions),
             )
         )
     every_group = [group for part in plans for group in part.groups]
+    is_stuck = any(part.deferred for part in plans) and not every_group
     every_file = sum(part.files for part in plans)
     memory = share_budget(
         policy,
@@ -176,8 +186,34 @@ def make_plan(
         payload=inventory.shared_payload(taken),
         kind=target.kind,
         base_snapshot_id=inventory.snapshot_id,
-        warnings=(*inventory.warnings, *tiny_targets.warnings(rules.target_bytes)),
+        warnings=(
+            *policy.warnings,
+            *inventory.warnings,
+            *tiny_targets.warnings(rules.target_bytes),
+            *[TOO_SMALL] * is_stuck,
+        ),
+        options=target.default_settings() | policy.settings(),
     )
+
+
+def _choose(
+    inventory: Inventory, policy: ResolvedPolicy, rules: Rules, held: Container[str], now: float
+) -> Sequence[Choice]:
+    if not policy.enabled:
+        return [Choice(why_paused(policy.sources["enabled"]))] * len(inventory.partitions)
+    choices = inventory.choose(held, now)
+    if policy.min_interval and inventory.compacted_at:
+        due_at = inventory.compacted_at + policy.min_interval.total_seconds()
+        if due_at > now:
+            early = Choice("compacted within min_interval", quiet_at=due_at)
+            return [early if c.groups or c.light or c.moved else c for c in choices]
+    if allowance := Allowance.of(policy):
+        return within(allowance, choices, rules, policy)
+    return choices
+
+
+def why_paused(source: str) -> str:
+    return f"paused by {'the table property compaction.enabled' if source == SOURCE else source}"
 
 
 def _light_group(index: int, key: str, deletes: DeleteFiles, rules: Rules) -> FileGroup:

@@ -19,12 +19,17 @@ class Priority:
         for group in groups:
             files += len(group.locations)
             size_bytes += group.size_bytes
-            outputs += max(1, round(group.size_bytes / group.target_file_bytes))
+            outputs += _outputs(group.size_bytes, group.target_file_bytes)
         return cls(
             files_to_rewrite=files,
             bytes_to_rewrite=size_bytes,
             files_removed=max(0, files - outputs),
         )
+
+    @classmethod
+    def of_group(cls, files: int, size_bytes: int, target_file_bytes: int) -> "Priority":
+        removed = max(0, files - _outputs(size_bytes, target_file_bytes))
+        return cls(files_to_rewrite=files, bytes_to_rewrite=size_bytes, files_removed=removed)
 
     @property
     def score(self) -> float:
@@ -32,3 +37,7 @@ class Priority:
         if not self.files_to_rewrite:
             return 0.0
         return max(self.files_removed, 1) * 2**30 / max(self.bytes_to_rewrite, 1)
+
+
+def _outputs(size_bytes: int, target_file_bytes: int) -> int:
+    return max(1, round(size_bytes / target_file_bytes))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from compaction_assets.errors import InvalidPolicyError
 from compaction_assets.model import Choice, InputFile
@@ -93,10 +94,15 @@ def pack_smallest_first(
 def once_quiet(
     choice: Choice, files: Sequence[InputFile], policy: ResolvedPolicy, now: float
 ) -> Choice:
-    """The choice, unless a file was written within `quiet_period`."""
-    ends_at = (
-        max((file.written_at for file in files), default=0) + policy.quiet_period.total_seconds()
-    )
-    if policy.quiet_period and ends_at > now:
-        return Choice("written to within quiet_period", quiet_at=ends_at)
-    return choice
+    """The choice, unless a file was written within `quiet_period` and `max_wait` is not over."""
+    if not policy.quiet_period:
+        return choice
+    last_write = max((file.written_at for file in files), default=0)
+    ends_at = last_write + policy.quiet_period.total_seconds()
+    if policy.max_wait is not None:
+        chosen = [*chain.from_iterable(choice.groups), *choice.moved]
+        since = [file.waiting_since for file in chosen]
+        if choice.light or not chosen or any(f.deleted_rows or f.delete_files for f in chosen):
+            since += (file.deleted_since for file in files)
+        ends_at = min(ends_at, min(since, default=math.inf) + policy.max_wait.total_seconds())
+    return Choice("written to within quiet_period", quiet_at=ends_at) if ends_at > now else choice

@@ -33,7 +33,13 @@ ONLY_FOR = {
         "max_overlap_depth",
         "staging_location",
     ),
-    "directory": ("name_pattern", "max_columns", "assume_plain"),
+    "directory": (
+        "name_pattern",
+        "max_columns",
+        "assume_plain",
+        "keep_originals",
+        "originals_location",
+    ),
 }
 
 
@@ -136,6 +142,20 @@ class Policy(Options):
         default=None,
         description="Leave partitions alone that were written this recently, such as 10m.",
     )
+    max_wait: Duration | None = Field(
+        default=None,
+        description="Pass over quiet_period once a file has waited this long, such as 6h.",
+    )
+    min_interval: Duration | None = Field(
+        default=None, description="Do nothing until this long after the last compaction."
+    )
+    max_files_per_run: Annotated[Count, Field(ge=2)] | None = Field(
+        default=None, description="Most data files to rewrite in one run, the best groups first."
+    )
+    max_bytes_per_run: Size | None = Field(
+        default=None, description="Most bytes to rewrite in one run, the best groups first."
+    )
+    enabled: bool = Field(default=True, description="Turned off, it pauses all work.")
     staging_location: Text | None = Field(
         default=None,
         description="Folder for staged rewrites' records. Default: _compaction/ under the table.",
@@ -152,6 +172,16 @@ class Policy(Options):
         default=False,
         description="Merge files even if their names or footers suggest that Hive or the like "
         "manages them. A folder with a transaction log is still refused.",
+    )
+    keep_originals: Duration | None = Field(
+        default=None,
+        description="Hold on to the merged files for this long, such as 7d, so that "
+        "undo-directory can bring them back.",
+    )
+    originals_location: Text | None = Field(
+        default=None,
+        description="Folder for the files that keep_originals holds. Default: .NAME.originals "
+        "beside the directory.",
     )
 
     def __init__(self, /, **options: Any) -> None:

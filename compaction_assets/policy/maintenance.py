@@ -20,6 +20,7 @@ from compaction_assets.policy.values import (
 
 AGE_OF_STEP = {"expire": "expire_older_than", "remove_orphans": "orphans_older_than"}
 """The steps that erase. Giving a step's age asks for the step."""
+ERASING_STEPS = (*AGE_OF_STEP, "clean_expired_metadata")
 STEPS = (
     *AGE_OF_STEP,
     "rewrite_manifests",

@@ -27,11 +27,19 @@ _SWITCH = TypeAdapter(bool)
 @dataclass(frozen=True, slots=True)
 class MaintenanceLayers:
     options: Mapping[str, Any] = field(default_factory=dict)
+    firm: frozenset[str] = frozenset()
+    """Those given for this run or under the table's own name, which no property replaces."""
 
-    def turned_off(self) -> "MaintenanceLayers":
-        return MaintenanceLayers({**self.options, **dict.fromkeys(STEPS, False)})
+    @classmethod
+    def of(cls, given: Maintenance) -> "MaintenanceLayers":
+        options = {name: getattr(given, name) for name in given.model_fields_set}
+        return cls(options, _decided_by(options))
 
-    def under(self, own: Mapping[str, Any]) -> "MaintenanceLayers":
+    def turned_off(self, *, is_firm: bool = False) -> "MaintenanceLayers":
+        options = {**self.options, **dict.fromkeys(STEPS, False)}
+        return MaintenanceLayers(options, self.firm.union(STEPS if is_firm else ()))
+
+    def under(self, own: Mapping[str, Any], *, is_firm: bool = False) -> "MaintenanceLayers":
         """With `own` on top. Refuses whatever would not resolve."""
         if not own:
             return self
@@ -46,7 +54,7 @@ class MaintenanceLayers:
                     )
                 if _is_off(options, switch):
                     del options[switch]
-        layers = MaintenanceLayers(options)
+        layers = MaintenanceLayers(options, self.firm.union(_decided_by(own) if is_firm else ()))
         resolved = layers.resolved()
         for step, age in AGE_OF_STEP.items():
             if age in own and own[age] is None and resolved and getattr(resolved, step):
@@ -67,6 +75,11 @@ class MaintenanceLayers:
             options.get(name) not in (None, [], ()) for name in _ASKING
         )
         return Maintenance(**options) if is_asked or (options and not off) else None
+
+
+def _decided_by(options: Mapping[str, Any]) -> frozenset[str]:
+    given = {name for name, value in options.items() if value not in (None, [], ())}
+    return frozenset(given | {switch for switch, detail in _DETAILS if detail in given})
 
 
 def _is_off(options: Mapping[str, Any], switch: str) -> bool:

@@ -32,6 +32,11 @@ _DAYS_PER_CALENDAR_UNIT = {
     **dict.fromkeys(("mo", "mon", "month", "months"), 30),
     **dict.fromkeys(("y", "yr", "year", "years"), 365),
 }
+_REMEDIES = {
+    "int": "give a whole number",
+    "float": "give a plain number, such as 0.3",
+    "bool": "give true or false",
+}
 # Larger values overflow dates and 64-bit sizes.
 _LONGEST = timedelta(days=1_000_000)
 _CLOCK_SLACK_SECONDS = 60
@@ -80,8 +85,14 @@ def _parse_age(value: Any) -> timedelta | datetime:
     return moment
 
 
-def _as_text(age: timedelta | datetime) -> str:
-    return age.isoformat() if isinstance(age, datetime) else f"{age.total_seconds():f}s"
+def as_text(age: timedelta | datetime) -> str:
+    """As it would be typed."""
+    if isinstance(age, datetime):
+        return age.isoformat()
+    seconds = age.total_seconds()
+    whole = (unit for unit in "dhms" if seconds % _SECONDS_PER_UNIT[unit] == 0)
+    unit = next(whole, None) if seconds else "s"
+    return f"{seconds / _SECONDS_PER_UNIT[unit]:.0f}{unit}" if unit else f"{seconds:f}s"
 
 
 def parse_ids(value: Any) -> list[int]:
@@ -168,10 +179,10 @@ Duration = Annotated[
     timedelta,
     Field(ge=timedelta(0)),
     BeforeValidator(_parse_duration),
-    PlainSerializer(_as_text, when_used="json"),
+    PlainSerializer(as_text, when_used="json"),
 ]
 Age = Annotated[
-    timedelta | datetime, BeforeValidator(_parse_age), PlainSerializer(_as_text, when_used="json")
+    timedelta | datetime, BeforeValidator(_parse_age), PlainSerializer(as_text, when_used="json")
 ]
 """A duration back from now, or the moment itself."""
 Text = Annotated[str, AfterValidator(_check_text)]
@@ -200,8 +211,10 @@ def _explain(problem: Any, known: list[str]) -> str:
     option = str(problem["loc"][0])
     if problem["type"] == "extra_forbidden":
         return no_such("option", option, known)
-    remedy = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-    remedy = "give a whole number" if problem["type"].startswith("int_") else remedy
-    if problem["type"].startswith("float_"):
-        remedy = "give a plain number, such as 0.3"
-    return f"{option} cannot be {problem['input']!r}: {remedy}."
+    return f"{option} cannot be {problem['input']!r}: {remedy_for(problem)}."
+
+
+def remedy_for(problem: Any) -> str:
+    """For one of the errors of a pydantic validation."""
+    own = str(problem["msg"]).removeprefix("Value error, ").replace("Input should", "it should")
+    return _REMEDIES.get(problem["type"].partition("_")[0], own)

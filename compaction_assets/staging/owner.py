@@ -17,6 +17,11 @@ def this_process() -> Owner:
     )
 
 
+def is_alive(owner: Owner) -> bool:
+    """Only on this machine can that be seen."""
+    return owner.machine == _this_machine() and not is_dead(owner)
+
+
 def is_dead(owner: Owner) -> bool:
     if owner.process_id is None or owner.machine != _this_machine():
         return False

@@ -7,7 +7,7 @@ import pytest
     ("words", "hint"),
     [
         (["plan", "db.orders", "--dry-run"], "The command plan changes nothing"),
-        (["compact", "db.*"], "Only plan takes a pattern"),
+        (["compact", "db"], "write 'db.*'"),
         (["maintain", "db.orders", "--expire", "7d"], "An age goes with --expire-older-than."),
         (["compact", "db.orders", "--memory-budget", "512"], "--memory-budget cannot be 512 B"),
         (["compact", "db.orders", "--min-input-files", "0.5"], "give a whole number"),

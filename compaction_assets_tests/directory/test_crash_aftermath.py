@@ -164,7 +164,7 @@ def test_folder_moved_after_a_crash_is_finished_in_its_new_place(archive, tmp_pa
         (lambda data: b'{"a":' + b"[" * 100_000, "is corrupt"),
         (lambda data: data.replace(b'"committed"', b'"prepared"'), "is corrupt"),
         (lambda data: data.replace(b"_pt001", b"_pt007"), "is corrupt"),
-        (lambda data: json.dumps({"format_version": 2}).encode(), "upgrade"),
+        (lambda data: json.dumps({"format_version": 3}).encode(), "upgrade"),
     ],
 )
 def test_unreadable_journal_stops_its_own_folder_and_no_other(archive, damage, message):

@@ -15,6 +15,7 @@ from pyiceberg.transforms import IdentityTransform
 from pyiceberg.utils.config import Config
 
 from compaction_assets_tests.kit.rival import Rival
+from compaction_assets_tests.manual.pages import example
 
 FILES = 6
 ERASED = "a@example.org"
@@ -33,6 +34,8 @@ class Shop:
     archive: Path
 
     def localized(self, text: str) -> str:
+        for name in ("lake.yaml", "health.html"):
+            text = text.replace(name, str(self.archive.with_name(name)))
         return text.replace("/data/archive", str(self.archive))
 
     def as_in_the_manual(self, output: str) -> str:
@@ -48,6 +51,10 @@ class Shop:
             pq.write_table(_rows(hour), path)
         table.add_files(list(map(str, paths)))
         paths[-1].write_bytes(paths[-1].read_bytes()[:100])
+
+    def set_an_option(self) -> None:
+        with self.catalog.load_table("shop.events").transaction() as change:
+            change.set_properties({"compaction.min_input_files": "3"})
 
     def add_visits_with_a_new_spec(self) -> None:
         table = self.catalog.create_table("shop.visits", _rows(0).schema)
@@ -89,6 +96,9 @@ def shop(tmp_path, monkeypatch):
     properties = {"uri": f"sqlite:///{tmp_path}/catalog.db", "warehouse": str(tmp_path / "lake")}
     archive = tmp_path / "archive"
     archive.mkdir()
+    (tmp_path / "lake.yaml").write_text(
+        example("docs/guides/run-a-whole-lake.md", "yaml", "# lake")
+    )
     for number in range(FILES):
         pq.write_table(_rows(number), archive / f"20260503_120{number}_query.parquet")
     for name in ("default", "prod"):

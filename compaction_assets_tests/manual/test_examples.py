@@ -1,5 +1,6 @@
 """Every example in the manual is run here, or is named with the test that runs it."""
 
+import json
 import re
 import shlex
 
@@ -42,6 +43,7 @@ RUN_ELSEWHERE = {
     ("docs/guides/connect-catalogs-and-s3.md", "type: rest"): "test_manual.py",
     ("docs/guides/connect-catalogs-and-s3.md", ".pyiceberg.yaml"): "test_catalog_calls.py",
     ("docs/guides/run-from-cron-or-python.md", "parquet.compiled"): "test_compile_cache.py",
+    ("docs/guides/run-a-whole-lake.md", "BashOperator"): "test_examples.py",
     ("docs/guides/run-on-several-machines.md", ""): "celery_cluster.py",
 }
 
@@ -68,7 +70,7 @@ def test_no_example_is_left_out():
         "yaml",
     }
     others = [each.text.partition(":")[0] for each in here("yaml") if each.text not in COMPONENTS]
-    assert others == ["catalog", "ops"]
+    assert sorted(others) == ["# lake.yaml\ntables", "catalog", "ops"]
     # The project's own checks and benchmarks are not examples that a test could run.
     for command in COMMANDS:
         if command[0] == "make":
@@ -90,7 +92,7 @@ def test_no_example_is_left_out():
 def test_command(shop, capsys, command):
     assert run([shop.localized(word) for word in command[1:]]) == 0
 
-    assert re.search(r"shop|archive", capsys.readouterr().out)
+    assert re.search(r"shop|archive", "".join(capsys.readouterr()))
     shop.assert_events_are_whole()
     if command[1] == "compact":
         assert shop.files(command[2]) == 1
@@ -124,6 +126,15 @@ def test_definitions_from_python_and_from_a_file_agree(tmp_path):
 
     assert tables_of(scope["defs"]) == {"shop.events", "shop.users"}
     assert tables_of(definitions_from_file(file)) == tables_of(scope["defs"])
+
+
+def test_the_command_of_the_airflow_task(shop, capsys):
+    text = example("docs/guides/run-a-whole-lake.md", "python", "BashOperator")
+    command = shop.localized(re.search(r'bash_command="(.*)"', text)[1])
+
+    assert run(shlex.split(command)[1:]) == 0
+
+    assert json.loads(capsys.readouterr().out.splitlines()[-1])["statuses"]["done"] == 2
 
 
 def test_run_config(shop):

@@ -28,6 +28,7 @@ BEFOREHAND = {
     "docs/guides/keep-going-past-a-bad-file.md": lambda shop: shop.add_clicks_with_a_cut_file(),
     "docs/guides/keep-upsert-tables-fast.md": lambda shop: shop.add_accounts_with_upserts(),
     "docs/guides/change-the-partitioning.md": lambda shop: shop.add_visits_with_a_new_spec(),
+    "docs/guides/let-teams-set-their-options.md": lambda shop: shop.set_an_option(),
     ERASING: lambda shop: shop.add_members_with_one_deleted(),
 }
 

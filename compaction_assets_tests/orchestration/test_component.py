@@ -111,7 +111,7 @@ def test_later_patterns_and_then_the_name_override_the_defaults():
     assert events.policy.options == Policy(branch="b", min_input_files=9, quiet_period="2h")
     assert clicks.policy.options == Policy(branch="b", min_input_files=2, quiet_period="1h")
     assert events.policy.sources == {
-        "branch": "policy",
+        "branch": "the lake's policy",
         "min_input_files": "tables: db.events",
         "quiet_period": "tables: *.e*",
     }

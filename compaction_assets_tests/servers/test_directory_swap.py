@@ -18,9 +18,10 @@ from botocore.auth import S3SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
-from compaction_assets import CompactionError, Directory, UnsupportedTableError, prepare
+from compaction_assets import CompactionError, Directory, Policy, UnsupportedTableError, prepare
 from compaction_assets.directory.stores import lease
 from compaction_assets.directory.stores.s3_store import S3Store
+from compaction_assets.directory.target import DirectoryTarget
 from compaction_assets_tests.directory import swap_archives as shapes
 from compaction_assets_tests.directory.swap_steps import (
     JOURNAL,
@@ -111,6 +112,27 @@ def test_kill_at_each_step_and_again_in_recovery_keeps_each_row_once(s3, s3_port
         archive.assert_exact()
         assert archive.names() == outputs
     assert number >= 8
+
+
+@pytest.mark.usefixtures("leases_lapse_at_once")
+def test_kill_at_each_step_of_an_undo_keeps_each_row_once(s3, s3_port):
+    def undo():
+        return DirectoryTarget(archive.subject, Policy()).undo(dry_run=False)
+
+    for number in itertools.count():
+        archive = S3Archive(s3, s3_port)
+        shapes.reused_name(archive)
+        before = archive.contents()
+        archive.compact(keep_originals="1d")
+        assert archive.names() == ["t/t.parquet"]
+        if not killed_at(number, undo, in_swap):
+            break
+        archive.assert_none_missing()
+
+        assert not undo().left
+
+        assert archive.contents() == before
+    assert number >= 6
 
 
 @pytest.mark.usefixtures("leases_lapse_at_once")

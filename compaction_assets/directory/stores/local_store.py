@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import stat
 import sys
 import time
@@ -22,8 +23,13 @@ from compaction_assets.directory.stores.store import (
     folder_of,
     inside,
 )
-from compaction_assets.errors import CompactionError, UnsupportedTableError, describe
-from compaction_assets.storage import DiskFileIO, accessing, drop_from_cache
+from compaction_assets.errors import (
+    CompactionError,
+    InvalidPolicyError,
+    UnsupportedTableError,
+    describe,
+)
+from compaction_assets.storage import DiskFileIO, accessing, drop_from_cache, is_local
 from compaction_assets.storage.local import sync
 
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
@@ -126,6 +132,34 @@ class LocalStore:
                 return False
             os.replace(source, location)
             return True
+
+    def copy(self, source: str, location: str) -> None:
+        with accessing(location, "write"):
+            Path(location).unlink(missing_ok=True)
+            try:
+                os.link(source, location)
+            except OSError as error:
+                if error.errno not in (*_NO_HARD_LINKS, errno.EXDEV):
+                    raise
+                shutil.copy2(source, location)
+                self.seal(location, [source])
+
+    def elsewhere(self, path: str) -> str:
+        if not is_local(path):
+            raise InvalidPolicyError(
+                f"{path} is not on disk, as {self.root} is. Give a local folder."
+            )
+        return os.path.realpath(Path(path.removeprefix("file://")).expanduser())
+
+    def make_folder(self, location: str) -> None:
+        with accessing(location, "make"):
+            if not os.path.isdir(location):
+                os.makedirs(location, 0o700, exist_ok=True)
+                sync(folder_of(location))
+
+    def remove_if_empty(self, folder: str) -> None:
+        with suppress(OSError):
+            os.rmdir(folder)
 
     def delete(self, location: str, expected: Identity | None = None) -> bool:
         if expected and (found := self.identity(location)) != expected:

@@ -6,6 +6,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 import boto3
+from boto3.s3.transfer import TransferConfig
 from botocore.config import Config
 from botocore.exceptions import ClientError
 from pyiceberg.io import FileIO
@@ -13,11 +14,12 @@ from pyiceberg.io.pyarrow import PyArrowFileIO
 
 from compaction_assets.directory.stores.lease import leased
 from compaction_assets.directory.stores.store import Folder, Identity, inside
-from compaction_assets.errors import UnsupportedTableError
+from compaction_assets.errors import InvalidPolicyError, UnsupportedTableError
 from compaction_assets.storage import MAX_CONCURRENT_REQUESTS, MissingFileError, accessing
 
 _PROBE = ".compaction.probe"
 _MAX_COPY_BYTES = 5 * 2**30
+_IN_ONE_PIECE = TransferConfig(multipart_threshold=_MAX_COPY_BYTES, use_threads=False)
 _NOT_FOUND, _CONFLICT, _CONDITION_FAILED, _NOT_IMPLEMENTED = 404, 409, 412, 501
 _REFUSED = (_NOT_FOUND, _CONFLICT, _CONDITION_FAILED)
 
@@ -116,6 +118,24 @@ class S3Store:
             return True
         copy = self._s3.copy_object
         return self._if_supported("write", copy, location, expected, CopySource=_address(source))
+
+    def copy(self, source: str, location: str) -> None:
+        with accessing(location, "write"):
+            self._s3.copy(_address(source), **_address(location), Config=_IN_ONE_PIECE)
+
+    def elsewhere(self, path: str) -> str:
+        scheme, _, rest = path.partition("://")
+        if scheme not in ("s3", "s3a", "s3n") or not rest.strip("/"):
+            raise InvalidPolicyError(
+                f"{path} is not on S3, as {self.root} is. Give s3://bucket/prefix."
+            )
+        return f"s3://{rest.rstrip('/')}"
+
+    def make_folder(self, location: str) -> None:
+        """A prefix needs no making."""
+
+    def remove_if_empty(self, folder: str) -> None:
+        """It goes with its last object."""
 
     def delete(self, location: str, expected: Identity | None = None) -> bool:
         if not expected:

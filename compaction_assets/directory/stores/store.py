@@ -102,6 +102,17 @@ class Store(Protocol):
         The source may or may not remain.
         """
 
+    def copy(self, source: str, location: str) -> None:
+        """To a name of our own. The source remains, and the copy is durable."""
+
+    def elsewhere(self, path: str) -> str:
+        """The location of a folder that the user has named. Raises if it is in another store."""
+
+    def make_folder(self, location: str) -> None:
+        """With any above it. Only this account may look inside."""
+
+    def remove_if_empty(self, folder: str) -> None: ...
+
     def delete(self, location: str, expected: Identity | None = None) -> bool:
         """Returns False, and leaves it, if it is there and is not the file expected."""
 

@@ -1,12 +1,16 @@
 """A user's table, kept current without losing the FileIO that it came with."""
 
+from collections.abc import Mapping
+
 from pyiceberg.table import Table
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.refs import SnapshotRefType
 from pyiceberg.table.snapshots import Snapshot
 
+from compaction_assets.iceberg import properties
 from compaction_assets.iceberg.catalog.catalogs import UnknownTableError, load_table
 from compaction_assets.iceberg.catalog.credentials import lasting_io
+from compaction_assets.policy.table_properties import options_among
 
 
 def last_sequence_number(metadata: TableMetadata) -> int:
@@ -19,6 +23,8 @@ class TableHandle:
         self.branch = branch
         self.io = lasting_io(table)
         self.uuid = table.metadata.table_uuid
+        self.options_obeyed: Mapping[str, str] | None = None
+        """The `compaction.*` properties that maintenance was worked out from."""
         self._users_table = table
         # A copy of our own, since the user's may be written through while we work.
         self.table = self._table_at(table.metadata, table.metadata_location)
@@ -38,6 +44,15 @@ class TableHandle:
     def hides_snapshots(self) -> bool:
         """Whether the catalog was told to send only the snapshots that refs point at."""
         return self.table.catalog.properties.get("snapshot-loading-mode") == "refs"
+
+    @property
+    def has_new_options(self) -> bool:
+        return self.options_obeyed not in (None, options_among(self.metadata.properties))
+
+    @property
+    def may_erase(self) -> bool:
+        """Its owner may have paused it meanwhile, or asked for more to be kept."""
+        return properties.may_erase(self.metadata.properties) and not self.has_new_options
 
     def reload(self) -> bool:
         """Returns False, and changes nothing, if the name no longer means this table."""

@@ -120,6 +120,19 @@ def look_up(catalog: Catalog, name: str) -> Table | list[Identifier]:
             raise no_table from None
 
 
+def tables_of(catalog: Catalog, name: str) -> list[Identifier]:
+    """As `look_up`, but a table that cannot be loaded is found too."""
+    try:
+        found = look_up(catalog, name)
+    except (UnknownTableError, InvalidPolicyError):
+        raise
+    except CompactionError:
+        if not (pattern := Pattern.parse(name)) or pattern.is_wild:
+            raise
+        return [pattern.parts]
+    return found if isinstance(found, list) else [found.name()]
+
+
 def spelled(identifier: Identifier) -> str:
     """The name that parses to this table alone."""
     return ".".join(

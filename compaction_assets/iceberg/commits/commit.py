@@ -42,7 +42,9 @@ class Commit(SnapshotProducer):
         snapshot_id: int,
         deadline: float,
         was_tried: Callable[[str], bool],
+        stop_if_paused: Callable[[], None] = lambda: None,
     ) -> None:
+        self._stop_if_paused = stop_if_paused
         self._records = [Staged(record) for record in {r.rewrite.id: r for r in records}.values()]
         self._reader = HeadReader(table.io, self._records)
         super().__init__(table, snapshot_id, [record.base for record in self._records])
@@ -59,6 +61,7 @@ class Commit(SnapshotProducer):
         return Publication(verdicts=self._verdicts, cost=cost, delete_changes=changes)
 
     def _before_sending(self) -> None:
+        self._stop_if_paused()
         if time.time() > self._deadline:
             raise CommitConflictError(
                 f"The rewrite of {self._table.name} is too old to commit: its new files may be "

@@ -65,6 +65,17 @@ def keeps_rows(snapshot: Snapshot) -> bool:
     return is_conversion or operation == Operation.REPLACE
 
 
+def last_compacted_at(metadata: TableMetadata) -> float | None:
+    """By us or by another tool. A rewrite of manifests is a `replace` that removes no file."""
+    times = (
+        snapshot.timestamp_ms / 1000
+        for snapshot in metadata.snapshots
+        if REWRITES in properties_of(snapshot)
+        or (keeps_rows(snapshot) and counter(snapshot, "deleted-data-files"))
+    )
+    return max(times, default=None)
+
+
 def committed_rewrites(metadata: TableMetadata) -> dict[str, Verdict]:
     """The verdicts that retained snapshots record, by rewrite id."""
     verdicts = {}

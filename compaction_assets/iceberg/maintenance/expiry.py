@@ -127,7 +127,7 @@ class Expiry:
         table = self._table
         if sent_over:
             self._look_for_lost_refs(sent_over[0], planned)
-        if not properties.may_erase(table.metadata.properties):
+        if not table.may_erase:
             return []
         # Snapshots that were spared or made meanwhile.
         kinds = _without(kinds, needed.of(table.metadata))
@@ -181,7 +181,7 @@ class Expiry:
             snapshot_ids, refs = now.snapshot_ids & planned.snapshot_ids, now.refs & planned.refs
             # A ref that was not planned to go still needs its snapshot.
             snapshot_ids -= {r.snapshot_id for n, r in table.metadata.refs.items() if n not in refs}
-            if not (snapshot_ids or refs) or not properties.may_erase(table.metadata.properties):
+            if not (snapshot_ids or refs) or not table.may_erase:
                 break
             if failure:
                 wait = next(waits, None)

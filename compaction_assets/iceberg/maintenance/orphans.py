@@ -18,7 +18,6 @@ from pyiceberg.serializers import Compressor, FromByteStream
 
 from compaction_assets import storage
 from compaction_assets.errors import CompactionError
-from compaction_assets.iceberg import properties
 from compaction_assets.iceberg.catalog.handle import TableHandle
 from compaction_assets.iceberg.maintenance import databases, other_tables
 from compaction_assets.iceberg.maintenance.path_matching import (
@@ -78,6 +77,7 @@ def remove_orphans(
     table: TableHandle,
     options: Maintenance,
     read_staging: Callable[[], Staging],
+    others: other_tables.OtherTables,
     warnings: list[str],
     *,
     dry_run: bool,
@@ -109,7 +109,7 @@ def remove_orphans(
         foreign = other_tables.seen_in_listing(table, roots, telling, unreachable)
         foreign |= {
             folder_key(staging.folder),
-            *other_tables.known_to_catalog(table, roots, warnings),
+            *others.claims(table, roots, warnings),
         }
         orphans = _outside(foreign, orphans, table.name, warnings)
         misread = misread_among(table.io, (file.location for file in orphans), warnings)
@@ -133,7 +133,7 @@ def remove_orphans(
 def _may_still_erase(table: TableHandle) -> bool:
     if not table.reload():
         raise CompactionError(f"{table.name} was dropped or replaced. No orphan was removed.")
-    return properties.may_erase(table.metadata.properties)
+    return table.may_erase
 
 
 def _roots(table: TableHandle, warnings: list[str]) -> list[str]:

@@ -2,13 +2,18 @@
 
 import gzip
 import json
+import math
 import re
+import time
+from bisect import bisect_left
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import closing, suppress
 
+from pyiceberg.catalog import Catalog
 from pyiceberg.exceptions import ForbiddenError
 from pyiceberg.io import FileIO
 from pyiceberg.table.metadata import TableMetadata
+from pyiceberg.typedef import Identifier
 
 from compaction_assets import storage
 from compaction_assets.errors import CompactionError, UnsupportedTableError
@@ -20,6 +25,8 @@ _DATA_PATHS = ("write.data.path", "write.object-storage.path", "write.folder-sto
 _OTHER_FORMATS = re.compile(r"/(?:_delta_log|\.hoodie|_spark_metadata)/")
 _UUID = re.compile(rb'"table-uuid"\s*:\s*"([^"]+)"')
 _HEAD_BYTES = 4096
+_LISTING_LASTS_SECONDS = 60
+_LAST = chr(0x10FFFF)
 
 
 def is_metadata(location: str) -> bool:
@@ -70,28 +77,80 @@ def seen_in_listing(
     return found
 
 
-def known_to_catalog(table: TableHandle, roots: Sequence[str], warnings: list[str]) -> set[str]:
-    """A table whose metadata lies elsewhere leaves no sign beside its data."""
-    catalog = table.table.catalog
+class UnknownOwnersError(CompactionError):
+    """Another table could not be loaded, and may have files here."""
 
-    def claims_of(identifier: tuple[str, ...]) -> set[str]:
-        try:
-            other = load_table(catalog, identifier).metadata
-        except UnknownTableError:
-            return set()
-        except CompactionError as error:
-            doubt = f"Whether it shares a location with {table.name} is unknown"
+
+class OtherTables:
+    """The folders of a catalog's tables, each of which is loaded once.
+
+    A table whose metadata lies elsewhere leaves no sign beside its data.
+    """
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog, self._listed_at = catalog, -math.inf
+        self._names: list[Identifier] = []
+        self._unseen: list[Identifier] = []
+        self._seen: dict[Identifier, tuple[str, ...] | CompactionError] = {}
+        """The keys of its location, its data folder and its metadata folder."""
+        self._sorted: list[tuple[str, bool, Identifier]] = []
+        """Each key, whether the table writes there, and the table."""
+        self._errors: dict[Identifier, CompactionError] = {}
+
+    def claims(self, table: TableHandle, roots: Sequence[str], warnings: list[str]) -> set[str]:
+        """Their folders in and around the roots."""
+        self._catch_up(own := table.table.name())
+        doubt = f"Whether it shares a location with {table.name} is unknown"
+        for error in (error for name, error in self._errors.items() if name != own):
             # A passing fault stops the run. A lasting one would stop every run, so it only warns.
-            is_lasting = isinstance(error.__cause__, ForbiddenError | FileNotFoundError)
-            if not is_lasting and not isinstance(error, UnsupportedTableError):
-                raise CompactionError(f"{error} {doubt}, so no orphan was removed.") from error
-            warnings.append(f"{error} {doubt}.")
-            return set()
-        return _claims(other.location, other.properties, roots)
+            if not _is_lasting(error):
+                raise UnknownOwnersError(f"{error} {doubt}, so no orphan was removed.") from error
+            warnings.append(f"{error} Whether it shares a location with other tables is unknown.")
+        found = set()
+        for root in map(folder_key, roots):
+            found |= {key for key, _, name in self._from(root, root + _LAST) if name != own}
+            for end in (at + 1 for at, character in enumerate(root) if character == "/"):
+                same = self._from(root[:end], root[:end] + "\0")
+                found |= {key for key, is_written, name in same if is_written and name != own}
+        return found
 
-    others = [name for name in list_tables(catalog) if name != table.table.name()]
-    found = storage.read_ahead(claims_of, others, lambda _: 1, 8, is_slow=False)
-    return set[str]().union(*found)
+    def _from(self, first: str, end: str) -> list[tuple[str, bool, Identifier]]:
+        return self._sorted[bisect_left(self._sorted, (first,)) : bisect_left(self._sorted, (end,))]
+
+    def _catch_up(self, own: Identifier) -> None:
+        """A long run lists the names again, since a new table may take in old files."""
+        if time.monotonic() > self._listed_at + _LISTING_LASTS_SECONDS:
+            self._names, self._listed_at = list_tables(self._catalog), time.monotonic()
+            kept = (self._seen.keys() - self._errors.keys()) & set(self._names)
+            self._seen = {name: self._seen[name] for name in kept}
+            self._unseen = [name for name in self._names if name not in self._seen]
+        elif self._unseen in ([], [own]):
+            return
+        names = [name for name in self._unseen if name != own]
+        loaded = storage.read_ahead(self._load, names, lambda _: 1, 8, is_slow=False)
+        self._seen |= zip(names, loaded, strict=True)
+        self._errors = {n: s for n, s in self._seen.items() if isinstance(s, CompactionError)}
+        self._unseen = [own] if own in self._unseen else []
+        self._sorted = sorted(
+            (key, place > 0, name)
+            for name, keys in self._seen.items()
+            if isinstance(keys, tuple)
+            for place, key in enumerate(keys)
+        )
+
+    def _load(self, identifier: Identifier) -> tuple[str, ...] | CompactionError:
+        try:
+            other = load_table(self._catalog, identifier).metadata
+        except UnknownTableError:
+            return ()
+        except CompactionError as error:
+            return error
+        return tuple(map(folder_key, (other.location, *folders_of(other))))
+
+
+def _is_lasting(error: CompactionError) -> bool:
+    is_lasting = isinstance(error.__cause__, ForbiddenError | FileNotFoundError)
+    return is_lasting or isinstance(error, UnsupportedTableError)
 
 
 def _folders(location: str, properties: Mapping[str, str]) -> tuple[str, str]:

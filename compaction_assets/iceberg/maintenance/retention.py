@@ -15,6 +15,7 @@ from compaction_assets.iceberg import properties
 from compaction_assets.iceberg.commits.history import lineage_of
 from compaction_assets.iceberg.commits.summary import committed_rewrites, properties_of
 from compaction_assets.policy import Maintenance
+from compaction_assets.policy.table_properties import Retention
 from compaction_assets.policy.times import cutoff_of
 
 _DAY_MS = 86_400_000
@@ -37,21 +38,26 @@ class Expiring:
     held_by: tuple[str, ...]
 
 
+def of_table(metadata: TableMetadata) -> Retention:
+    age_ms = _setting(metadata, "max-snapshot-age-ms", 5 * _DAY_MS)
+    return Retention(age_ms, _setting(metadata, "min-snapshots-to-keep", 1, 1))
+
+
+def _setting(metadata: TableMetadata, name: str, default: int, least: int = 0) -> int:
+    return properties.number(metadata.properties, f"history.expire.{name}", default, least=least)
+
+
 def choose(
     metadata: TableMetadata, options: Maintenance, staged: Container[str], now_ms: float
 ) -> Expiring:
     """`staged` holds the ids of rewrites that still have a record."""
 
-    def setting(name: str, default: int, least: int = 0) -> int:
-        return properties.number(
-            metadata.properties, f"history.expire.{name}", default, least=least
-        )
-
-    max_age: float = setting("max-snapshot-age-ms", 5 * _DAY_MS)
+    own = of_table(metadata)
+    max_age: float = own.age_ms
     if options.expire_older_than is not None:
         max_age = now_ms - round(1000 * cutoff_of(options.expire_older_than, now_ms / 1000), 3)
-    least = options.retain_last or setting("min-snapshots-to-keep", 1, 1)
-    max_ref_age = setting("max-ref-age-ms", 2**63 - 1)
+    least = options.retain_last or own.snapshots
+    max_ref_age = _setting(metadata, "max-ref-age-ms", 2**63 - 1)
 
     snapshots = {snapshot.snapshot_id: snapshot for snapshot in metadata.snapshots}
     refs = {

@@ -109,6 +109,7 @@ def _plan(context: dg.OpExecutionContext, lake: Location) -> tuple[Planned, list
             options=options,
             shares=[_hand_on(compaction, ids[n], step[n], list[FileGroup]) for n in step],
             limits=limits,
+            properties=dict(compaction.properties),
             stages=sum(batch[0].tier == "rewrite" for batch in batches) >= max(len(steps), 2),
         )
         for step in steps
@@ -144,6 +145,7 @@ class _RewriteStep:
         task, log = self._task, self._context.log
         try:
             compaction = self._lake.open(self._lake.table(task.table), task.options)
+            compaction.properties = task.properties
             work = {share: self._take(compaction, share) for share in task.shares}
             if not all(work.values()):
                 log.warning("Not done: this step was begun before, or its rewrite has ended.")

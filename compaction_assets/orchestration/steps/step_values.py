@@ -48,6 +48,8 @@ class Task(msgspec.Struct, frozen=True, kw_only=True, tag="task/2"):
     limits: Limits
     stages: bool
     """Whether each share is a whole commit batch, to be staged as soon as it is done."""
+    properties: dict[str, str] = {}
+    """The table's own options, as the plan saw them."""
 
 
 class TaskError(msgspec.Struct, frozen=True, kw_only=True):

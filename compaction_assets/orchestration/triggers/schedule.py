@@ -22,7 +22,9 @@ def build_schedule(
     lake: Location, job: dg.JobDefinition, cron: str | None
 ) -> dg.ScheduleDefinition:
     def evaluate(context: dg.ScheduleEvaluationContext) -> Iterator[dg.RunRequest | dg.SkipReason]:
-        if requests := list(_requests(context, lake, job)):
+        if closed := lake.window.why_closed():
+            yield dg.SkipReason(closed)
+        elif requests := list(_requests(context, lake, job)):
             yield from requests
         else:
             yield dg.SkipReason("Nothing needs compacting, or its run is under way.")
@@ -110,7 +112,7 @@ def _requests(
                 partition_keys.register(context.instance, table, known.every_key)
         # A table that could not be looked at gets a run that plans all of it, or shows the error.
         if not known or known.keys or known.has_staged:
-            options = run_config.unattended_options(table)
+            options = table.policy.unattended()
             plan = run_config.plan_config(table, known.keys if known else None, options)
             yield run_config.request(table, plan | run_config.commit_config(table), name)
 

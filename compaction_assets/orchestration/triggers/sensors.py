@@ -40,6 +40,8 @@ def build_sensors(
         polls = Poller()
 
         def evaluate(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+            if job is jobs.rewrite and (closed := lake.window.why_closed()):
+                return dg.SensorResult(skip_reason=closed)
             work(tick := Tick(context, lake, polls))
             return tick.result(idle)
 

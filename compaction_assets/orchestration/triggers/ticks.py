@@ -63,7 +63,7 @@ class Visit:
 
     def state(self, *more: str) -> str:
         target, options = self.compaction.target, self.table.policy.options
-        hour = [str(time.time() // 3600)] if options.depends_on_time else []
+        hour = [str(time.time() // 3600)] if self.compaction.policy.depends_on_time else []
         return digest(target.id, target.version(), options.model_dump_json(), *hour, *more)
 
 
