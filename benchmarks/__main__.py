@@ -1,8 +1,8 @@
 """Benchmark compaction-assets. Tables and peers are set up on first use, under .cache/.
 
 The exit code is 1 if a run of ours failed or changed the rows, or if `scan`, `lookup`,
-`commit`, `memory`, `directory`, `maintenance`, `upserts`, `procedures`, `fleet` or `soak`, run by
-name, missed a target.
+`commit`, `memory`, `directory`, `maintenance`, `upserts`, `procedures`, `lake`, `fleet` or `soak`,
+run by name, missed a target.
 """
 
 import argparse
@@ -38,6 +38,7 @@ from benchmarks.suites.commit import PARTS, measure_commit
 from benchmarks.suites.directory import against_duckdb, packing_figures, speed_figures
 from benchmarks.suites.fleet import PARTS as FLEET_PARTS
 from benchmarks.suites.fleet import measure_fleet
+from benchmarks.suites.lake import measure_lake
 from benchmarks.suites.lookup import TABLES as LOOKUP_TABLES
 from benchmarks.suites.lookup import measure_lookups
 from benchmarks.suites.maintenance import STEPS as MAINTENANCE_STEPS
@@ -128,6 +129,10 @@ def upserts(args: argparse.Namespace) -> None:
 
 def procedures(args: argparse.Namespace) -> None:
     _conclude(list(measure_procedures(args.parts, args.repeats, _log)), args)
+
+
+def lake(args: argparse.Namespace) -> None:
+    _conclude(list(measure_lake(args.tables, args.repeats, _log)), args)
 
 
 def fleet(args: argparse.Namespace) -> None:
@@ -259,6 +264,10 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     sub = commands.add_parser("memory", help="peak resident memory against the budget")
     sub.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     sub.set_defaults(run=memory)
+
+    sub = commands.add_parser("lake", parents=[common], help="health and idle runs, on many tables")
+    sub.add_argument("--tables", type=_positive, default=1_000, help="and ten times as many")
+    sub.set_defaults(run=lake)
 
     sub = commands.add_parser("fleet", help="loading and ticks, with many tables or partitions")
     sub.add_argument("--parts", nargs="+", choices=FLEET_PARTS, default=FLEET_PARTS)
