@@ -3,6 +3,8 @@ BIN := .venv/bin
 
 export AWS_EC2_METADATA_DISABLED := true
 export DAGSTER_DISABLE_TELEMETRY := 1
+# Tests start many processes, each of which would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-java test-servers bench lint
 
@@ -10,7 +12,7 @@ demo: .venv/installed
 	$(BIN)/compaction-assets demo
 
 test: .venv/installed
-	$(BIN)/pytest -n 2 --dist loadgroup compaction_assets_tests
+	$(BIN)/pytest -n 3 --dist loadgroup compaction_assets_tests
 
 test-java: .venv/java-installed
 	$(BIN)/pytest -m java compaction_assets_tests/java $(ARGS)

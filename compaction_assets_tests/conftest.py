@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -8,6 +9,13 @@ os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
 from compaction_assets.parquet.compiled import library
 from compaction_assets.planning import memory
 from compaction_assets_tests.kit.lake import Lake
+
+# As the command line does: looking over all that is imported would take a sixth of the time.
+gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture
