@@ -25,6 +25,7 @@ from benchmarks.suites.memory_tables import (
 from benchmarks.suites.memory_uneven import (
     ManyDeleteFiles,
     ManyPartitions,
+    NewlyPartitioned,
     Prose,
     RandomTable,
     Tenants,
@@ -274,6 +275,17 @@ def _many() -> Iterator[Outcome]:
         yield _compact(case, table, budget, min_input_files=2)
 
 
+def _fan_out() -> Iterator[Outcome]:
+    lake = _Lake(NewlyPartitioned(name="memory-fan-out", partitions=10_000))
+    with lake.pristine():
+        usage = in_fresh_process(
+            "compact", lake.catalog_file, lake.warehouse, memory_budget=_TIGHT, repartition=True
+        )
+        found = lake.contents()
+    is_right = found.has_rows_of(lake.original) and found.files == 10_000
+    yield _outcome("Repartitioning into 10,000 partitions", usage, is_right)
+
+
 def random_outcome(table: RandomTable) -> Outcome:
     """A budget that is refused is raised to the one that the refusal names."""
     lake, options = _Lake(table), table.options
@@ -337,6 +349,7 @@ CASES: dict[str, Callable[[], Iterator[Outcome]]] = {
     "million": _million,
     "uneven": _uneven,
     "many": _many,
+    "fan-out": _fan_out,
     "maintenance": _maintenance,
     "growth": _growth,
     "random": _random,

@@ -93,6 +93,26 @@ class ManyPartitions:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class NewlyPartitioned:
+    """Unpartitioned files, each with rows of all the partitions of a later spec."""
+
+    name: str
+    partitions: int
+
+    def build(self, catalog: Catalog) -> None:
+        table = create_table(catalog, part=LongType(), body=StringType())
+        random, files = np.random.default_rng(0), []
+        for ids in id_ranges(20, 100_000):
+            parts, sizes = random.integers(self.partitions, size=len(ids)), np.full(len(ids), 300)
+            files.append(
+                write_file(table, {"id": ids, "part": parts, "body": _text(random, sizes)})
+            )
+        commit_all(catalog, table, files)
+        with catalog.load_table(table.name()).update_spec() as spec:
+            spec.add_identity("part")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class ManyDeleteFiles:
     """Equality delete files of one key each."""
 
