@@ -6,13 +6,16 @@ export DAGSTER_DISABLE_TELEMETRY := 1
 # Tests start many processes, each of which would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-java test-servers bench lint
+.PHONY: demo test test-slow test-java test-servers bench lint
 
 demo: .venv/installed
 	$(BIN)/compaction-assets demo
 
 test: .venv/installed
 	$(BIN)/pytest -n 3 --dist loadgroup compaction_assets_tests
+
+test-slow: .venv/installed
+	$(BIN)/pytest -n 3 --dist loadgroup -m slow compaction_assets_tests
 
 test-java: .venv/java-installed
 	$(BIN)/pytest -m java compaction_assets_tests/java $(ARGS)

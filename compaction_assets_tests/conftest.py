@@ -1,3 +1,4 @@
+import fcntl
 import gc
 import os
 
@@ -26,9 +27,12 @@ def lake(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def filled_cache():
+def filled_cache(tmp_path_factory):
     """The file of the compiled loops."""
-    assert library.load(lambda _: None, may_compile=True)
+    # In the folder that the workers share, so that only one of them compiles.
+    with (tmp_path_factory.getbasetemp().parent / "compiling").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        assert library.load(lambda _: None, may_compile=True)
     return library.cache_file()
 
 

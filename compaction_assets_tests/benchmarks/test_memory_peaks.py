@@ -37,6 +37,7 @@ def least_budget(action, table, budget):
     ],
     ids=lambda value: getattr(value, "name", ""),
 )
+@pytest.mark.slow
 def test_least_budget_that_a_refusal_names_is_enough_and_holds(site, recipe, options):
     recipe.build(site.catalog)
 

@@ -18,6 +18,8 @@ from compaction_assets.demo.narration import Narrator
 from compaction_assets.orchestration import compaction_definitions
 from compaction_assets_tests.manual.pages import example
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def catalog(tmp_path):

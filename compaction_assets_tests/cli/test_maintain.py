@@ -92,6 +92,7 @@ def test_bad_input_is_named_and_changes_nothing(cli, shop, arguments, code, mess
     assert message in outcome.err
 
 
+@pytest.mark.slow
 def test_demo_table_takes_within_a_tenth_of_its_live_size(tmp_path):
     tables.build(tmp_path)
     with load_catalog(demo_lake.CATALOG_NAME, **demo_lake.catalog_properties(tmp_path)) as catalog:

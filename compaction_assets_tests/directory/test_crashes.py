@@ -39,6 +39,7 @@ def _copy(source, copy):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.slow
 def test_kill_at_each_step_of_a_swap_and_of_its_recovery_keeps_each_row_once(tmp_path, shape):
     archive = Archive(tmp_path / "archive")
     outputs = shape(archive)

@@ -100,6 +100,7 @@ def with_every_filter(path, ids, **options):
     ],
     ids=["pyarrow", "INT96", "duckdb"],
 )
+@pytest.mark.slow
 def test_bloom_filters_hide_no_value_of_any_type(tmp_path, write):
     for start in (0, 8):
         write(tmp_path / f"{start}.parquet", range(start, start + 8))

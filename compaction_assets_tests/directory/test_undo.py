@@ -66,6 +66,7 @@ def twice_compacted(archive, **options) -> dict[str, bytes]:
 
 
 @pytest.mark.parametrize("options", [{}, {"target_file_size": 25_000, "max_group_size": 10**6}])
+@pytest.mark.slow
 def test_a_kill_at_any_step_of_an_undo_misses_no_row_and_another_ends_it(tmp_path, options):
     before = twice_compacted(start := Archive(tmp_path / "start" / "events"), **options)
 

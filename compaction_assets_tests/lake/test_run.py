@@ -107,6 +107,7 @@ def test_orphan_removal_loads_other_tables_once_and_still_spares_theirs(
     assert (theirs / "their.parquet").exists()
 
 
+@pytest.mark.slow
 def test_two_at_once_do_no_harm(lake, config):
     tables = [lake.fragmented(["Oslo", "Rome"], name=f"t{number}") for number in range(10)]
     ids = [lake.ids(each) for each in tables]

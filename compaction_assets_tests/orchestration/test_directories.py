@@ -213,6 +213,7 @@ def test_yaml_in_the_manual_loads_without_its_folders(tmp_path):
     assert set(ASSETS) < set(defs.resolve_all_asset_keys())
 
 
+@pytest.mark.slow
 def test_job_runs_in_processes_of_its_own(shared_site, archive):
     config = shared_site.folder / "run.yaml"
     config.write_text("ops: {plan: {config: {table: archive}}, commit: {config: {table: archive}}}")

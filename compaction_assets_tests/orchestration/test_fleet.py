@@ -22,6 +22,8 @@ from compaction_assets_tests.orchestration.fleets import (
 )
 from compaction_assets_tests.orchestration.site import SCHEMA
 
+pytestmark = pytest.mark.slow
+
 skip_ahead = test_sensors.skip_ahead
 
 ROLES = "partition", "rewrite", "commit", "sweep"

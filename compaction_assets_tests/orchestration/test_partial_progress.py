@@ -14,6 +14,8 @@ from compaction_assets.orchestration.triggers import sensors
 from compaction_assets.pipeline import rewriting
 from compaction_assets_tests.orchestration.site import COMPACTED, REWRITTEN, TABLE, Site
 
+pytestmark = pytest.mark.slow
+
 
 def cut_off_a_file_of(site, day):
     path = next(path for path in site.live_files() if f"day={day}" in str(path))

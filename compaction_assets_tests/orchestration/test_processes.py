@@ -6,10 +6,13 @@ from itertools import accumulate
 from pathlib import Path
 
 import dagster as dg
+import pytest
 
 from compaction_assets.orchestration.factory import definitions_from_file
 from compaction_assets_tests.orchestration import file_ios
 from compaction_assets_tests.orchestration.site import COMPACTED, TABLE, wait_until
+
+pytestmark = pytest.mark.slow
 
 LIMIT = 2
 DAYS = range(1, 7)

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 
 def fuzz(tmp_path, mode):
     seconds = os.environ.get("COMPACTION_FUZZ_SECONDS", "3")

@@ -31,7 +31,7 @@ def test_the_page_sorts_shows_names_as_text_and_fetches_nothing(lake, browser, t
     for name, files in (("few", 2), ("many", 10), ("some", 9)):
         lake.fragmented(name=name, files=files)
     lake.catalog.rename_table("db.some", ("db", AWKWARD))
-    page, awkward = tmp_path / "health.html", f"db.{AWKWARD}"
+    page, awkward = tmp_path / "health.html", f"db.`{AWKWARD}`"
     assert run(["health", request.getfixturevalue("catalog_flag"), "--html", str(page)]) == 0
 
     browser.get(page.as_uri())

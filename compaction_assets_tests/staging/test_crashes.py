@@ -32,6 +32,7 @@ from compaction_assets_tests.stateful.processes import Killed
     ],
     ids=["rewriting", "staging", "committing", "committed"],
 )
+@pytest.mark.slow
 def test_run_after_sigkill_commits_what_was_staged_and_sweeps_the_rest(
     lake, tmp_path, verb, part, was_staged
 ):

@@ -12,6 +12,7 @@ from compaction_assets_tests.iceberg.manifests import damaging
 from compaction_assets_tests.kit.lake import local
 
 
+@pytest.mark.slow
 def test_random_damage_is_refused_cleanly(tmp_path):
     command = [sys.executable, "-m", damaging.__name__, str(tmp_path), "150"]
 
