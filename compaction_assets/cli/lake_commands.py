@@ -9,7 +9,7 @@ import click
 
 from compaction_assets.cli import documents, importing
 from compaction_assets.cli.failures import Exit, SettingsError
-from compaction_assets.cli.options import CATALOG, CONFIG, JSON, flags_for, given_for
+from compaction_assets.cli.options import CATALOG, CONFIG, JSON, flags_for, given_for, policy_from
 from compaction_assets.cli.slips import CarefulCommand
 from compaction_assets.errors import CompactionError, InvalidPolicyError
 from compaction_assets.policy import Maintenance, Policy
@@ -113,7 +113,7 @@ def health(
             scope = scope.only(f"{pattern}.*" if is_namespace else pattern)
         history_table = settings.history_table
     else:
-        given = Policy(**given_for(Policy, options)).given()
+        given = policy_from(options).given()
         scope = scope_of(open_catalog(catalog), pattern).under(given, {})
     judged_by = {name: value for name, value in options.items() if name in _JUDGING and value}
     found = health_of(scope, Commands(catalog, config, judged_by), history_table)

@@ -9,7 +9,7 @@ import click
 from pydantic import BaseModel
 
 from compaction_assets.policy import ONLY_FOR, Maintenance, Policy
-from compaction_assets.policy.values import Age, Duration, Size
+from compaction_assets.policy.values import Age, Duration, Size, as_flag
 
 _METAVARS = ((Size, "SIZE"), (Duration, "DURATION"), (Age, "AGE"), (int, "N"), (float, "NUMBER"))
 
@@ -73,16 +73,12 @@ def naming_flags(message: str) -> str:
     message = message.replace("with copy_pages off", "with --no-copy-pages")
     quoted_or_option = rf"(?<!\w)'[^']*'|(?<!\S)({option})"
     return re.sub(
-        quoted_or_option, lambda found: _flag(found[1]) if found[1] else found[0], message
+        quoted_or_option, lambda found: as_flag(found[1]) if found[1] else found[0], message
     )
 
 
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
 def _option(name: str, hint: Any, default: Any, description: str) -> click.Option:
-    flag = _flag(name)
+    flag = as_flag(name)
     parts = list(_parts(hint))
     if bool in parts:
         if default is not False:

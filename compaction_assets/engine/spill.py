@@ -4,12 +4,17 @@ import os
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
+from functools import partial
 from itertools import chain
 
 import pyarrow as pa
 
-from compaction_assets.errors import CompactionError, describe
+from compaction_assets.engine.scratch import using_scratch
+
+_using_scratch = partial(
+    using_scratch, "Cannot sort through the scratch folder", "raise memory_budget"
+)
 
 
 class SpilledRun:
@@ -45,14 +50,3 @@ class SpilledRun:
                 file = pa.OSFile(os.dup(self._file.fileno()))
             with file:
                 yield from pa.ipc.open_stream(file)
-
-
-@contextmanager
-def _using_scratch() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise CompactionError(
-            f"Cannot sort through the scratch folder {tempfile.gettempdir()}: {describe(error)}. "
-            "The inputs are untouched. Free some space, set TMPDIR, or raise memory_budget."
-        ) from error

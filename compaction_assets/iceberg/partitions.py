@@ -61,6 +61,12 @@ class Field:
             return float.fromhex(value)
         return bytes.fromhex(value) if value is not None and values.is_bytes(self.kind) else value
 
+    def literal(self, value: Any) -> Any:
+        """As pyiceberg and Arrow take it: like `native`, but a decimal has its scale."""
+        if value is not None and self.kind == "decimal":
+            return Decimal(self.text(value))
+        return self.native(value)
+
     def text(self, value: Any) -> str:
         unit = self.transform if self.transform in ("year", "month", "hour") else self.kind
         with suppress(OverflowError):

@@ -1,7 +1,6 @@
 """The partitions that a plan is about: those matching `where`, and the given keys if any."""
 
 from collections.abc import Callable, Collection, Mapping
-from decimal import Decimal
 from functools import cache
 from typing import Any
 
@@ -21,7 +20,7 @@ from compaction_assets.iceberg.filters import parse_filter
 from compaction_assets.iceberg.manifests.entries import PartitionId
 from compaction_assets.iceberg.manifests.list_checks import allows
 from compaction_assets.iceberg.manifests.manifest_list import Manifest
-from compaction_assets.iceberg.partitions import Field, Partitioning, Value
+from compaction_assets.iceberg.partitions import Field, Partitioning
 
 
 class Scope:
@@ -65,7 +64,7 @@ class Scope:
         if self._keys is not None and spec.key(values) not in self._keys:
             return False
         tests = self._filter(spec_id)
-        return tests is None or tests[1](Record(*map(_literal, spec.fields, values)))
+        return tests is None or tests[1](Record(*map(Field.literal, spec.fields, values)))
 
     def _project(self, spec_id: int) -> tuple[Callable[[Any], bool], Callable[[Any], bool]] | None:
         spec = self._specs[spec_id]
@@ -98,9 +97,3 @@ class Scope:
             except (ValueError, TypeError):
                 pass
         return lambda _: True
-
-
-def _literal(field: Field, value: Value) -> Any:
-    if value is not None and field.kind == "decimal":
-        return Decimal(field.text(value))
-    return field.native(value)

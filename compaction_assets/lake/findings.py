@@ -8,6 +8,7 @@ from compaction_assets.iceberg.maintenance.upkeep import Upkeep
 from compaction_assets.lake.history import Streak
 from compaction_assets.lake.tables import LakeTable
 from compaction_assets.planning.plan import Plan
+from compaction_assets.policy.values import as_flag
 from compaction_assets.report import Expired, format_count, format_size
 
 # Iceberg Java merges manifests by itself at this count.
@@ -36,15 +37,11 @@ class Commands:
     def of(self, verb: str, table: LakeTable, *options: str) -> str:
         words = [verb, *(["--catalog", self.catalog] if self.catalog != "default" else ())]
         words = ["run", "--config", self.config] if self.config else words
-        flags = [_flag(option) for option in options]
+        flags = [as_flag(option) for option in options]
         if verb == "compact":
-            flags += (f"{_flag(name)}={value}" for name, value in self.judged_by.items())
+            flags += (f"{as_flag(name)}={value}" for name, value in self.judged_by.items())
         name = ["--", table.name] if table.name.startswith("-") else [table.name]
         return shlex.join(["compaction-assets", *words, *flags, *name])
-
-
-def _flag(option: str) -> str:
-    return f"--{option.replace('_', '-')}"
 
 
 def of_streak(streak: Streak | None) -> Iterator[Finding]:

@@ -99,12 +99,10 @@ class Lake(Generic[AnyTable]):
         """`options` replace the table's own, for this run."""
         policy = table.policy.under(options, THIS_RUN, is_firm=True) if options else table.policy
         if table.path:
-            return Compaction(DirectoryTarget(self.directory(table), policy.options), policy)
+            directory = Directory(table.path, self._resolved_properties())
+            return Compaction(DirectoryTarget(directory, policy.options), policy)
         loaded = load_table((connect or self.connector())(), table.identifier)
         return Compaction(IcebergTarget(loaded, policy.options), policy)
-
-    def directory(self, table: LakeTable) -> Directory:
-        return Directory(table.path or "", self._resolved_properties())
 
     def explain(self, error: Exception) -> str:
         """An error as text that is safe to log and to store."""

@@ -201,6 +201,10 @@ class Options(BaseModel):
             raise InvalidPolicyError(" ".join(problems)) from None
 
 
+def as_flag(option: str) -> str:
+    return "--" + option.replace("_", "-")
+
+
 def no_such(noun: str, name: object, known: Collection[str]) -> str:
     close = difflib.get_close_matches(str(name), known, n=1)
     hint = f"Did you mean {close[0]!r}?" if close else f"The {noun}s are {', '.join(known)}."

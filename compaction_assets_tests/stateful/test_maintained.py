@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from compaction_assets.iceberg.compat.updates import AssertSameRefs
 from compaction_assets.iceberg.maintenance import expiry, orphans
 from compaction_assets.pipeline import maintenance
 from compaction_assets_tests.stateful.history import run_history
@@ -31,7 +32,7 @@ def overlook_commits_under_way(store, read=maintenance._staging):
         (maintenance, "_staging", overlook_commits_under_way, 24, "lacks a file"),
         (orphans, "_COMMITS_WRITE", ".avro", 54, "-deletes"),
         (expiry, "_without", lambda kinds, _: kinds, 0, "lacks a file"),
-        (expiry.AssertSameRefs, "validate", lambda *_: None, 160, "lost tag"),
+        (AssertSameRefs, "validate", lambda *_: None, 160, "lost tag"),
     ],
     ids=[
         "staged outputs",

@@ -42,7 +42,7 @@ class Commit(SnapshotProducer):
         snapshot_id: int,
         deadline: float,
         was_tried: Callable[[str], bool],
-        stop_if_paused: Callable[[], None] = lambda: None,
+        stop_if_paused: Callable[[], None],
     ) -> None:
         self._stop_if_paused = stop_if_paused
         self._records = [Staged(record) for record in {r.rewrite.id: r for r in records}.values()]

@@ -15,8 +15,10 @@ from pyiceberg.table.metadata import TableMetadata, TableMetadataV3
 from pyiceberg.table.refs import SnapshotRef
 from pyiceberg.table.update import (
     AddSnapshotUpdate,
+    AssertRefSnapshotId,
     AssertTableUUID,
     RemoveSnapshotsUpdate,
+    TableRequirement,
     _apply_table_update,
 )
 from pyiceberg.typedef import IcebergBaseModel
@@ -41,6 +43,14 @@ class AssertSameRefs(AssertTableUUID):
         super().validate(base_metadata)
         if base_metadata and base_metadata.refs != self.refs:
             raise CommitFailedException("A branch or tag has changed")
+
+
+def same_refs(metadata: TableMetadata) -> list[TableRequirement]:
+    """That no branch or tag has changed, as far as each kind of catalog can check it."""
+    return [
+        AssertSameRefs(uuid=metadata.table_uuid, refs=metadata.refs),
+        *(AssertRefSnapshotId(ref=n, snapshot_id=r.snapshot_id) for n, r in metadata.refs.items()),
+    ]
 
 
 class _WritableMetadata(TableMetadataV3):

@@ -2,10 +2,9 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib import import_module
 from itertools import islice
-from tempfile import TemporaryDirectory, gettempdir
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import pyarrow as pa
@@ -13,6 +12,7 @@ import pyarrow.parquet as pq
 from msgspec.structs import replace
 from pyiceberg.io import FileIO
 
+from compaction_assets.engine.scratch import using_scratch
 from compaction_assets.errors import CompactionError, describe
 from compaction_assets.iceberg.manifests.entries import Entry
 from compaction_assets.model import Heartbeat
@@ -48,7 +48,9 @@ class ParquetCopies:
         if not entry.is_foreign:
             return entry
         if entry.location not in self._paths:
-            with _using_scratch():
+            with using_scratch(
+                "Cannot convert files through the scratch folder", "lower max_group_size"
+            ):
                 self._folder = self._folder or TemporaryDirectory(prefix="compaction-")
                 path = os.path.join(self._folder.name, f"{len(self._paths)}.parquet")
                 self._paths[entry.location] = path
@@ -100,14 +102,3 @@ def field_of(name: str, kind: pa.DataType, field_id: Any, *, nullable: bool = Tr
     """Whether a value is required is checked against the table's schema later."""
     metadata = None if field_id is None else {"PARQUET:field_id": str(field_id)}
     return pa.field(name, kind, nullable, metadata)
-
-
-@contextmanager
-def _using_scratch() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise CompactionError(
-            f"Cannot convert files through the scratch folder {gettempdir()}: {describe(error)}. "
-            "The inputs are untouched. Free some space, set TMPDIR, or lower max_group_size."
-        ) from error

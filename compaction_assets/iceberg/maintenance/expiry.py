@@ -14,9 +14,7 @@ from pyiceberg.serializers import FromInputFile
 from pyiceberg.table import CommitTableResponse, Table
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.update import (
-    AssertRefSnapshotId,
     RemoveSnapshotRefUpdate,
-    TableRequirement,
     TableUpdate,
 )
 
@@ -36,7 +34,7 @@ from compaction_assets.iceberg.catalog.sending import (
     outdated_metadata,
     send_updates,
 )
-from compaction_assets.iceberg.compat.updates import AssertSameRefs, RemoveSnapshots
+from compaction_assets.iceberg.compat.updates import RemoveSnapshots, same_refs
 from compaction_assets.iceberg.maintenance import retention
 from compaction_assets.iceberg.maintenance.cut_lists import Tallies
 from compaction_assets.iceberg.maintenance.path_matching import KeySet, misread_among
@@ -249,11 +247,7 @@ def _metadata_at(io: FileIO, location: str) -> TableMetadata:
 def _send(
     table: Table, snapshot_ids: Collection[int], refs: Collection[str]
 ) -> CommitTableResponse | Failure:
-    metadata, ids = table.metadata, sorted(snapshot_ids)
-    requirements: list[TableRequirement] = [
-        AssertSameRefs(uuid=metadata.table_uuid, refs=metadata.refs),
-        *(AssertRefSnapshotId(ref=n, snapshot_id=r.snapshot_id) for n, r in metadata.refs.items()),
-    ]
+    requirements, ids = same_refs(table.metadata), sorted(snapshot_ids)
     # Servers before Iceberg 1.9 take one snapshot in each update.
     is_client_side = isinstance(table.catalog, MetastoreCatalog)
     shares = [ids] if is_client_side or not ids else [[snapshot_id] for snapshot_id in ids]

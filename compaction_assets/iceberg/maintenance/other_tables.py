@@ -89,7 +89,6 @@ class OtherTables:
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog, self._listed_at = catalog, -math.inf
-        self._names: list[Identifier] = []
         self._unseen: list[Identifier] = []
         self._seen: dict[Identifier, tuple[str, ...] | CompactionError] = {}
         """The keys of its location, its data folder and its metadata folder."""
@@ -120,10 +119,10 @@ class OtherTables:
     def _catch_up(self, own: Identifier) -> None:
         """A long run lists the names again, since a new table may take in old files."""
         if time.monotonic() > self._listed_at + _LISTING_LASTS_SECONDS:
-            self._names, self._listed_at = list_tables(self._catalog), time.monotonic()
-            kept = (self._seen.keys() - self._errors.keys()) & set(self._names)
+            names, self._listed_at = list_tables(self._catalog), time.monotonic()
+            kept = (self._seen.keys() - self._errors.keys()) & set(names)
             self._seen = {name: self._seen[name] for name in kept}
-            self._unseen = [name for name in self._names if name not in self._seen]
+            self._unseen = [name for name in names if name not in self._seen]
         elif self._unseen in ([], [own]):
             return
         names = [name for name in self._unseen if name != own]

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pyiceberg.table import update
 
 from compaction_assets.iceberg.catalog.handle import TableHandle
-from compaction_assets.iceberg.compat.updates import AssertSameRefs
+from compaction_assets.iceberg.compat.updates import same_refs
 from compaction_assets.iceberg.maintenance.metadata_commit import Change, commit_metadata
 from compaction_assets.iceberg.maintenance.reachable_files import ReachableFiles
 from compaction_assets.iceberg.manifests.entries import fetch_manifests
@@ -29,13 +29,9 @@ def remove_unused_metadata(
         if unused.schema_ids:
             updates.append(update.RemoveSchemasUpdate(schema_ids=list(unused.schema_ids)))
         requirements: list[update.TableRequirement] = [
-            AssertSameRefs(uuid=metadata.table_uuid, refs=metadata.refs),
+            *same_refs(metadata),
             update.AssertDefaultSpecId(default_spec_id=metadata.default_spec_id),
             update.AssertCurrentSchemaId(current_schema_id=metadata.current_schema_id),
-            *(
-                update.AssertRefSnapshotId(ref=n, snapshot_id=r.snapshot_id)
-                for n, r in metadata.refs.items()
-            ),
         ]
         return (requirements, updates) if updates else None
 

@@ -8,7 +8,6 @@ import uuid
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
@@ -33,7 +32,7 @@ from compaction_assets.iceberg.manifests.entries import (
 )
 from compaction_assets.iceberg.manifests.list_checks import read_checked_list
 from compaction_assets.iceberg.manifests.manifest_list import Manifest
-from compaction_assets.iceberg.partitions import Field, partitionings
+from compaction_assets.iceberg.partitions import partitionings
 from compaction_assets.iceberg.projection import field_ids
 from compaction_assets.iceberg.statistics.publishing import publish
 from compaction_assets.report import Statistics
@@ -164,7 +163,7 @@ class PartitionCounts:
         own = {
             field.id: value for field, value in zip(self._specs[key[0]].fields, key[1], strict=True)
         }
-        return [_native(field, own.get(field.id)) for field in self.fields]
+        return [field.literal(own.get(field.id)) for field in self.fields]
 
     def _write(self) -> str | None:
         keys = [key for key, counts in self._counts.items() if any(counts.values())]
@@ -214,8 +213,3 @@ def _amounts(entry: Entry) -> Iterator[tuple[str, int]]:
     kind = {DATA: "data", EQUALITY_DELETES: "equality_delete"}.get(entry.content, "position_delete")
     yield f"{kind}_record_count", entry.rows
     yield "dv_count" if entry.is_vector else f"{kind}_file_count", 1
-
-
-def _native(field: Field, value: Any) -> Any:
-    is_decimal = value is not None and field.kind == "decimal"
-    return Decimal(field.text(value)) if is_decimal else field.native(value)
