@@ -19,7 +19,11 @@ if TYPE_CHECKING:
     from compaction_assets.api import StagedRewrite, compact, plan, prepare
     from compaction_assets.iceberg.catalog.catalogs import load_table
     from compaction_assets.lake.health import LakeHealth, health
-    from compaction_assets.orchestration import CompactionComponent, compaction_definitions
+    from compaction_assets.orchestration import (
+        CompactionAssetData,
+        CompactionComponent,
+        compaction_definitions,
+    )
     from compaction_assets.pipeline.maintenance import maintain
     from compaction_assets.planning.plan import Plan
     from compaction_assets.policy import Policy
@@ -28,6 +32,7 @@ if TYPE_CHECKING:
 __all__ = [
     "CommitConflictError",
     "CommitOutcomeUnknownError",
+    "CompactionAssetData",
     "CompactionComponent",
     "CompactionError",
     "Directory",
@@ -52,7 +57,7 @@ _LAZY = {
     "api": ("StagedRewrite", "compact", "plan", "prepare"),
     "iceberg.catalog.catalogs": ("load_table",),
     "lake.health": ("LakeHealth", "health"),
-    "orchestration": ("CompactionComponent", "compaction_definitions"),
+    "orchestration": ("CompactionAssetData", "CompactionComponent", "compaction_definitions"),
     "pipeline.maintenance": ("maintain",),
     "planning.plan": ("Plan",),
     "policy": ("Policy",),

@@ -124,8 +124,8 @@ def run_to_end(
     started, name = time.monotonic(), compaction.target.name
     found = compaction.sweep(_survey(compaction))
     reports: list[Report] = []
-    if found.staged:
-        recovered = compaction.commit(found.staged)
+    if found.committable:
+        recovered = compaction.commit(found.committable)
         # What conflicted is planned again below, so it is no conflict of this run.
         landed = (replace(part, conflict=None) for part in recovered.partitions if part.work.is_any)
         reports.append(replace(recovered, partitions=tuple(landed)))

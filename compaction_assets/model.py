@@ -199,6 +199,11 @@ class Rewrite:
     tier: Tier = "rewrite"
     repartitions: bool = False
 
+    @property
+    def batch_id(self) -> tuple[float, Owner, int]:
+        """Shared by a commit batch and the parts of it that are staged one by one."""
+        return self.started_at, self.owner, self.commit_batch
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class StagedRecord:

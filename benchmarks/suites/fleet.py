@@ -20,7 +20,7 @@ from compaction_assets_tests.kit import ROOT
 PARTS = ["load", "ticks", "wide", "run"]
 """In this order, since a run compacts a table that the ticks expect to find fragmented."""
 
-_LOAD_SECONDS, _TICK_SECONDS = 10, 30
+_LOAD_SECONDS, _RUN_SECONDS, _TICK_SECONDS = 5, 8, 30
 _ASSETS_EACH = 3
 _WATCHED = {"py-catalog-impl": "benchmarks.suites.fleet_ticks.WatchedCatalog"}
 
@@ -65,7 +65,7 @@ def _load(folder: Path, tables: int) -> Iterator[Figure]:
         later = _serve("load", project)
     finally:
         hidden.replace(folder / "catalog.db")
-    if not first["assets"] == later["assets"] == _ASSETS_EACH * tables:
+    if not first["assets"] == later["assets"] == _ASSETS_EACH * tables + 1:
         raise AssertionError(f"The loads gave {first['assets']} and {later['assets']} assets.")
     yield _figure(f"{tables:,} tables: load from the cached listing", later["load"], _LOAD_SECONDS)
     megabytes = later["snapshot_bytes"] / 1e6
@@ -103,7 +103,9 @@ def _runs(folder: Path, tables: int) -> Iterator[Figure]:
         summary = catalog.load_table(name).current_snapshot().summary
         if not outcome["succeeded"] or summary.operation.value != "replace":
             raise AssertionError(f"The run did not compact {name}.")
-        yield _figure(f"{subject}: a run of four steps on a tiny table", outcome["run"])
+        yield _figure(
+            f"{subject}: a run of four steps on a tiny table", outcome["run"], _RUN_SECONDS
+        )
 
 
 def _serve(part: str, project: Path, *arguments: str) -> dict[str, Any]:

@@ -10,7 +10,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
-from multiprocessing import forkserver
 from pathlib import Path
 from typing import Any
 
@@ -59,8 +58,6 @@ def measure_run(project: Path, table: str) -> dict[str, Any]:
         config = {"ops": {op: {"config": {"table": table}} for op in ("plan", "commit")}}
         with dg.DagsterInstance.get() as instance, dg.execute_job(job, instance, config) as result:
             succeeded = result.success
-        # The steps' CPU time reaches this process only once their parent has ended.
-        forkserver._forkserver._stop()
     return {"run": running, "succeeded": succeeded}
 
 

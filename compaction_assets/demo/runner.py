@@ -32,8 +32,7 @@ def run_demo(folder: Path, port: int | None, *, open_browser: bool) -> None:
         dagster = server.start(folder, port, log)
         try:
             server.await_answer(dagster, port, log)
-            # The assets' graph, where the partitions fill up. Dagster's first page shows no asset.
-            url = f"http://{server.HOST}:{port}/asset-groups?expanded=global@global:events"
+            url = f"http://{server.HOST}:{port}/assets/compaction/{demo_lake.CATALOG_NAME}/health"
             click.echo(
                 f"Dagster is at {url}\n"
                 "Its sensors now compact all four, which takes a minute or two. "

@@ -18,11 +18,15 @@ def cores() -> int:
 
 
 def default_budget_bytes() -> int:
+    return min(_DEFAULT_BUDGET_BYTES, usable_bytes())
+
+
+def usable_bytes() -> int:
     available = psutil.virtual_memory().total
     for path in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):
             available = min(available, int(Path(path).read_text()))
-    return min(_DEFAULT_BUDGET_BYTES, available * 4 // 5)
+    return available * 4 // 5
 
 
 def resident_bytes() -> int:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from datetime import timedelta
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 from zoneinfo import ZoneInfo
 
@@ -13,7 +14,7 @@ from compaction_assets.errors import InvalidPolicyError
 from compaction_assets.iceberg.catalog.patterns import Pattern, names_in
 from compaction_assets.lake.window import parse_hours
 from compaction_assets.policy import Maintenance, Policy
-from compaction_assets.policy.values import Count, no_such
+from compaction_assets.policy.values import Count, Duration, no_such
 
 PLACEHOLDER = r"\{(namespace|table)\}"
 _KEY_PART = rf"([^/{{}}]|{PLACEHOLDER})+"
@@ -112,8 +113,18 @@ _GroupName = Annotated[
     Field(pattern=f"^([A-Za-z0-9_]|{PLACEHOLDER})+$"),
     _expect("use letters, digits, _, and in quotes {namespace} or {table}", typed=str),
 ]
-
-
+_Owner = Annotated[
+    StrictStr,
+    Field(pattern=r"^(team:\S+|\S+@\S+)$"),
+    _expect("give an email address, or a team as team:data", typed=str),
+]
+_TagName = Annotated[StrictStr, Field(pattern=r"^([\w.-]{1,63}/)?[\w.-]{1,63}$")]
+_Tags = Annotated[
+    dict[_TagName, Annotated[StrictStr, Field(pattern=r"^[\w.-]{0,63}$")]],
+    _expect("map words to words, as in {tier: gold}, with quotes around a number"),
+]
+_Word = Annotated[StrictStr, Field(pattern=r"^\S+$"), _expect("give one word", typed=str)]
+_Period = Annotated[Duration, _expect("give a duration such as 36h or 8d", typed=str)]
 _Hours = Annotated[
     StrictStr, _expect("give two different times, as in 22:00-06:00", _checked(parse_hours))
 ]
@@ -168,6 +179,9 @@ class Assets(_Section):
     key: _AssetKey | None = None
     deps: Annotated[list[_AssetKey], BeforeValidator(_listed, Any)] | None = None
     group_name: _GroupName | None = None
+    owners: Annotated[list[_Owner], BeforeValidator(_listed, Any)] | None = None
+    tags: _Tags | None = None
+    enabled: _Switch | None = None
 
 
 class OwnOptions(_Section):
@@ -261,6 +275,8 @@ def _pattern(name: object, key: str) -> Pattern:
 class LakeConfig(_Section):
     catalog: _Catalog = "default"
     """The catalog's name, which is looked up as pyiceberg does."""
+    name: _Name | None = None
+    """Tells apart several of these that share a catalog, in the names of jobs and sensors."""
     tables: Annotated[Sequence[Entry], PlainValidator(_entries, list[Any] | dict[str, Any])] = ()
     """Names or patterns such as shop.*, each with any options of its own."""
     exclude: Annotated[Sequence[Pattern], PlainValidator(_exclusions, list[str])] = ()
@@ -278,25 +294,29 @@ class LakeConfig(_Section):
     key_prefix: _Prefix = Field([])
     """Goes before every asset key."""
     assets: Assets | None = None
-    """The assets' key, group_name and deps."""
+    """The assets' key, group_name, deps, owners and tags, and whether there are any."""
     start_sensors: _Switch = False
     """Whether the sensors that rewrite and commit start switched on."""
     max_runs_in_flight: _Positive = 8
-    """The rewrite sensor requests no run while this many are unfinished."""
+    """Sensors and schedules together keep at most this many runs unfinished."""
+    pool: _Word | None = None
+    """The Dagster pool of every step that rewrites or maintains, in any run."""
     cron_schedule: _Cron | None = None
-    """When to compact whatever needs it, in UTC."""
+    """When to compact whatever needs it."""
     maintenance: _Steps = Field({})
     """Maintenance options for every table."""
     maintenance_schedule: _Cron | None = None
-    """When to maintain, in UTC."""
+    """When to maintain."""
     executor: Annotated[Executor, BeforeValidator(_executor)] | None = Field(None, repr=False)
     """The type and config of the executor of the jobs that rewrite."""
     window: _Hours | None = None
     """The hours in which unattended work may begin, such as 22:00-06:00."""
     timezone: _Zone = "UTC"
-    """That of window, such as Europe/Oslo."""
+    """That of window and of the schedules, such as Europe/Oslo."""
     history_table: _TableName | None = None
-    """A table to which the command run adds a row for each table. It is made if it is missing."""
+    """A table to which each run adds a row for each table. It is made if it is missing."""
+    stale_after: _Period = timedelta(days=2)
+    """How long a table may need compacting before a check of the asset health fails."""
 
     @pydantic.model_validator(mode="before")
     @classmethod

@@ -66,7 +66,7 @@ def _attributes_of(components: list[dict[str, Any]]) -> dict[str, Any]:
     settings = {
         key: _filled(value, key)
         for key, value in given.items()
-        if key not in ("defs_state", "executor", "assets", "key_prefix")
+        if key not in ("defs_state", "executor", "assets", "key_prefix", "translation")
     }
     refuse_blanks(settings)
     return settings

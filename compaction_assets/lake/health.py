@@ -29,7 +29,7 @@ STATUSES: tuple[Status, ...] = ("unreadable", "failing", "unhealthy", "paused", 
 """Worst first."""
 
 # These put work off, and do not make it needless.
-_WITHOUT_DELAYS = {
+WITHOUT_DELAYS = {
     "enabled": True,
     **dict.fromkeys(("min_interval", "max_files_per_run", "max_bytes_per_run")),
 }
@@ -126,12 +126,19 @@ def scope_of(catalog: Catalog, pattern: str | None) -> Scope:
     return Scope.of_tables(catalog, found)
 
 
-def health_of(scope: Scope, commands: Commands, history_table: str | None) -> LakeHealth:
-    trends, warnings = history.Trends(), list[str]()
+def health_of(
+    scope: Scope,
+    commands: Commands,
+    history_table: str | None,
+    known: history.Trends | None = None,
+) -> LakeHealth:
+    """`known` has what the caller has seen itself. A history table adds to it."""
+    trends, warnings = known or history.Trends(), list[str]()
     if history_table:
         try:
             names = [*scope.lake.tables, *scope.unlisted]
-            trends = history.read_trends(scope.connect(), history_table, names)
+            stored = history.read_trends(scope.connect(), history_table, names)
+            trends = replace(stored, streaks=trends.streaks | stored.streaks)
         except Exception as error:
             warnings.append(f"There are no trends to show. {scope.explain(error)}")
 
@@ -163,7 +170,7 @@ def _examine(
     if given.options.max_wait is None:
         # A table that is never quiet must not pass for healthy.
         given = given.under({"max_wait": _LONGEST_WAIT}, "health")
-    eager = Compaction(compaction.target, given.under(_WITHOUT_DELAYS, THIS_RUN, is_firm=True))
+    eager = Compaction(compaction.target, given.under(WITHOUT_DELAYS, THIS_RUN, is_firm=True))
     inventory = eager.inventory()
     plan, streak = eager.plan(inventory=inventory), trends.streaks.get(table.name)
     upkeep, expiring = Upkeep(), Expired()

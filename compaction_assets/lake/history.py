@@ -19,7 +19,8 @@ from compaction_assets import api
 from compaction_assets.errors import CompactionError, describe
 from compaction_assets.iceberg.catalog.catalogs import UnknownTableError, load_table
 from compaction_assets.iceberg.catalog.patterns import Pattern
-from compaction_assets.lake.results import COUNTS, LakeRun
+from compaction_assets.lake.results import COUNTS, Activity, LakeRun
+from compaction_assets.pipeline.maintenance import maintain
 from compaction_assets.policy import Policy
 
 FORMAT_VERSION = 1
@@ -46,6 +47,9 @@ _SCHEMA = pa.schema(
 )
 _ATTEMPTS = 8
 _MERGED_AFTER_RUNS = 20
+# Under sensors there are thousands of runs a day, and every load of the table reads all snapshots.
+_SNAPSHOTS_KEPT = 100
+_STATUS_PREFIXES: dict[Activity, str] = {"compaction": "", "maintenance": "maintenance "}
 # A run that did not get to the work says nothing of whether it would have failed.
 _SUCCESSES = ("done", "idle")
 
@@ -76,12 +80,14 @@ class Trends:
     last_run_at: float | None = None
 
 
-def record(catalog: Catalog, name: str, run: LakeRun) -> None:
+def record(catalog: Catalog, name: str, run: LakeRun, activity: Activity = "compaction") -> None:
+    """Runs that only maintain must say so, or their success would hide a failing compaction."""
     shared = {"run_id": run.run_id, "started_at": datetime.fromtimestamp(run.started_at, UTC)}
-    own = ("status", *COUNTS, "seconds", "error")
+    own, prefix = (*COUNTS, "seconds", "error"), _STATUS_PREFIXES[activity]
     rows = pa.Table.from_pylist(
         [
-            {**shared, "table_name": each.table, **{key: getattr(each, key) for key in own}}
+            {**shared, "table_name": each.table, "status": prefix + each.status}
+            | {key: getattr(each, key) for key in own}
             for each in run.tables
         ],
         _SCHEMA,
@@ -95,6 +101,8 @@ def record(catalog: Catalog, name: str, run: LakeRun) -> None:
     # The rows are in. Whatever stops this, the next run tries again.
     with suppress(CompactionError):
         api.compact(table, Policy(min_input_files=_MERGED_AFTER_RUNS, copy_pages=False))
+        if len(table.metadata.snapshots) > 2 * _SNAPSHOTS_KEPT:
+            maintain(table, expire_older_than="1h", retain_last=_SNAPSHOTS_KEPT)
 
 
 def _append(catalog: Catalog, name: str, rows: pa.Table, attempts: int = _ATTEMPTS) -> Table:
@@ -161,8 +169,8 @@ def read_trends(catalog: Catalog, name: str, tables: list[str]) -> Trends:
     recent: Any = GreaterThanOrEqual
     scan = table.scan(recent("started_at", f"{dates[0]}T00:00:00+00:00"), tuple(_SCHEMA.names))
     sums: dict[Any, dict[str, int]] = {date: defaultdict(int) for date in dates}
-    succeeded: dict[str, datetime] = {}
-    failures: dict[str, list[tuple[datetime, str]]] = defaultdict(list)
+    succeeded: dict[tuple[str, str], datetime] = {}
+    failures: dict[tuple[str, str], list[tuple[datetime, str]]] = defaultdict(list)
     last_run, wanted = None, pa.array(tables, pa.string())
     for batch in scan.to_arrow_batch_reader():
         rows = pa.table(batch).filter(pc.is_in(batch["table_name"], wanted))
@@ -171,18 +179,23 @@ def read_trends(catalog: Catalog, name: str, tables: list[str]) -> Trends:
             last_run = max(last_run or 0, run["started_at"].timestamp())
             for key in COUNTS:
                 sums.get(run["started_at"].date(), defaultdict(int))[key] += run[f"{key}_sum"] or 0
-        has_worked = (pc.field("files_removed") > 0) & (pc.field("status") != "failed")
-        good = rows.filter(pc.field("status").isin(_SUCCESSES) | has_worked)
-        for row in good.group_by("table_name").aggregate([("started_at", "max")]).to_pylist():
-            at = row["started_at_max"]
-            succeeded[row["table_name"]] = max(at, succeeded.get(row["table_name"], at))
-        for row in rows.filter(pc.equal(rows["status"], "failed")).to_pylist():
-            failures[row["table_name"]].append((row["started_at"], row["error"] or ""))
-            sums.get(row["started_at"].date(), defaultdict(int))["failures"] += 1
-    streaks = {}
-    for each, failed in failures.items():
-        if since := [f for f in failed if each not in succeeded or f[0] > succeeded[each]]:
-            streaks[each] = Streak(len(since), max(since)[1])
+        for prefix in _STATUS_PREFIXES.values():
+            has_failed = pc.field("status") == f"{prefix}failed"
+            is_good = pc.field("status").isin([prefix + status for status in _SUCCESSES])
+            if not prefix:
+                is_good |= (pc.field("files_removed") > 0) & ~has_failed
+            latest = rows.filter(is_good).group_by("table_name").aggregate([("started_at", "max")])
+            for row in latest.to_pylist():
+                track, at = (row["table_name"], prefix), row["started_at_max"]
+                succeeded[track] = max(at, succeeded.get(track, at))
+            for row in rows.filter(has_failed).to_pylist():
+                failures[row["table_name"], prefix].append((row["started_at"], row["error"] or ""))
+                sums.get(row["started_at"].date(), defaultdict(int))["failures"] += 1
+    streaks: dict[str, Streak] = {}
+    for track, failed in failures.items():
+        since = [f for f in failed if track not in succeeded or f[0] > succeeded[track]]
+        if len(since) > streaks.get(track[0], Streak(0, "")).runs:
+            streaks[track[0]] = Streak(len(since), max(since)[1])
     return Trends(tuple(_day(str(date), sums[date]) for date in dates), streaks, last_run)
 
 

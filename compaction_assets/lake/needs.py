@@ -1,9 +1,11 @@
 """What each table of a run needs, in which order, and how much of the run's limits it gets."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from compaction_assets.lake.results import TableRun
+from compaction_assets.model import FileGroup
 from compaction_assets.planning.allowance import Allowance
 from compaction_assets.planning.plan import Plan
 from compaction_assets.planning.priority import Priority
@@ -31,10 +33,21 @@ def worst_first(needs: Sequence[Need]) -> list[Need]:
     return sorted(needs, key=lambda need: (not need.is_due, -need.excess_files))
 
 
-def share_out(allowance: Allowance, needs: Sequence[Need]) -> dict[str, tuple[int, int]]:
+def priorities(groups: Iterable[FileGroup]) -> list[Priority]:
+    """Of the groups that rewrite data files, which are all that the limits count."""
+    return [Priority.of([group]) for group in groups if group.tier == "rewrite"]
+
+
+def as_limits(share: tuple[int, int]) -> dict[str, Any]:
+    return {"max_files_per_run": max(share[0], 2), "max_bytes_per_run": share[1]}
+
+
+def share_out(
+    allowance: Allowance, wanted: Mapping[str, Sequence[Priority]]
+) -> dict[str, tuple[int, int]]:
     """The files and bytes that each table may rewrite, so that the lake's best groups go first."""
     shares, allowance = dict[str, tuple[int, int]](), replace(allowance)
-    groups = ((need.so_far.table, group) for need in needs for group in need.groups)
+    groups = ((table, group) for table, own in wanted.items() for group in own)
     for table, group in sorted(groups, key=lambda item: -item[1].score):
         files, size_bytes = group.files_to_rewrite, max(group.bytes_to_rewrite, 1)
         if files > allowance.files or size_bytes > allowance.size_bytes:

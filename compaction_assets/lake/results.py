@@ -8,6 +8,7 @@ from compaction_assets.policy.resolution import Setting
 from compaction_assets.report import MaintenanceReport, Report
 
 Status = Literal["done", "due", "idle", "paused", "deferred", "busy", "conflict", "failed"]
+Activity = Literal["compaction", "maintenance"]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -6,11 +6,11 @@ All are planned, and then they are taken one at a time, each with the whole memo
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from datetime import datetime
 from functools import cache
-from typing import Any, Protocol
+from typing import Protocol
 
 import pyarrow as pa
 
@@ -19,8 +19,15 @@ from compaction_assets.engine import machine
 from compaction_assets.errors import CommitConflictError, PausedError
 from compaction_assets.iceberg.maintenance.other_tables import OtherTables
 from compaction_assets.lake import history
-from compaction_assets.lake.needs import Need, excess_files, share_out, worst_first
-from compaction_assets.lake.results import LakeRun, TableRun
+from compaction_assets.lake.needs import (
+    Need,
+    as_limits,
+    excess_files,
+    priorities,
+    share_out,
+    worst_first,
+)
+from compaction_assets.lake.results import Activity, LakeRun, TableRun
 from compaction_assets.lake.scope import Scope
 from compaction_assets.lake.tables import LakeTable
 from compaction_assets.model import Heartbeat
@@ -72,7 +79,8 @@ def run_lake(
         run = replace(run, tables=tuple(results))
         if history_table and results and not dry_run:
             try:
-                history.record(scope.connect(), history_table, run)
+                activity: Activity = "compaction" if compacts else "maintenance"
+                history.record(scope.connect(), history_table, run, activity)
             except Exception as error:
                 lost = f"This run is missing from {history_table}, but all its work stays."
                 run = replace(run, warnings=(f"{lost} {scope.explain(error)}",))
@@ -101,7 +109,7 @@ class _Run:
             needs.append(need)
             self._watcher.planned()
         allowance = Allowance.of(self._scope.shared)
-        shares = share_out(allowance, needs) if allowance else None
+        shares = _share_out(allowance, needs) if allowance else None
         waiting = deque(worst_first(needs))
         if shares is not None:
             # Those with no share come after all that may leave theirs unspent.
@@ -116,7 +124,7 @@ class _Run:
             if allowance and shares:
                 allowance.spend(result.files_removed, result.bytes_removed)
                 if result.files_removed < shares.get(result.table, (0, 0))[0]:
-                    shares = share_out(allowance, waiting)
+                    shares = _share_out(allowance, waiting)
             if result.status == "idle" and result.has_work:
                 result = replace(result, status="due" if self._dry_run else "done")
             yield result
@@ -136,7 +144,7 @@ class _Run:
                 need,
                 is_due=bool(plan.groups or found.staged),
                 excess_files=excess_files(plan),
-                groups=[Priority.of([group]) for group in plan.groups if group.tier == "rewrite"],
+                groups=priorities(plan.groups),
             )
         result = result.with_warnings(tuple(warnings) if self._maintains else ())
         return replace(need, so_far=replace(result, seconds=time.monotonic() - started))
@@ -219,9 +227,7 @@ class _Run:
 
     def _open(self, table: LakeTable, share: tuple[int, int] | None = None) -> Compaction:
         """A table's own options may lower what the whole lake has, but never raise it."""
-        limits: dict[str, Any] = {}
-        if share:
-            limits = {"max_files_per_run": max(share[0], 2), "max_bytes_per_run": share[1]}
+        limits = as_limits(share) if share else {}
         for name in ("memory_budget", "max_concurrent_groups"):
             most, own = getattr(self._scope.shared, name), getattr(table.policy.options, name)
             if most is not None and (own is None or own > most):
@@ -229,6 +235,10 @@ class _Run:
         compaction = self._scope.open(table, limits)
         compaction.callers_bytes = self._callers_bytes
         return compaction
+
+
+def _share_out(allowance: Allowance, needs: Iterable[Need]) -> dict[str, tuple[int, int]]:
+    return share_out(allowance, {need.so_far.table: need.groups for need in needs})
 
 
 def _unattended(table: LakeTable) -> LakeTable:

@@ -157,16 +157,21 @@ class Scope:
             yield from found
 
 
+def protected_entries(config: LakeConfig) -> Iterator[tuple[Pattern, Pattern]]:
+    """Each name that has its own say on what is erased, with a pattern that would take it too."""
+    wild = [entry.pattern for entry in config.tables if entry.pattern.is_wild]
+    for name, own in config.tables:
+        is_protected = own.maintenance != {} or "deduplicate_by" in (own.model_extra or ())
+        if is_protected and not name.is_wild:
+            yield from ((name, pattern) for pattern in wild if pattern.matches(name.parts))
+
+
 def _in_doubt(
     config: LakeConfig, found: Container[Identifier], listed: Set[str], lake: Lake[LakeTable]
 ) -> Iterator[str]:
     """The tables that may be a protected one under a new name, or under its right spelling."""
-    wild = [entry.pattern for entry in config.tables if entry.pattern.is_wild]
-    for name, own in config.tables:
-        is_protected = own.maintenance != {} or "deduplicate_by" in (own.model_extra or ())
-        if name.is_wild or name.parts in found or not is_protected:
-            continue
-        for pattern in (pattern for pattern in wild if pattern.matches(name.parts)):
+    for name, pattern in protected_entries(config):
+        if name.parts not in found:
             logger.warning(
                 "Nothing is erased or deduplicated under %s while %s is missing, since it may have "
                 "been renamed. Correct or remove its entry.",

@@ -5,6 +5,7 @@ import re
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from traceback import format_tb
 from typing import Any, Generic, TypeVar
 
@@ -51,10 +52,11 @@ class Lake(Generic[AnyTable]):
 
     def table(self, name: str) -> AnyTable:
         if name not in self.tables:
+            close = get_close_matches(name, self.tables, n=1)
             raise CompactionError(
                 f"{name!r} is not among the tables and directories that are compacted under the "
                 f"catalog {self.catalog!r}. Spell it as it is under `tables` or `directories`, or "
-                "add it there."
+                f"add it there.{''.join(f' Did you mean {each!r}?' for each in close)}"
             )
         return self.tables[name]
 

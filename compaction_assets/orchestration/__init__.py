@@ -9,5 +9,6 @@ Table storage holds the truth. Cursors and run history only save work and space 
 
 from compaction_assets.orchestration.component import CompactionComponent
 from compaction_assets.orchestration.factory import compaction_definitions
+from compaction_assets.orchestration.specs import CompactionAssetData
 
-__all__ = ["CompactionComponent", "compaction_definitions"]
+__all__ = ["CompactionAssetData", "CompactionComponent", "compaction_definitions"]

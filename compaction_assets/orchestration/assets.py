@@ -1,93 +1,110 @@
-"""Two assets for each table, partitioned like it: `rewritten` and `compacted`."""
+"""The assets of each table: `rewritten` and `compacted`, partitioned like it, and `maintained`.
 
-import warnings
-from collections.abc import Callable, Iterator
+They are made with Dagster's classes, since its decorators take four times as long for each.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import dagster as dg
 
+from compaction_assets.errors import InvalidPolicyError
 from compaction_assets.orchestration import run_config
-from compaction_assets.orchestration.display.metadata import as_markdown
-from compaction_assets.orchestration.location import AssetTable, Location
-from compaction_assets.orchestration.names import node_name
-from compaction_assets.orchestration.steps import checks
-from compaction_assets.orchestration.steps.commit_step import commit_staged, fail_for_failed_groups
+from compaction_assets.orchestration.location import Location
+from compaction_assets.orchestration.names import op_name
+from compaction_assets.orchestration.specs import AssetTable
+from compaction_assets.orchestration.steps import checks, commit_step, maintain_step
+from compaction_assets.orchestration.steps.ops import Steps
+
+Compute = Callable[[dg.OpExecutionContext], Iterator[Any]]
+
+# Made once, since Dagster hashes a schema each time that it converts one.
+_POLICY = dg.Field(run_config.POLICY)
+_MAINTENANCE = dg.Field(run_config.MAINTENANCE)
 
 
-def build_assets(lake: Location, steps: Callable[..., Any]) -> list[dg.AssetsDefinition]:
-    with warnings.catch_warnings():
-        # Backfill policies are in beta, which users can do nothing about.
-        warnings.simplefilter("ignore", dg.BetaWarning)
-        return [
-            asset
-            for table in lake.tables.values()
-            for asset in (_rewritten(table, steps), _compacted(lake, table))
-        ]
+def build_assets(lake: Location, steps: Steps) -> list[dg.AssetsDefinition]:
+    tables = [table for table in lake.tables.values() if table.has_assets]
+    maintained = [table for table in tables if table.maintenance.resolved()]
+    _refuse_shared_keys(lake, tables, maintained)
+    return [
+        *(each for table in tables for each in (_rewritten(table, steps), _compacted(lake, table))),
+        *(_maintained(lake, table) for table in maintained),
+    ]
 
 
-def _rewritten(table: AssetTable, steps: Callable[..., Any]) -> dg.AssetsDefinition:
-    config = dg.ConfigMapping(
-        config_fn=lambda given: run_config.plan_config(table, None, given["policy"]),
-        config_schema={"policy": run_config.POLICY},
-    )
+def _refuse_shared_keys(
+    lake: Location, tables: Sequence[AssetTable], maintained: Sequence[AssetTable]
+) -> None:
+    owners = {lake.health_spec.key: "health"}
+    keys = [(t.name, key) for t in tables for key in (t.rewritten, t.compacted)]
+    for name, key in (*keys, *((table.name, table.maintained) for table in maintained)):
+        if key in owners:
+            raise InvalidPolicyError(
+                f"assets: key gives {owners[key]} and {name} the same key, {key.to_user_string()}. "
+                "Put {namespace} and {table} in it, and in the key of a translation {{ role }} too."
+            )
+        owners[key] = name
 
-    deps = {f"upstream_{number}": key for number, key in enumerate(table.deps)}
 
-    @dg.graph(name=_op_name(table.rewritten), config=config, ins=dict.fromkeys(deps, dg.GraphIn()))
-    def rewritten(**upstream: Any) -> Any:
-        return steps(*upstream.values())
+def _rewritten(table: AssetTable, steps: Steps) -> dg.AssetsDefinition:
+    def plan_config(given: dict[str, Any]) -> dict[str, Any]:
+        entry = run_config.plan_entry(table.name, None, given["policy"])
+        return run_config.config_of("plan", [entry])
 
-    return dg.AssetsDefinition.from_graph(
-        rewritten,
-        keys_by_input_name=deps,
-        # Another asset's partitions say nothing about the table's.
-        partition_mappings=dict.fromkeys(deps, dg.AllPartitionMapping()),
-        keys_by_output_name={"result": table.rewritten},
-        descriptions_by_output_name={
-            "result": f"New files for {as_markdown(table.name)}, staged and not yet committed."
-        },
-        group_name=table.group,
-        partitions_def=dg.DynamicPartitionsDefinition(name=table.partitions_name),
+    spec = table.rewritten_spec
+    inputs = _inputs(spec)
+    graph = steps.as_graph(op_name(spec.key), list(inputs), dg.ConfigMapping(plan_config, _POLICY))
+    return dg.AssetsDefinition(
+        node_def=graph,
+        specs=[spec],
+        keys_by_input_name=inputs,
+        keys_by_output_name={"result": spec.key},
         backfill_policy=dg.BackfillPolicy.single_run(),
     )
 
 
 def _compacted(lake: Location, table: AssetTable) -> dg.AssetsDefinition:
-    spec = dg.AssetSpec(
-        table.compacted,
-        deps=[table.rewritten],
-        description=f"{as_markdown(table.name)} with its staged files committed.",
-        group_name=table.group,
-        kinds={"parquet" if table.path else "iceberg"},
-        # Each partition gets an event of its own, which an output would repeat.
-        skippable=True,
-    )
+    def commit(context: dg.OpExecutionContext) -> Iterator[Any]:
+        return commit_step.run(context, lake, [{"table": table.name, **context.op_config}])
 
-    @dg.multi_asset(
-        name=_op_name(table.compacted),
+    return single_op(table.compacted_spec, commit, _POLICY, checks.specs(table))
+
+
+def _maintained(lake: Location, table: AssetTable) -> dg.AssetsDefinition:
+    def maintain(context: dg.OpExecutionContext) -> Iterator[Any]:
+        maintain_step.run(context, lake, [{"table": table.name, **context.op_config}])
+        return iter(())
+
+    return single_op(table.maintained_spec, maintain, _MAINTENANCE, pool=lake.config.pool)
+
+
+def single_op(
+    spec: dg.AssetSpec,
+    compute: Compute,
+    config: dg.Field | None = None,
+    check_specs: Sequence[dg.AssetCheckSpec] = (),
+    pool: str | None = None,
+) -> dg.AssetsDefinition:
+    """It has no output. Each partition gets an event of its own, and a dry run gets none."""
+    inputs, by_output = _inputs(spec), {each.get_python_identifier(): each for each in check_specs}
+    op = dg.OpDefinition(
+        lambda context, inputs: compute(dg.OpExecutionContext.get()),
+        op_name(spec.key),
+        ins=dict.fromkeys(inputs, dg.In(dg.Nothing)),
+        outs=dict.fromkeys(("result", *by_output), dg.Out(dg.Nothing, is_required=False)),
+        config_schema=config,
+        pool=pool,
+    )
+    return dg.AssetsDefinition(
+        node_def=op,
         specs=[spec],
-        check_specs=checks.specs(table),
-        config_schema={"policy": run_config.POLICY},
-        partitions_def=dg.DynamicPartitionsDefinition(name=table.partitions_name),
+        keys_by_input_name=inputs,
+        keys_by_output_name={"result": spec.key},
+        check_specs_by_output_name=by_output,
         backfill_policy=dg.BackfillPolicy.single_run(),
     )
-    def compacted(context: dg.AssetExecutionContext) -> Iterator[dg.AssetCheckResult]:
-        step = context.op_execution_context
-        keys = run_config.selected_keys(step)
-        with lake.failing_cleanly():
-            report, results = commit_staged(step, lake, table, step.op_config["policy"], keys)
-        yield from results
-        fail_for_failed_groups(step, table, report)
-        for key, reason in report.conflicts.items():
-            if keys is None or key in keys:
-                raise dg.Failure(
-                    f"The rewrite of {key} in {table.name} was dropped: {reason}. No row was "
-                    "changed. Materialize both assets again.",
-                    allow_retries=False,
-                )
-
-    return compacted
 
 
-def _op_name(key: dg.AssetKey) -> str:
-    return node_name(*key.path)
+def _inputs(spec: dg.AssetSpec) -> dict[str, dg.AssetKey]:
+    return {f"upstream_{number}": dep.asset_key for number, dep in enumerate(spec.deps)}

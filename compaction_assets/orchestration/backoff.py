@@ -2,20 +2,25 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cache, cached_property
 from itertools import takewhile
 from typing import Any
 
 import dagster as dg
 
 from compaction_assets.errors import CompactionError
-from compaction_assets.orchestration.location import AssetTable
-from compaction_assets.orchestration.run_config import TABLE_TAG
+from compaction_assets.orchestration.display.last_work import values_in
+from compaction_assets.orchestration.display.metadata import LEFT_ALONE
+from compaction_assets.orchestration.run_config import SHARED_TAG, TABLE_TAG, tables_of
+from compaction_assets.orchestration.specs import AssetTable
 from compaction_assets.staging.intents import LIFETIME_SECONDS
 
 CONFLICT = "conflict"
 FAILED = "failed"
+REFUSED = "refused"
 
 _RUN_DELAY_SECONDS = 30
 # A broken partition waits longer than its run, so that the next run goes ahead without it.
@@ -27,6 +32,7 @@ _UNFINISHED = [
 ]
 _MEMORY_SECONDS = 24 * 3600
 _MAX_EVENTS = 5000
+_RECENT_RUNS = 50
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -47,11 +53,33 @@ class Failures:
     """Those that made a run fail."""
 
 
-def run_history(
-    instance: dg.DagsterInstance, job: dg.JobDefinition, table: AssetTable
-) -> RunHistory:
-    of_table = dg.RunsFilter(job_name=job.name, tags={TABLE_TAG: table.name})
-    records = instance.get_run_records(of_table, limit=_MAX_DOUBLINGS + 1)
+class RunHistories:
+    """Of one job, as they stand in one tick."""
+
+    def __init__(self, instance: dg.DagsterInstance, job: dg.JobDefinition) -> None:
+        self._instance, self._job = instance, job
+        self.of = cache(self._read)
+
+    @cached_property
+    def _shared_runs(self) -> dict[str, list[dg.RunRecord]]:
+        """No tag can name all the tables of these, so only recent ones are found."""
+        by_table = defaultdict(list)
+        recent = self._instance.get_run_records(
+            dg.RunsFilter(job_name=self._job.name), _RECENT_RUNS
+        )
+        for record in (each for each in recent if SHARED_TAG in each.dagster_run.tags):
+            for name in tables_of(record.dagster_run):
+                by_table[name].append(record)
+        return by_table
+
+    def _read(self, name: str) -> RunHistory:
+        of_table = dg.RunsFilter(job_name=self._job.name, tags={TABLE_TAG: name})
+        own = self._instance.get_run_records(of_table, limit=_MAX_DOUBLINGS + 1)
+        records = [*own, *self._shared_runs.get(name, ())]
+        return _history(sorted(records, key=lambda record: -record.storage_id))
+
+
+def _history(records: Sequence[dg.RunRecord]) -> RunHistory:
     now = time.time()
     for record in records:
         # A run whose machine crashed stays "started" for ever.
@@ -67,34 +95,56 @@ def run_history(
     return RunHistory(wait=wait, last_failure=failed_runs[0].dagster_run.run_id)
 
 
-def tables_in_flight(instance: dg.DagsterInstance, job: dg.JobDefinition) -> list[str]:
-    """The table of each run that has not ended."""
+def runs_in_flight(
+    instance: dg.DagsterInstance, jobs: Iterable[dg.JobDefinition]
+) -> list[dg.DagsterRun]:
     since = datetime.fromtimestamp(time.time() - LIFETIME_SECONDS, UTC)
-    unfinished = dg.RunsFilter(job_name=job.name, statuses=_UNFINISHED, created_after=since)
-    return [run.tags.get(TABLE_TAG, "") for run in instance.get_runs(unfinished)]
+    return [
+        run
+        for job in jobs
+        for run in instance.get_runs(
+            dg.RunsFilter(job_name=job.name, statuses=_UNFINISHED, created_after=since)
+        )
+    ]
 
 
-def failure(table: AssetTable, key: str, kind: str, reason: str) -> dg.AssetObservation:
-    """The event that shows in the UI why a partition was not compacted, and delays its retry."""
-    return dg.AssetObservation(table.compacted, partition=key, metadata={kind: reason})
+def setbacks(table: AssetTable, key: str, kind: str, reason: str) -> list[dg.AssetObservation]:
+    """The events that show in the UI why a partition was not compacted, and delay its retry."""
+    assets = [table.compacted] if kind == CONFLICT else [table.rewritten, table.compacted]
+    entries = {"summary": f"{kind}: {reason}", kind: reason}
+    return [dg.AssetObservation(asset, partition=key, metadata=entries) for asset in assets]
 
 
-def failed_in_run(context: dg.OpExecutionContext, table: AssetTable) -> dict[str, str]:
-    """The errors that earlier steps of this run met, by partition."""
-    observed = dg.DagsterEventType.ASSET_OBSERVATION
-    run_id = _staging_run(context).dagster_run.run_id
-    return _reasons(context.instance.get_records_for_run(run_id, of_type=observed), table, FAILED)
+class SeenInRun:
+    """What the earlier steps of a run, and other runs since it began, have said of a table."""
 
+    def __init__(self, context: dg.OpExecutionContext) -> None:
+        self._instance, record = context.instance, _staging_run(context)
+        self.run_id, self._began = record.dagster_run.run_id, record.create_timestamp.timestamp()
+        observed = dg.DagsterEventType.ASSET_OBSERVATION
+        self._observed = self._instance.get_records_for_run(self.run_id, of_type=observed)
 
-def settled_during_run(
-    context: dg.OpExecutionContext, table: AssetTable
-) -> tuple[set[str | None], dict[str, str]]:
-    """The partitions that other runs have committed since this one began, and their conflicts."""
-    began = _staging_run(context).create_timestamp.timestamp()
-    since = dg.AssetRecordsFilter(table.compacted, after_timestamp=began)
-    committed = context.instance.fetch_materializations(since, limit=_MAX_EVENTS).records
-    observed = context.instance.fetch_observations(since, limit=_MAX_EVENTS)
-    return {record.partition_key for record in committed}, _reasons(observed, table, CONFLICT)
+    def reasons(self, table: AssetTable, kind: str) -> dict[str, str]:
+        """By partition."""
+        return _reasons(self._observed, table, kind)
+
+    def left_alone(self, table: AssetTable) -> dict[str, str]:
+        since = dg.AssetRecordsFilter(table.rewritten, after_timestamp=self._began)
+        records = self._instance.fetch_materializations(since, limit=_MAX_EVENTS).records
+        return {
+            record.partition_key or "": reason
+            for record in records
+            if record.run_id == self.run_id
+            and (reason := values_in(record.asset_materialization).get(LEFT_ALONE))
+        }
+
+    def settled(self, table: AssetTable) -> tuple[set[str | None], dict[str, str]]:
+        """The partitions that other runs have committed, and their conflicts."""
+        since = dg.AssetRecordsFilter(table.compacted, after_timestamp=self._began)
+        records = self._instance.fetch_materializations(since, limit=_MAX_EVENTS).records
+        done = (r for r in records if LEFT_ALONE not in values_in(r.asset_materialization))
+        observed = self._instance.fetch_observations(since, limit=_MAX_EVENTS)
+        return {record.partition_key for record in done}, _reasons(observed, table, CONFLICT)
 
 
 def _staging_run(context: dg.OpExecutionContext) -> dg.RunRecord:

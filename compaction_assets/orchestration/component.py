@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -14,11 +14,14 @@ from pydantic import BaseModel, ConfigDict, Field, SkipValidation, create_model
 from pyiceberg.typedef import Identifier
 
 from compaction_assets.errors import InvalidPolicyError
+from compaction_assets.iceberg.catalog.patterns import names_in
 from compaction_assets.lake.config import LakeConfig
 from compaction_assets.lake.config_file import refuse_blanks, refuse_repeated_keys
 from compaction_assets.lake.tables import FROM_ENVIRONMENT
+from compaction_assets.orchestration import compat
 from compaction_assets.orchestration.discovery import Discovery, decoded, encoded
 from compaction_assets.orchestration.factory import assemble
+from compaction_assets.orchestration.specs import CompactionAssetData
 
 # A code server loads a project twice, and each thousand tables take seconds.
 _last_assembled: dict[str, tuple[object, dg.Definitions]] = {}
@@ -35,6 +38,8 @@ def _attributes_model() -> type[BaseModel]:
         shown = Field(field.default, description=field.description, repr=False)
         fields[name] = Annotated[typed | str | None, SkipValidation], shown
     state = Field(None, description="Where Dagster keeps the list of tables that patterns match.")
+    changes = Field(None, description="Changes to each asset's spec, as in dagster-dbt.")
+    fields["translation"] = str | compat.AssetAttributesModel | None, changes
     return create_model(
         "CompactionAttributes",
         __config__=ConfigDict(extra="allow"),
@@ -43,10 +48,30 @@ def _attributes_model() -> type[BaseModel]:
     )
 
 
+class _ScaffoldParams(BaseModel):
+    catalog: str = "default"
+    tables: str = "my_namespace.my_table"
+    """Names or patterns, with commas between them."""
+
+
+class _Scaffolder(dg.Scaffolder[_ScaffoldParams]):
+    @classmethod
+    def get_scaffold_params(cls) -> type[_ScaffoldParams]:
+        return _ScaffoldParams
+
+    def scaffold(self, request: dg.ScaffoldRequest[_ScaffoldParams]) -> None:
+        given = request.params
+        attributes = {"catalog": given.catalog, "tables": names_in(given.tables)}
+        LakeConfig.of(attributes)
+        dg.scaffold_component(request, attributes | {"start_sensors": False})
+
+
+@dg.scaffold_with(_Scaffolder)
 class CompactionComponent(dg.StateBackedComponent):
     """Compacts the Iceberg tables of one catalog, and Parquet directories.
 
-    Its attributes are the arguments of `compaction_definitions`, and Dagster's `defs_state`.
+    Its attributes are the arguments of `compaction_definitions`, and Dagster's `translation` and
+    `defs_state`.
 
     Example:
         .. code-block:: yaml
@@ -58,7 +83,14 @@ class CompactionComponent(dg.StateBackedComponent):
               start_sensors: true
     """
 
-    def __init__(self, *, defs_state: DefsStateConfigArgs | None = None, **attributes: Any) -> None:
+    def __init__(
+        self,
+        *,
+        defs_state: DefsStateConfigArgs | None = None,
+        translation: Callable[[dg.AssetSpec, CompactionAssetData], dg.AssetSpec] | None = None,
+        **attributes: Any,
+    ) -> None:
+        self._translation = translation
         self._attributes = LakeConfig.of(attributes)
         self._discovery = Discovery(self._attributes)
         self._defs_state = defs_state or DefsStateConfigArgs.local_filesystem()
@@ -76,14 +108,28 @@ class CompactionComponent(dg.StateBackedComponent):
     def load(cls, attributes: BaseModel | None, context: dg.ComponentLoadContext) -> Self:
         templates = context.resolution_context.at_path("attributes")
         typed = attributes.model_fields_set if attributes else set()
-        given = {k: _rendered(v, templates, (k,)) for k, v in attributes or () if k in typed}
+        given = {key: value for key, value in attributes or () if key in typed}
+        # Its templates are filled in for each asset.
+        changes = given.pop("translation", None)
+        given = {key: _rendered(value, templates, (key,)) for key, value in given.items()}
         refuse_repeated_keys(context.path / "defs.yaml", cls.__name__)
         refuse_blanks(given)
+        if changes:
+            apply = compat.translator(changes, templates)
+            given["translation"] = lambda spec, data: apply(spec, {**vars(data), "spec": spec})
         component = cls(**given)
         context.component_tree.mark_component_defs_state_key(
             defs_state_key=component.defs_state_config.key, loc=context.component_loc
         )
         return component
+
+    def get_asset_spec(self, data: CompactionAssetData) -> dg.AssetSpec:
+        """Override this to change an asset's spec. A `translation` is applied to the result."""
+        return data.spec
+
+    def _translated(self, data: CompactionAssetData) -> dg.AssetSpec:
+        spec = self.get_asset_spec(data)
+        return self._translation(spec, data) if self._translation else spec
 
     @property
     def defs_state_config(self) -> DefsStateConfig:
@@ -109,9 +155,12 @@ class CompactionComponent(dg.StateBackedComponent):
         return self._assembled(found)
 
     def _assembled(self, found: list[Identifier]) -> dg.Definitions:
-        inputs, last = (self._attributes, found), _last_assembled.get(self._discovery.key)
+        # What a translation's templates stand for may have changed since.
+        inputs = type(self), self._attributes, found, self._translation
+        last = _last_assembled.get(self._discovery.key)
         if last is None or last[0] != inputs:
-            last = _last_assembled[self._discovery.key] = inputs, assemble(*inputs)
+            defs = assemble(self._attributes, found, self._translated)
+            last = _last_assembled[self._discovery.key] = inputs, defs
         return last[1]
 
 

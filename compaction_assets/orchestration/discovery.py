@@ -23,18 +23,21 @@ class Discovery:
         self._lake = Lake[LakeTable](
             catalog=config.catalog, properties=config.catalog_properties, tables={}
         )
+        self._name = config.name
         self.patterns = [entry.pattern for entry in Selection(config).wild]
 
     @property
     def key(self) -> str:
         """Differs for other patterns, so that a list is never taken for theirs."""
         patterns = digest(*sorted(pattern.text for pattern in self.patterns))
-        return f"CompactionComponent[{node_name(self._lake.catalog)}-{patterns}]"
+        lake = node_name(self._lake.catalog, *filter(None, [self._name]))
+        return f"CompactionComponent[{lake}-{patterns}]"
 
     def ask(self) -> list[Identifier]:
-        connect = self._lake.connector()
         try:
-            return sorted({table for pattern in self.patterns for table in pattern.find(connect())})
+            # Closed, so that no step inherits its connections.
+            with self._lake.connector()() as catalog:
+                return sorted({table for each in self.patterns for table in each.find(catalog)})
         except CompactionError as error:
             # Dagster shows an error's causes too, and other libraries put credentials in those.
             raise CompactionError(self._lake.explain(error)) from None

@@ -1,8 +1,10 @@
 """The executor of the jobs that rewrite: the user's own, or else Dagster's with forked steps."""
 
+import gc
 import multiprocessing
 import pkgutil
-from typing import Any
+import sys
+import threading
 
 import dagster as dg
 
@@ -13,12 +15,16 @@ from compaction_assets.orchestration import compat
 from compaction_assets.orchestration.location import Location
 
 _PRELOADED = ["compaction_assets.orchestration", "pyiceberg.catalog.sql", *compat.STORAGE_MODULES]
+# The main one, and the one in which Dagster waits for an order to terminate.
+_THREADS_OF_A_RUN = 2
 
 
 def executor_for(lake: Location, given: Executor | None) -> dg.ExecutorDefinition:
     if given is None:
-        limits = (table.policy.options.max_concurrent_groups or 1 for table in lake.tables.values())
-        return forking_executor(max([cores(), *limits]))
+        policies = (lake.shared, *(table.policy.options for table in lake.tables.values()))
+        return forking_executor(
+            max(cores(), *(each.max_concurrent_groups or 1 for each in policies))
+        )
     if isinstance(given.type, dg.ExecutorDefinition) and given.config is None:
         return given.type
     executor = _imported(given.type)
@@ -40,8 +46,19 @@ def _imported(path: object) -> dg.ExecutorDefinition:
 
 
 def forking_executor(max_concurrent: int) -> dg.ExecutorDefinition:
-    """Dagster's multiprocess executor, with steps that start without importing anything."""
-    config: dict[str, Any] = {"max_concurrent": max_concurrent}
-    if "forkserver" in multiprocessing.get_all_start_methods():
-        config["start_method"] = {"forkserver": {"preload_modules": _PRELOADED}}
-    return dg.multiprocess_executor.configured(config, name="compaction")
+    """Dagster's multiprocess executor, with steps that neither import nor load anything."""
+
+    @dg.executor(name="compaction", requirements=dg.multiple_process_executor_requirements())
+    def forking(_: dg.InitExecutorContext) -> dg.Executor:
+        # A fork inherits the locks that other threads hold, and on macOS it is never safe.
+        if sys.platform == "linux" and threading.active_count() <= _THREADS_OF_A_RUN:
+            # Or each step's first collection would copy the pages of all the definitions.
+            gc.freeze()
+            method = "fork"
+        else:
+            method = (
+                "forkserver" if "forkserver" in multiprocessing.get_all_start_methods() else "spawn"
+            )
+        return compat.multiprocess_executor(max_concurrent, method, _PRELOADED)
+
+    return forking

@@ -1,61 +1,97 @@
-"""A lake as Dagster's definitions know it: each table with the keys and the group of its assets."""
+"""A lake as Dagster knows it: the tables that were listed at loading, and those there are now."""
 
-import re
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
 
 import dagster as dg
 
-from compaction_assets.errors import InvalidPolicyError
-from compaction_assets.lake.config import PLACEHOLDER
+from compaction_assets.errors import CompactionError
+from compaction_assets.lake.config import LakeConfig
+from compaction_assets.lake.scope import Scope, protected_entries
 from compaction_assets.lake.tables import Lake, LakeTable
-from compaction_assets.orchestration.names import key_part, node_name
+from compaction_assets.orchestration.names import node_name
+from compaction_assets.orchestration.specs import AssetTable, Translation, health_spec
+from compaction_assets.policy import Policy
+from compaction_assets.policy.resolution import LayeredPolicy
 
-_GROUP = "compaction"
+# A listing that is slow is used again, so that the sensors spend a twentieth of their time on it.
+_SLOW_LISTING_SECONDS, _REUSE_FACTOR, _LONGEST_REUSE_SECONDS = 1, 20, 300
 
 
 @dataclass(frozen=True, kw_only=True)
-class AssetTable(LakeTable):
-    key: dg.AssetKey
-    """What the keys of its assets begin with."""
-    group: str
-    deps: tuple[dg.AssetKey, ...]
-    partitions_name: str
-
-    @property
-    def rewritten(self) -> dg.AssetKey:
-        return dg.AssetKey([*self.key.path, "rewritten"])
-
-    @property
-    def compacted(self) -> dg.AssetKey:
-        return dg.AssetKey([*self.key.path, "compacted"])
-
-    @property
-    def maintained(self) -> dg.AssetKey:
-        return dg.AssetKey([*self.key.path, "maintained"])
-
-
 class Location(Lake[AssetTable]):
     """Ops hold this in a closure. As a resource, its properties would be shown in the UI."""
 
+    config: LakeConfig = field(repr=False)
+    translate: Translation = field(repr=False)
+    unlisted: Mapping[str, str] = field(default_factory=dict)
+    """Why, for each pattern whose tables could not be listed."""
+    _listings: dict[float, "Location"] = field(default_factory=dict, repr=False, compare=False)
+    """The latest, by the time until which it serves."""
+
     @classmethod
-    def of(cls, lake: Lake[LakeTable], prefix: Sequence[str]) -> "Location":
-        tables = {name: _placed(table, lake.catalog, prefix) for name, table in lake.tables.items()}
-        names_by_key: dict[dg.AssetKey, str] = {}
-        for name, table in tables.items():
-            if (first := names_by_key.setdefault(table.key, name)) != name:
-                raise InvalidPolicyError(
-                    f"assets: key gives {first} and {name} the same key, "
-                    f"{table.key.to_user_string()}. Put {{namespace}} and {{table}} in it."
-                )
-        return cls(
-            catalog=lake.catalog, properties=lake.properties, tables=tables, window=lake.window
-        )
+    def of(cls, lake: Lake[LakeTable], config: LakeConfig, translate: Translation) -> "Location":
+        tables = {
+            name: AssetTable(**vars(table), config=config, translate=translate)
+            for name, table in lake.tables.items()
+        }
+        given: dict[str, Any] = vars(lake) | {"tables": tables}
+        return cls(**given, config=config, translate=translate)
+
+    @cached_property
+    def health_spec(self) -> dg.AssetSpec:
+        return health_spec(self.config, self.translate)
+
+    @cached_property
+    def shared(self) -> Policy:
+        """The options of the whole lake, whose limits hold for all tables of a tick together."""
+        return LayeredPolicy().under(self.config.policy, "policy").options
+
+    @property
+    def has_patterns(self) -> bool:
+        return any(entry.pattern.is_wild for entry in self.config.tables)
+
+    def current(self) -> "Location":
+        """With the tables that the patterns match now."""
+        if not self.has_patterns:
+            return self
+        started = time.monotonic()
+        for until, known in self._listings.copy().items():
+            if started < until:
+                return known
+        scope = Scope.of_config(self.config)
+        now = replace(self.of(scope.lake, self.config, self.translate), unlisted=scope.unlisted)
+        self._listings.clear()
+        if (seconds := time.monotonic() - started) > _SLOW_LISTING_SECONDS:
+            self._listings[started + min(seconds * _REUSE_FACTOR, _LONGEST_REUSE_SECONDS)] = now
+        return now
+
+    def knowing(self, names: list[str]) -> "Location":
+        """For a step. The catalog is asked only if a table is new, or may be a renamed one."""
+        if self.tables.keys() >= set(names) and not any(protected_entries(self.config)):
+            return self
+        self._listings.clear()
+        now = self.current()
+        if now.unlisted and not now.tables.keys() >= set(names):
+            raise CompactionError(" ".join(now.unlisted.values()))
+        return now
 
     def name_for(self, role: str) -> str:
         # The role comes first, because the UI's lists cut off the end of a name.
-        return node_name(role, self.catalog, "compaction")
+        return node_name(role, self.catalog, *filter(None, [self.config.name]), "compaction")
+
+    def role_of(self, run: dg.DagsterRun) -> str | None:
+        """If it is a run of one of the jobs that work on tables."""
+        roles = ("rewrite", "commit", "backfill", "maintain")
+        return next((role for role in roles if self.name_for(role) == run.job_name), None)
+
+    @property
+    def id(self) -> str:
+        return self.name_for("lake")
 
     @contextmanager
     def failing_cleanly(self) -> Iterator[None]:
@@ -64,32 +100,3 @@ class Location(Lake[AssetTable]):
             yield
         except Exception as error:
             raise dg.Failure(self.explain(error)) from None
-
-
-def _placed(table: LakeTable, catalog: str, prefix: Sequence[str]) -> AssetTable:
-    identifier, templates = table.identifier, table.assets
-    key = _parts(templates.get("key", "{namespace}/{table}"), identifier)
-    deps = (dg.AssetKey(_parts(dep, identifier)) for dep in templates.get("deps", ()))
-    return AssetTable(
-        **vars(table),
-        key=dg.AssetKey([key_part(part) for part in (*prefix, *key)]),
-        group=_filled(templates.get("group_name", ""), identifier, node_name) or _GROUP,
-        deps=tuple(dict.fromkeys(deps)),
-        partitions_name=node_name("compaction", catalog, *identifier),
-    )
-
-
-def _parts(template: str, identifier: Sequence[str]) -> list[str]:
-    parts: list[str] = []
-    for part in template.split("/"):
-        if part == "{namespace}":
-            parts += identifier[:-1]
-        else:
-            parts.append(_filled(part, identifier, lambda *names: "_".join(names)))
-    # A directory has no namespace.
-    return parts or list(identifier)
-
-
-def _filled(template: str, identifier: Sequence[str], join: Callable[..., str]) -> str:
-    names = {"namespace": identifier[:-1], "table": identifier[-1:]}
-    return re.sub(PLACEHOLDER, lambda field: join(*names[field[1]]), template)

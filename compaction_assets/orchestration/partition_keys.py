@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 
 import dagster as dg
 
-from compaction_assets.orchestration.location import AssetTable
+from compaction_assets.orchestration.specs import AssetTable
 
 # Each key is a parameter of one query, and SQLite as it usually is built takes 32,766.
 _KEYS_AT_ONCE = 10_000

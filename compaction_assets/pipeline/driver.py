@@ -12,6 +12,8 @@ import uuid
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
+from operator import attrgetter
 
 from compaction_assets import storage
 from compaction_assets.engine import machine
@@ -116,21 +118,36 @@ class Compaction:
     def inventory(self, keys: Collection[str] | None = None) -> Inventory:
         return self.target.inventory(self.policy, keys)
 
-    def plan(self, staged: Sequence[StagedRecord] = (), inventory: Inventory | None = None) -> Plan:
-        """Plan the whole target or an inventory of some of it, less the files that are staged."""
+    def plan(
+        self,
+        staged: Sequence[StagedRecord] = (),
+        inventory: Inventory | None = None,
+        workers: int = 1,
+    ) -> Plan:
+        """Plan the whole target or an inventory of some of it, less the files that are staged.
+
+        With several `workers`, a very large file group is cut up so that they can share it.
+        """
         held = {
             path for record in staged for each in record.groups for path in each.group.locations
         }
         inventory = inventory or self.inventory()
+        cores, now = machine.cores(), time.time()
         return make_plan(
-            self.target, inventory, self.policy, machine.cores(), held=held, now=time.time()
+            self.target, inventory, self.policy, cores, held=held, now=now, workers=workers
         )
+
+    def units(self, groups: Sequence[FileGroup]) -> list[list[FileGroup]]:
+        """The least that can be staged by itself."""
+        if groups and groups[0].tier == "light":
+            return [list(groups)]
+        if self.target.is_atomic:
+            return [[group] for group in groups]
+        return [list(same) for _, same in groupby(groups, attrgetter("partition"))]
 
     def commit_batches(self, plan: Plan) -> list[list[FileGroup]]:
         """The groups of each commit. Refuses, before any work, what could never be committed."""
-        units = [part.groups for part in plan.partitions if part.groups]
-        if self.target.is_atomic:
-            units = [(group,) for group in plan.groups if group.tier == "rewrite"]
+        units = self.units([group for group in plan.groups if group.tier == "rewrite"])
         most = max(self.policy.max_commits, 1) if self.policy.partial_progress else 1
         count = min(len(units), most)
         cuts = (
@@ -172,6 +189,13 @@ class Compaction:
             tier=tier,
             repartitions=any(group.moved_from for group in groups),
         )
+        return self._announce(rewrite)
+
+    def begin_part(self, batch: Rewrite) -> Rewrite:
+        """Announce a rewrite for some of a batch's groups, which can outlive the others' loss."""
+        return self._announce(replace(batch, id=uuid.uuid4().hex))
+
+    def _announce(self, rewrite: Rewrite) -> Rewrite:
         try:
             self.staging.put(rewrite.id, STARTED, rewrite, Rewrite)
         except CompactionError:
@@ -218,7 +242,10 @@ class Compaction:
         # A file that turned out to hold no row to purge stays. Staged, it would be dropped whole.
         groups = [rewritten for rewritten in groups if rewritten.work.groups]
         in_plan_order = sorted(groups, key=lambda rewritten: rewritten.group.index)
-        record = StagedRecord(rewrite=rewrite, groups=tuple(in_plan_order))
+        keys = {key for rewritten in groups for key in rewritten.group.partitions}
+        keys.update(output.moved_to or "" for rewritten in groups for output in rewritten.outputs)
+        own = {key: size for key, size in rewrite.partitions.items() if key in keys}
+        record = StagedRecord(rewrite=replace(rewrite, partitions=own), groups=tuple(in_plan_order))
         outputs = [output.location for output in record.outputs]
         try:
             intents.ensure_wanted(self.staging, rewrite.id)

@@ -60,14 +60,14 @@ def share_budget(
     *,
     files: int,
     columns: int,
-    steps: int | None = None,
+    is_step: bool = False,
     may_expand: bool = False,
 ) -> MemoryPlan:
-    """`steps` is the most processes to spread the groups over. Without it, they share this one."""
+    """The groups share this process. In a step of Dagster's, they take turns."""
     budget = policy.memory_budget
-    shared = files * _BYTES_PER_FILE + (0 if steps else PROCESS_BYTES)
+    shared = files * _BYTES_PER_FILE + (0 if is_step else PROCESS_BYTES)
     column_bytes = columns * _BYTES_PER_COLUMN
-    each = column_bytes + (_STEP_PROCESS_BYTES if steps else 0)
+    each = column_bytes + (_STEP_PROCESS_BYTES if is_step else 0)
 
     def fitting(work_bytes: int) -> int:
         return (budget - shared) // (each + work_bytes)
@@ -82,10 +82,10 @@ def share_budget(
             f"columns need at least {least}MiB. Write MiB: MB is less, and no unit means bytes."
         )
     wanted, is_asked = policy.max_concurrent_groups, "max_concurrent_groups" in policy.sources
-    if groups and not (is_asked or steps or is_local(groups[0].locations[0])):
-        # On an object store a group spends most of its time waiting. Steps cost too much to idle.
+    if groups and not (is_asked or is_local(groups[0].locations[0])):
+        # On an object store a group spends most of its time waiting.
         wanted *= _REMOTE_GROUPS_PER_CORE
-    wanted = max(1, min(wanted, len(groups), steps or wanted))
+    wanted = 1 if is_step else max(1, min(wanted, len(groups)))
     most = fitting(_LEAST_WORK_BYTES)
     if not is_asked:
         # Past two, more groups at once are not worth smaller row groups.
@@ -102,7 +102,7 @@ def share_budget(
     transcodes = transcodes and job_bytes >= least_bytes
     if transcodes:
         # Counted even if they do not fit, since a refusal names a budget in which they would.
-        shared, each = (shared, each + _LOOPS_BYTES) if steps else (shared + _LOOPS_BYTES, each)
+        shared, each = (shared, each + _LOOPS_BYTES) if is_step else (shared + _LOOPS_BYTES, each)
         least_work = max(_LEAST_TRANSCODING_WORK_BYTES, columns * _TRANSCODING_BYTES_PER_COLUMN)
         transcodes = fitting(least_work) >= at_once
         other = shared + at_once * each if transcodes else other
@@ -115,13 +115,13 @@ def share_budget(
         shared_bytes=shared,
         overhead_bytes=each,
         most_groups=wanted,
-        process_bytes=(other - shared) // at_once + work if steps else budget,
+        process_bytes=other - shared + work if is_step else budget,
     )
     if transcodes:
-        own_cores, own_work = (cores // at_once, work) if steps else (cores, work * at_once)
+        own_work = work * at_once
         limits = replace(
             limits,
-            transcoding_threads=max(1, min(own_cores, own_work // _TRANSCODING_THREAD_BYTES)),
+            transcoding_threads=max(1, min(cores, own_work // _TRANSCODING_THREAD_BYTES)),
             transcoding_bytes=int(_TRANSCODING_SHARE * own_work),
             may_compile=own_work >= _COMPILER_BYTES and job_bytes >= WORTH_COMPILING_BYTES,
         )
@@ -137,3 +137,28 @@ def share_budget(
         limits=limits,
         may_take_more=may_expand and bool(groups) and 2 * expected < policy.memory_budget,
     )
+
+
+def most_steps(policy: ResolvedPolicy, files: int, columns: int) -> int:
+    """How many processes the budget can be shared among."""
+    is_asked = "max_concurrent_groups" in policy.sources
+    work = _LEAST_WORK_BYTES if is_asked else _SECOND_GROUP_WORK_BYTES
+    each = _STEP_PROCESS_BYTES + columns * _BYTES_PER_COLUMN + work
+    return max(1, (policy.memory_budget - files * _BYTES_PER_FILE) // each)
+
+
+def limits_of_step(
+    policy: ResolvedPolicy,
+    cores: int,
+    groups: Sequence[FileGroup],
+    files: int,
+    columns: int,
+    steps: int,
+    most_bytes: int | None = None,
+) -> Limits:
+    """For a process that takes its groups one by one, with one of `steps` shares of the budget."""
+    shared = files * _BYTES_PER_FILE
+    own = min((policy.memory_budget - shared) // steps, most_bytes or policy.memory_budget)
+    alone = policy.model_copy(update={"memory_budget": shared + own})
+    planned = share_budget(alone, cores, groups, files=files, columns=columns, is_step=True)
+    return replace(planned.limits, most_groups=steps)

@@ -14,6 +14,7 @@ from compaction_assets.planning import tiny_targets
 from compaction_assets.planning.allowance import TOO_SMALL, Allowance, within
 from compaction_assets.planning.memory import MemoryPlan, share_budget
 from compaction_assets.planning.moves import moving_group, pools
+from compaction_assets.planning.pieces import cut
 from compaction_assets.planning.rules import Rules
 from compaction_assets.policy.resolution import ResolvedPolicy, Setting
 from compaction_assets.policy.table_properties import SOURCE
@@ -100,6 +101,7 @@ def make_plan(
     *,
     held: Container[str],
     now: float,
+    workers: int = 1,
 ) -> Plan:
     """Plan around `held`, the files that staged rewrites are about to replace."""
     rules = Rules.of(policy, inventory.arrangement)
@@ -109,6 +111,8 @@ def make_plan(
     ):
         by_key[partition.key].append((partition, choice))
 
+    # Rows that are ordered or deduplicated together cannot be parted.
+    pieces = workers if target.is_atomic and not rules.arrangement else 1
     plans: list[PartitionPlan] = []
     taken: list[Partition] = []
     planned_groups = 0
@@ -122,7 +126,7 @@ def make_plan(
         for partition, choice in chosen:
             if choice.groups or choice.light or choice.moved:
                 taken.append(partition)
-            for files in choice.groups:
+            for files in (piece for each in choice.groups for piece in cut(each, pieces, rules)):
                 size_bytes = sum(file.size_bytes for file in files)
                 groups.append(
                     FileGroup(

@@ -29,6 +29,12 @@ class Survey:
     warnings: list[str] = field(default_factory=list)
 
     @property
+    def committable(self) -> list[StagedRecord]:
+        """Less the parts of a commit batch whose other parts are still to come."""
+        unfinished = {rewrite.batch_id for rewrite in self.running}
+        return [record for record in self.staged if record.rewrite.batch_id not in unfinished]
+
+    @property
     def needs_sweep(self) -> bool:
         return bool(self.dead_records or self.abandoned or self.stray_files)
 

@@ -1,6 +1,8 @@
 import dagster as dg
 import pytest
 
+from compaction_assets.orchestration.triggers import sharing
+from compaction_assets_tests.orchestration.project import Project
 from compaction_assets_tests.orchestration.site import Site
 
 
@@ -12,6 +14,17 @@ def site(tmp_path, monkeypatch):
         made = Site(tmp_path, instance)
         yield made
         made.catalog.close()
+
+
+@pytest.fixture
+def large_tables(monkeypatch):
+    """The tests' tables are tiny. With this they count as too large to share a run."""
+    monkeypatch.setattr(sharing, "_SMALL_TABLE_SECONDS", 0)
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path / "project")
 
 
 @pytest.fixture

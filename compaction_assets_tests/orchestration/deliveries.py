@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from fnmatch import fnmatch
 
+import dagster as dg
 from dagster._core.definitions.job_base import InMemoryJob
 from dagster._core.execution.api import create_execution_plan, execute_plan
 from dagster._core.execution.plan.outputs import StepOutputHandle
@@ -64,7 +65,17 @@ class Run:
             {"py-io-impl": f"{__name__}.Watched"}, policy={"max_concurrent_groups": 2}
         )
         self._job = self.defs.resolve_job_def("backfill__test__compaction")
-        self._run = site.instance.create_run_for_job(self._job, run_config=CONFIG)
+        self._run = site.instance.create_run_for_job(
+            self._job, run_config=CONFIG, tags=self._job.tags
+        )
+
+    @property
+    def now(self):
+        return self.site.instance.get_run_by_id(self._run.run_id)
+
+    def start(self) -> None:
+        event = dg.DagsterEvent(dg.DagsterEventType.RUN_START.value, self._run.job_name)
+        self.site.instance.report_dagster_event(event, self._run.run_id)
 
     def deliver(self, step: str, watcher=lambda call: None, tasks=("0", "1")) -> str:
         """Returns the step's error, if it had one."""

@@ -75,7 +75,12 @@ def fragment(site: Site, **rows_by_table: int) -> list[str]:
 
 
 def tables_of(requests) -> list[str]:
-    return [request.tags["compaction/table"] for request in requests]
+    return [name for request in requests for name in tables_in(request)]
+
+
+def tables_in(request) -> list[str]:
+    config = next(iter(request.run_config["ops"].values()))["config"]
+    return [entry["table"] for entry in (config, *config.get("more_tables", ()))]
 
 
 def queue(site: Site, defs: dg.Definitions, request: dg.RunRequest, role="rewrite"):
@@ -87,7 +92,7 @@ def start_runs(site: Site, defs: dg.Definitions) -> dict[str, dg.DagsterRun]:
     """Tick the rewrite sensor, and leave the runs that it asks for unfinished."""
     requests = site.tick(defs, "rewrite").run_requests
     runs = [queue(site, defs, request) for request in requests]
-    return dict(zip(tables_of(requests), runs, strict=True))
+    return {name: run for each, run in zip(requests, runs, strict=True) for name in tables_in(each)}
 
 
 def succeed(site: Site, run: dg.DagsterRun) -> None:
@@ -108,7 +113,7 @@ def tick_until(site: Site, defs: dg.Definitions, role: str, condition) -> list:
     return ticks
 
 
-def scheduled_runs(site: Site, defs: dg.Definitions) -> list[dg.RunRequest]:
-    schedule = defs.resolve_schedule_def("backfill_schedule__test__compaction")
+def scheduled_runs(site: Site, defs: dg.Definitions, role="backfill") -> list[dg.RunRequest]:
+    schedule = defs.resolve_schedule_def(f"{role}_schedule__test__compaction")
     with dg.build_schedule_context(site.instance) as context:
         return schedule.evaluate_tick(context).run_requests

@@ -1,5 +1,6 @@
 """A real catalog and a real Dagster instance, with the few verbs that the tests share."""
 
+import logging
 import os
 import subprocess
 import sys
@@ -30,6 +31,19 @@ def wait_until(condition: Callable[[], object], seconds: float = 240) -> None:
     while not condition():
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.2)
+
+
+def error_of(result) -> str:
+    (failure,) = result.get_step_failure_events()
+    return failure.step_failure_data.error.message
+
+
+def checks_in(result) -> dict[str, tuple[bool, str]]:
+    """Whether each passed, and its summary."""
+    return {
+        check.check_name: (check.passed, getattr(check.metadata.get("summary"), "value", ""))
+        for check in result.get_asset_check_evaluations()
+    }
 
 
 class Site:
@@ -137,6 +151,10 @@ class Site:
             }
             for record in records
         }
+
+    def said(self, result, level: str = "WARNING") -> str:
+        entries = self.instance.all_logs(result.run_id)
+        return "\n".join(each.message for each in entries if each.level == getattr(logging, level))
 
     @contextmanager
     def process(self, *command: str, **arguments) -> Iterator[subprocess.Popen]:

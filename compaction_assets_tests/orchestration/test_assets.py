@@ -7,12 +7,7 @@ from compaction_assets import CompactionError, compaction_definitions
 from compaction_assets.iceberg.commits import proposal
 from compaction_assets.iceberg.target import IcebergTarget
 from compaction_assets_tests.orchestration import file_ios
-from compaction_assets_tests.orchestration.site import COMPACTED, REWRITTEN, TABLE
-
-
-def failure_of(result) -> str:
-    (event,) = result.get_step_failure_events()
-    return event.step_failure_data.error.to_string()
+from compaction_assets_tests.orchestration.site import COMPACTED, REWRITTEN, TABLE, error_of
 
 
 def checks_of(result) -> dict[str, bool]:
@@ -27,7 +22,7 @@ def test_one_partition_is_compacted_and_described(site):
     assert result.success
     assert site.files_by_day() == {1: 5, 2: 1, 3: 5}
     assert site.ids() == ids
-    assert checks_of(result) == {"rows_kept": True, "file_sizes": True}
+    assert checks_of(result) == {"rows_kept": True, "file_sizes": False}
     (output,) = site.outputs()
     shown = site.shown(COMPACTED)["day=2"]
     assert (shown["files_before"], shown["files_after"], shown["rows_rewritten"]) == (5, 1, 10)
@@ -94,8 +89,8 @@ def test_first_error_is_reported_and_every_output_removed(site, steps):
     defs = site.definitions(policy={"max_concurrent_groups": steps})
     result = site.materialize(defs, "day=1", "day=3")
 
-    assert files[5].name in failure_of(result)
-    assert "cancelled" not in failure_of(result)
+    assert files[5].name in error_of(result)
+    assert "cancelled" not in error_of(result)
     assert site.outputs() == site.records() == []
     assert site.live_files() == files
 
@@ -108,7 +103,7 @@ def test_conflict_fails_the_commit_and_deleted_rows_stay_deleted(site):
 
     result = site.materialize(defs, "day=1", assets=[COMPACTED])
 
-    assert "day=1 in db.events was dropped" in failure_of(result)
+    assert "day=1 in db.events was dropped" in error_of(result)
     assert site.ids() == ids[2:]
     assert site.outputs() == site.records() == []
 
@@ -205,9 +200,9 @@ def test_secrets_reach_neither_events_nor_stored_values(site, monkeypatch, capfd
 
     result = site.materialize(defs, "day=1")
 
-    assert "bad key ***" in failure_of(result)
+    assert "bad key ***" in error_of(result)
     logged = repr([result.dagster_run, site.instance.all_logs(result.run_id), capfd.readouterr()])
-    assert '"type":"result/2"' in logged
+    assert '"type":"result/3"' in logged
     assert "hunter2" not in logged
 
 
@@ -218,7 +213,7 @@ def test_password_in_a_catalog_error_is_not_logged_as_its_cause(site):
 
     result = site.launch(defs, "rewrite", request)
 
-    assert "Cannot open the catalog 'test'" in failure_of(result)
+    assert "Cannot open the catalog 'test'" in error_of(result)
     assert "hunter2" not in repr(site.instance.all_logs(result.run_id))
 
 

@@ -14,15 +14,10 @@ from dagster._core.definitions.reconstruct import (
 from compaction_assets import CompactionComponent, CompactionError, Policy, compaction_definitions
 from compaction_assets.lake.config import LakeConfig
 from compaction_assets.lake.settings import describe_lake
-from compaction_assets_tests.orchestration.project import Project, tables_of
+from compaction_assets_tests.orchestration.project import tables_of
 from compaction_assets_tests.orchestration.site import SCHEMA, TABLE
 
 NAMES = ["db.events", "db.clicks", "db.tmp_1", "db.eu.orders", "db2.events", "other.eu.orders"]
-
-
-@pytest.fixture
-def project(tmp_path):
-    return Project(tmp_path / "project")
 
 
 def create_empty(site, *names):
@@ -42,7 +37,7 @@ def cause_of(raised) -> str:
 def test_function_and_component_take_the_same_settings():
     arguments = inspect.signature(compaction_definitions).parameters
 
-    assert arguments.keys() == LakeConfig.model_fields.keys()
+    assert arguments.keys() - {"get_asset_spec"} == LakeConfig.model_fields.keys()
     for name in ("catalog", "start_sensors", "max_runs_in_flight"):
         assert arguments[name].default == LakeConfig.model_fields[name].default
 
@@ -245,9 +240,11 @@ def test_run_inherits_the_list_that_its_code_server_made(site, monkeypatch):
 
     in_a_run = reconstruct_repository_def_from_pointer(pointer, noted)
 
-    assert {key.path[1] for key in in_a_run.asset_graph.get_all_asset_keys()} == {"events"}
+    assert {k.path[1] for k in in_a_run.asset_graph.get_all_asset_keys() if k.path[0] == "db"} == {
+        "events"
+    }
     restarted = initialize_repository_def_from_pointer(pointer)
-    assert {key.path[1] for key in restarted.asset_graph.get_all_asset_keys()} == {
+    assert {k.path[1] for k in restarted.asset_graph.get_all_asset_keys() if k.path[0] == "db"} == {
         "events",
         "clicks",
     }

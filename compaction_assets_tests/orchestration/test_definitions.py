@@ -6,8 +6,8 @@ import pytest
 from compaction_assets import InvalidPolicyError, Policy, compaction_definitions
 from compaction_assets.lake.config import LakeConfig
 from compaction_assets.lake.settings import describe_lake
-from compaction_assets.orchestration.display.metadata import as_markdown
 from compaction_assets.orchestration.factory import definitions_from_file
+from compaction_assets.orchestration.names import as_markdown
 
 
 def from_yaml(tmp_path, text: str) -> dg.Definitions:
@@ -37,6 +37,8 @@ def test_two_catalogs_merge_with_a_users_definitions_and_neither_is_called():
 
     dg.Definitions.validate_loadable(defs)
     assert {key.to_user_string() for key in defs.resolve_all_asset_keys()} == {
+        "compaction/no-such/health",
+        "eu/compaction/no_such/health",
         "orders",
         "db/events/rewritten",
         "db/events/compacted",
@@ -53,13 +55,13 @@ def test_awkward_names_do_not_collide():
 
     dg.Definitions.validate_loadable(defs)
     specs = defs.resolve_all_asset_specs()
-    assert len({spec.key for spec in specs}) == 2 * len(tables)
-    assert len({spec.partitions_def.name for spec in specs}) == len(tables)
+    assert len({spec.key for spec in specs}) == 2 * len(tables) + 1
+    assert len({spec.partitions_def.name for spec in specs if spec.partitions_def}) == len(tables)
     assert dg.AssetKey(["db", "a-b", "compacted"]) in {spec.key for spec in specs}
 
 
 def test_only_what_changes_no_table_starts_unasked():
-    harmless = {"partition_sensor", "sweep_sensor"}
+    harmless = {"health_sensor", "recovery_sensor", "partition_sensor", "sweep_sensor"}
     asked = compaction_definitions(tables=["a.b"], start_sensors=True, cron_schedule="0 * * * *")
 
     assert running(compaction_definitions(tables=["a.b"])) == harmless

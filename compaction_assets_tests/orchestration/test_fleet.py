@@ -7,7 +7,7 @@ import pytest
 
 from compaction_assets import prepare
 from compaction_assets.orchestration import partition_keys
-from compaction_assets.orchestration.triggers import poller, sensors, ticks
+from compaction_assets.orchestration.triggers import fleet, poller, sensors
 from compaction_assets_tests.orchestration import fleets, test_sensors
 from compaction_assets_tests.orchestration.fleets import (
     BAD,
@@ -22,7 +22,7 @@ from compaction_assets_tests.orchestration.fleets import (
 )
 from compaction_assets_tests.orchestration.site import SCHEMA
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("large_tables")]
 
 skip_ahead = test_sensors.skip_ahead
 
@@ -59,7 +59,7 @@ def test_backfill_runs_count_towards_the_cap_and_commit_runs_do_not(shared_site)
     site = shared_site
     names = fragment(site, a=WORST, b=BAD, c=MILD)
     defs = site.definitions(tables=names, max_runs_in_flight=2)
-    queue(site, defs, scheduled_runs(site, defs)[0], "backfill")
+    queue(site, defs, *scheduled_runs(site, site.definitions(tables=["db.a"])), "backfill")
     commit = {"ops": {"commit": {"config": {"table": "db.c"}}}}
     queue(site, defs, dg.RunRequest(run_config=commit), "commit")
 
@@ -181,7 +181,8 @@ def test_commit_sensor_looks_first_where_runs_were_and_elsewhere_in_turn(site, m
 
 
 def test_runs_beyond_what_one_tick_may_request_are_left_to_the_next(site, monkeypatch):
-    monkeypatch.setattr(ticks, "MAX_REQUESTS", 2)
+    monkeypatch.setattr(fleet, "MAX_REQUESTS", 2)
+    monkeypatch.setattr(sensors, "_COMMIT_RUNS", 2)
     monkeypatch.setattr(poller, "_AT_ONCE", 1)
     names = fragment(site, a=MILD, b=BAD, c=WORST)
     defs = site.definitions(tables=names)

@@ -17,7 +17,7 @@ from compaction_assets_tests.orchestration.fleets import (
 from compaction_assets_tests.orchestration.site import SCHEMA
 
 
-def test_restarted_server_keeps_the_order_though_tables_came_and_went(site):
+def test_restarted_server_keeps_the_order_though_tables_came_and_went(site, large_tables):
     fragment(site, a=WORST, b=MILD, c=BAD, gone=2, new=10_000)
     before = site.definitions(tables=["db.a", "db.b", "db.gone", "db.c"], max_runs_in_flight=1)
     assert list(start_runs(site, before)) == ["db.a"]

@@ -100,6 +100,7 @@ def test_run_that_a_stale_look_asks_for_finds_nothing_to_do(site):
     tick_until(site, defs, "rewrite", lambda _: stall.is_holding)
     under_way = _Rewrite(site, plain)
     committing.commit(under_way.store, [under_way.stage()])
+    succeed(site, under_way.run)
     stall.release()
 
     (request,) = site.tick(defs, "rewrite").run_requests

@@ -13,7 +13,7 @@ from pydantic import ByteSize, TypeAdapter
 
 from compaction_assets import compaction_definitions, histogram
 from compaction_assets.orchestration.display.histogram import as_markdown_image
-from compaction_assets.orchestration.display.metadata import as_markdown
+from compaction_assets.orchestration.names import as_markdown
 from compaction_assets_tests.orchestration.site import COMPACTED, REWRITTEN
 
 
@@ -129,7 +129,7 @@ def test_figures_are_numbers_for_dagster_to_plot_even_where_nothing_was_done(sit
         entries = record.asset_materialization.metadata
         numbers = dg.IntMetadataValue | dg.FloatMetadataValue
         unplotted = {name for name, entry in entries.items() if not isinstance(entry, numbers)}
-        assert unplotted == {"summary", "file_sizes", "snapshot_id"}
+        assert unplotted == {"summary", "left_alone", "file_sizes", "snapshot_id"}
         assert bars_in(entries["file_sizes"].value) == {"before": {"0": "5"}, "after": {"0": "5"}}
 
 

@@ -51,7 +51,7 @@ def test_daemon_compacts_a_table_unaided_with_steps_overlapping_up_to_the_limit(
     assert len(site.compactions()) == 1
     keys = site.instance.get_dynamic_partitions("compaction__test__db__events")
     assert sorted(site.shown(COMPACTED)) == keys == [f"day={day}" for day in DAYS]
-    _, rewrite = site.instance.get_runs()
+    (rewrite,) = site.instance.get_runs(dg.RunsFilter(job_name="rewrite__test__compaction"))
     assert 1 < most_steps_at_once(site, rewrite) <= LIMIT
 
 
@@ -137,7 +137,6 @@ def test_staging_again_after_the_commit_deletes_nothing(shared_site):
     only_stage = dg.ReexecutionOptions(rewrite.run_id, step_selection=["stage"])
 
     with execute_rewrite(site, reexecution_options=only_stage) as again:
-        (failure,) = again.get_step_failure_events()
+        assert again.success
 
-    assert "has already ended" in failure.step_failure_data.error.to_string()
     assert site.ids() == ids

@@ -7,7 +7,7 @@ import dagster as dg
 from pyiceberg.io.pyarrow import PyArrowFileIO
 
 from compaction_assets.model import FileGroup
-from compaction_assets.orchestration.display import progress
+from compaction_assets.orchestration.steps import progress
 from compaction_assets_tests.orchestration.site import TABLE, wait_until
 
 before_each_file: list[Callable[[str], None]] = []
@@ -35,7 +35,7 @@ def test_each_step_that_is_held_up_keeps_saying_where_it_is(shared_site, monkeyp
     def is_repeated(line: str) -> bool:
         entries = site.instance.all_logs(site.instance.get_runs(limit=1)[0].run_id)
         pattern = rf"{line}, after 0:\d\d:\d\d\."
-        return sum(bool(re.fullmatch(pattern, entry.user_message)) for entry in entries) > 1
+        return sum(bool(re.fullmatch(pattern, entry.message)) for entry in entries) > 1
 
     def hold(location: str) -> None:
         for slow in [slow for slow in list(lines_by_slow_file) if re.search(slow, location)]:

@@ -72,12 +72,14 @@ def test_stage_that_is_overtaken_by_itself_leaves_the_record(site, run):
     assert_nothing_is_left_over(site)
 
 
-@pytest.mark.parametrize("call", [OUTPUT, "write *.step-*"])
-def test_step_that_outlives_its_run_and_the_sweep_removes_its_own_files(site, run, call):
+@pytest.mark.parametrize("call", [OUTPUT, "write *.started.json", "write *.staged.json"])
+def test_step_that_outlives_its_run_and_the_sweep_leaves_no_file_behind(site, run, call):
     run.deliver("rewrite[0]")
 
     run.deliver("rewrite[1]", at(1, call, run.end_and_sweep))
 
+    assert run.deliver("commit") == ""
+    assert sorted(site.files_by_day().values()) == [1, 1, 5, 5]
     assert_nothing_is_left_over(site)
 
 

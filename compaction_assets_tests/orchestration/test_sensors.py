@@ -49,7 +49,7 @@ def test_table_that_was_never_written_has_no_partitions_and_needs_no_run(site):
 
     assert site.tick(defs, "partition").skip_message == "No new partitions."
     assert site.tick(defs, "rewrite").skip_message == "Nothing needs rewriting."
-    assert site.launch(defs, "rewrite", rewrite_of("unpartitioned")).success
+    assert site.launch(defs, "rewrite", rewrite_of()).success
 
 
 def test_sensors_compact_a_table_and_then_read_no_manifest_until_it_changes(site):

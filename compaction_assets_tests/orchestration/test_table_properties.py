@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
-from compaction_assets.orchestration.steps import rewrite_ops
+from compaction_assets.orchestration.steps import plan_step
 from compaction_assets_tests.orchestration.site import TABLE
 
 
@@ -12,7 +12,7 @@ def set_properties(site, properties) -> None:
 
 def test_a_step_keeps_to_the_properties_that_its_plan_saw(site, monkeypatch):
     site.create()
-    ids, plan = site.ids(), rewrite_ops._plan
+    ids, plan = site.ids(), plan_step.run
     set_properties(site, {"compaction.deduplicate_by": "false"})
 
     def plan_and_change(*arguments):
@@ -20,7 +20,7 @@ def test_a_step_keeps_to_the_properties_that_its_plan_saw(site, monkeypatch):
         set_properties(site, {"compaction.deduplicate_by": "day"})
         return planned
 
-    monkeypatch.setattr(rewrite_ops, "_plan", plan_and_change)
+    monkeypatch.setattr(plan_step, "run", plan_and_change)
     defs = site.definitions(policy={"deduplicate_by": "day", "latest_by": "id"})
 
     assert [site.follow(defs, role).success for role in ("rewrite", "commit")] == [True, True]

@@ -109,8 +109,12 @@ class Commit(SnapshotProducer):
             stale = newest_delete_in_old_spec(
                 table.io, table.metadata, listed.specs, listed.snapshot, live
             )
+        batches: dict[object, list[Staged]] = defaultdict(list)
         for record in records:
-            accepted += self._judge(record, views[record.id], taken, stale)
+            rewrite = record.record.rewrite
+            batches[rewrite.batch_id if rewrite.all_or_nothing else rewrite.id].append(record)
+        for parts in batches.values():
+            accepted += self._judge_together(parts, views, taken, stale)
         ages = DeleteAges(self._table.metadata)
         return swap_files(accepted, listed, self._new_manifests, ages) if accepted else None
 
@@ -151,6 +155,24 @@ class Commit(SnapshotProducer):
                 },
             )
         return change
+
+    def _judge_together(
+        self,
+        parts: Sequence[Staged],
+        views: Mapping[str, HeadView],
+        taken: set[str],
+        stale: Entry | None,
+    ) -> list[Accepted]:
+        """A conflict in one part of an all-or-nothing rewrite drops its other parts too."""
+        claimed = set(taken)
+        judged = {part.id: self._judge(part, views[part.id], claimed, stale) for part in parts}
+        reasons = [why for part in parts for why in self._verdicts[part.id].conflicts.values()]
+        if len(parts) > 1 and reasons:
+            for part in (part for part in parts if judged[part.id]):
+                self._verdicts[part.id] = _refused(part, reasons[0])
+            return []
+        taken |= claimed
+        return [group for groups in judged.values() for group in groups]
 
     def _judge(
         self, record: Staged, head: HeadView, taken: set[str], stale: Entry | None

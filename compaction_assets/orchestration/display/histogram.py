@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from compaction_assets.histogram import BOUNDS, Histogram
 
-_GREY, _ORANGE, _BLUE = "#777", "#c50", "#17d"
+GREY, ORANGE, BLUE = "#777", "#c50", "#17d"
 _SLOT_CHARACTERS, _SLOT_WIDTH, _TALLEST_BAR = 7, 46, 40
 _WIDTH = _SLOT_WIDTH * (len(BOUNDS) + 1)
 # One very thick dashed stroke draws a line at every bound.
@@ -22,13 +22,17 @@ _ESCAPES = str.maketrans({"<": "%3C", ">": "%3E", "#": "%23"})
 
 def as_markdown_image(before: Histogram, after: Histogram) -> str:
     # Half a slot to the right, so that each size stands between two bars.
-    sizes = _labels(map(_size, BOUNDS), f"x='{_SLOT_WIDTH // 2}' y='170' fill='{_GREY}'")
-    rows = _row("Files before", before, _ORANGE, 58) + _row("Files after", after, _BLUE, 138)
+    sizes = _labels(map(_size, BOUNDS), f"x='{_SLOT_WIDTH // 2}' y='170' fill='{GREY}'")
+    rows = _row("Files before", before, ORANGE, 58) + _row("Files after", after, BLUE, 138)
+    return as_image("Files by size", f"{_GRID}{rows}{sizes}", _WIDTH, 175)
+
+
+def as_image(title: str, body: str, width: int, height: int) -> str:
     svg = (
-        f"<svg xmlns='http://www.w3.org/2000/svg' width='{_WIDTH}' height='175' "
-        f"style='font:11px monospace'>{_GRID}{rows}{sizes}</svg>"
+        f"<svg xmlns='http://www.w3.org/2000/svg' width='{width}' height='{height}' "
+        f"style='font:11px monospace'>{body}</svg>"
     )
-    return f"![Files by size](<data:image/svg+xml,{svg.translate(_ESCAPES)}>)"
+    return f"![{title}](<data:image/svg+xml,{svg.translate(_ESCAPES)}>)"
 
 
 def _row(title: str, counts: Histogram, colour: str, base: int) -> str:

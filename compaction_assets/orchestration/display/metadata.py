@@ -1,6 +1,6 @@
 """What the UI shows of a compaction. Users' text goes in as plain text, never as Markdown."""
 
-import re
+from collections.abc import Mapping
 from typing import Any
 
 import dagster as dg
@@ -8,9 +8,9 @@ import dagster as dg
 from compaction_assets import histogram
 from compaction_assets.model import RewrittenGroup
 from compaction_assets.orchestration.display.histogram import as_markdown_image
+from compaction_assets.pipeline.driver import describe_failures, what_stays
 from compaction_assets.planning.plan import Plan
 from compaction_assets.report import (
-    MaintenanceReport,
     PartitionReport,
     Report,
     Work,
@@ -18,12 +18,12 @@ from compaction_assets.report import (
     format_size,
 )
 
-_MAX_NAMED_FILES = 200
+LEFT_ALONE, LAST_WORK = "left_alone", "last_work"
 
 
 def of_partition(part: PartitionReport) -> dict[str, Any]:
-    before = _files(part.files_before, part.bytes_before)
-    after = _files(part.files_after, part.bytes_after)
+    before = files(part.files_before, part.bytes_before)
+    after = files(part.files_after, part.bytes_after)
     deletes = {}
     if part.delete_files_before or part.delete_files_after:
         deletes["delete_files_before"] = part.delete_files_before
@@ -35,6 +35,7 @@ def of_partition(part: PartitionReport) -> dict[str, Any]:
         "summary": f"{before}, left alone: {part.skipped}"
         if part.skipped
         else f"{before} → {after}",
+        **({LEFT_ALONE: part.skipped} if part.skipped else {}),
         **_file_sizes(part),
         "files_before": part.files_before,
         "files_after": part.files_after,
@@ -84,46 +85,30 @@ def of_commit(part: PartitionReport, report: Report) -> dict[str, Any]:
     }
 
 
-def of_maintenance(report: MaintenanceReport) -> dict[str, Any]:
-    freed = _files(report.files_freed, report.bytes_freed)
-    entries: dict[str, Any] = {"summary": f"{'would free' if report.dry_run else 'freed'} {freed}"}
-    if (expiry := report.expiry) and expiry.cutoff:
-        count = len(expiry.snapshot_ids)
-        entries["summary"] += (
-            f"; {'would expire' if report.dry_run else 'expired'} "
-            f"{format_count(count, 'snapshot')} older than {expiry.cutoff}"
+def of_idle(part: PartitionReport, last_work: str | None) -> dict[str, Any]:
+    entries = of_partition(part)
+    if last_work:
+        entries |= {"summary": f"{entries['summary']}. Last compacted {last_work}"}
+        entries |= {LAST_WORK: last_work}
+    return entries
+
+
+def setbacks(failed: Mapping[str, str], refused: Mapping[str, str], committed: Report) -> str:
+    """What a run fails with. The reasons are by partition."""
+    texts = [describe_failures(failed, committed)] if failed else []
+    if refused:
+        (key, reason), *others = refused.items()
+        more = f" So were {len(others):,} more." if others else ""
+        stays = "" if failed else what_stays(committed)
+        texts.append(
+            f"The partition {key} of {committed.table} was refused: {reason}.{more}{stays}"
         )
-        entries["expiry_cutoff"] = expiry.cutoff
-        if expiry.held_by:
-            entries["older_snapshots_held_by"] = list(expiry.held_by[:_MAX_NAMED_FILES])
-        if report.dry_run:
-            entries["snapshots_to_expire"] = count
-    for name, found in (("stats", report.stats), ("partition_stats", report.partition_stats)):
-        if found:
-            entries[f"{name}_files_read"] = found.files_read
-    if report.stats and report.stats.distinct_values:
-        entries["distinct_values"] = dict(
-            [*report.stats.distinct_values.items()][:_MAX_NAMED_FILES]
-        )
-    if cleaned := report.cleaned:
-        entries["unused_schemas"] = len(cleaned.schema_ids)
-        entries["unused_partition_specs"] = len(cleaned.spec_ids)
-    if report.dry_run:
-        files = [file for step in (report.expiry, report.orphans) if step for file in step.files]
-        return entries | {"first_files": files[:_MAX_NAMED_FILES]}
-    entries |= {"files_freed": report.files_freed, "bytes_freed": report.bytes_freed}
-    if report.expiry:
-        entries["snapshots_expired"] = len(report.expiry.snapshot_ids)
-    if report.orphans:
-        entries["orphans_removed"] = len(report.orphans.files)
-    if merged := report.manifests:
-        entries |= {"manifests_before": merged.before, "manifests_after": merged.after}
-    return entries | {"seconds": round(report.seconds, 3)}
+    return " ".join(texts)
 
 
 def progress(rewritten: RewrittenGroup, number: int, total: int) -> str:
     work, group = rewritten.work, rewritten.group
-    done = _change(work) if work.groups else "found no row to purge"
+    done = change(work) if work.groups else "found no row to purge"
     if group.tier == "light":
         done = f"read {format_count(len(group.locations), 'delete file')}"
     return (
@@ -139,22 +124,13 @@ def outcome(report: Report) -> str:
     snapshot = f"Snapshot {report.snapshot_id} of " if report.snapshot_id else ""
     removed, added = work.delete_files_removed, work.delete_files_added
     deletes = f" Delete files: {removed:,} → {added:,}." if removed or added else ""
-    return f"{snapshot}{report.table}: {_change(work)}.{deletes}"
+    return f"{snapshot}{report.table}: {change(work)}.{deletes}"
 
 
-def _change(work: Work) -> str:
-    before = _files(work.files_removed, work.bytes_removed)
-    return f"{before} → {_files(work.files_added, work.bytes_added)}"
+def change(work: Work) -> str:
+    before = files(work.files_removed, work.bytes_removed)
+    return f"{before} → {files(work.files_added, work.bytes_added)}"
 
 
-def as_markdown(text: str) -> str:
-    """Text that Markdown shows as it is. In a code span, not even a bare URL becomes a link."""
-    fence = "`" * (max(map(len, re.findall(r"`+", text)), default=0) + 1)
-    line = " ".join(text.splitlines())
-    # The asset list shows Markdown raw, so pad only where the span needs it.
-    pad = "" if line and line == line.strip("` ") else " "
-    return f"{fence}{pad}{line}{pad}{fence}"
-
-
-def _files(count: int, size_bytes: int) -> str:
+def files(count: int, size_bytes: int) -> str:
     return f"{format_count(count, 'file')} ({format_size(size_bytes)})"

@@ -11,7 +11,6 @@ import msgspec
 
 from compaction_assets.errors import CompactionError
 from compaction_assets.histogram import Histogram
-from compaction_assets.parquet.limits import Limits
 
 IO_MANAGER = "compaction_io_manager"
 """A key of our own, since the user's default IO manager may be one that stores only tables."""
@@ -25,13 +24,21 @@ class LeftAlone(msgspec.Struct, frozen=True, array_like=True):
     skipped: str
 
 
-class Planned(msgspec.Struct, frozen=True, kw_only=True, tag="planned/2"):
+class PlannedTable(msgspec.Struct, frozen=True, kw_only=True):
     table: str
     options: dict[str, Any]
     shares: dict[str, int]
     """How many steps work on each commit batch, by its rewrite's id."""
     left_alone: list[LeftAlone]
+    refused: dict[str, str]
+    """Why, by partition."""
     shared_metadata: dict[str, Any]
+
+
+class Planned(msgspec.Struct, frozen=True, kw_only=True, tag="planned/3"):
+    tables: list[PlannedTable]
+    is_shared: bool
+    """Whether the run was given several tables."""
 
 
 class Share(msgspec.Struct, frozen=True, kw_only=True):
@@ -39,17 +46,31 @@ class Share(msgspec.Struct, frozen=True, kw_only=True):
 
     rewrite_id: str
     step_file: str
+    stages: bool = False
+    """Whether the step stages them as it goes. If not, they must be staged with other steps'."""
+    is_whole: bool = False
+    """Whether no other step has any of the batch."""
 
 
-class Task(msgspec.Struct, frozen=True, kw_only=True, tag="task/2"):
+class Portion(msgspec.Struct, frozen=True, kw_only=True):
+    """What one step has of one table."""
+
     table: str
     options: dict[str, Any]
-    shares: list[Share]
-    limits: Limits
-    stages: bool
-    """Whether each share is a whole commit batch, to be staged as soon as it is done."""
-    properties: dict[str, str] = {}
+    properties: dict[str, str]
     """The table's own options, as the plan saw them."""
+    shares: list[Share]
+    files: int
+    columns: int
+
+
+class Task(msgspec.Struct, frozen=True, kw_only=True, tag="task/3"):
+    portions: list[Portion]
+    steps: int
+    """How many the run has."""
+    shares_machine: bool
+    deadline: float | None
+    """After which no file group begins."""
 
 
 class TaskError(msgspec.Struct, frozen=True, kw_only=True):
@@ -57,12 +78,22 @@ class TaskError(msgspec.Struct, frozen=True, kw_only=True):
     partition: str | None
 
 
-class TaskResult(msgspec.Struct, kw_only=True, tag="result/2"):
-    rewritten: list[Share] = []
+class PortionResult(msgspec.Struct, kw_only=True):
+    table: str
+    done: list[str] = []
+    """The commit batches whose shares it got to the end of."""
+    ended: list[str] = []
+    """Those of them that it had whole, and that need nothing more."""
+    handed: list[Share] = []
     staged: list[str] = []
     failed_groups: list[TaskError] = []
+    is_cut_short: bool = False
     error: TaskError | None = None
-    """What stopped the step, unless it was cancelled."""
+    """What stopped it, unless it was cancelled."""
+
+
+class TaskResult(msgspec.Struct, kw_only=True, tag="result/3"):
+    portions: list[PortionResult]
 
 
 class _EventLogStore(dg.IOManager):

@@ -1,4 +1,4 @@
-"""Four sensors for a catalog: discover partitions, request rewrites, request commits, sweep.
+"""The sensors that visit tables: discover partitions, request rewrites, request commits, sweep.
 
 For an unchanged table, each loads its metadata file and lists its staging folder, at most.
 """
@@ -14,7 +14,8 @@ from compaction_assets.orchestration import backoff, partition_keys, run_config
 from compaction_assets.orchestration.jobs import Jobs
 from compaction_assets.orchestration.location import Location
 from compaction_assets.orchestration.names import digest
-from compaction_assets.orchestration.triggers import fleet
+from compaction_assets.orchestration.steps import ended_runs
+from compaction_assets.orchestration.triggers import fleet, sharing
 from compaction_assets.orchestration.triggers.poller import Poller
 from compaction_assets.orchestration.triggers.ticks import Memo, Tick, Visit
 from compaction_assets.staging import recovery
@@ -23,12 +24,12 @@ from compaction_assets.staging import recovery
 _HEAD_START_SECONDS = 900
 # Records mostly come from runs that Dagster knows of. To spare the catalog, a tick looks for
 # others in only so many tables.
-_RECENT_RUNS, _OTHER_TABLES = 50, 100
+_RECENT_RUNS, _RECENT_TABLES, _OTHER_TABLES = 50, 400, 100
+# In one tick. Further tables share them.
+_COMMIT_RUNS = 4
 
 
-def build_sensors(
-    lake: Location, jobs: Jobs, *, started: bool, most_runs: int
-) -> list[dg.SensorDefinition]:
+def build_sensors(lake: Location, jobs: Jobs) -> list[dg.SensorDefinition]:
     def sensor(
         role: str,
         description: str,
@@ -46,7 +47,7 @@ def build_sensors(
             return tick.result(idle)
 
         # One that launches no run changes no table, so it need not wait to be asked.
-        on = started or job is None
+        on = lake.config.start_sensors or job is None
         return dg.SensorDefinition(
             name=lake.name_for(role),
             description=description,
@@ -66,7 +67,7 @@ def build_sensors(
         sensor(
             "rewrite_sensor",
             "Requests a rewrite of the most fragmented tables and directories.",
-            partial(fleet.request_rewrites, jobs, most_runs, {}),
+            partial(fleet.request_rewrites, jobs, {}),
             "Nothing needs rewriting.",
             jobs.rewrite,
         ),
@@ -107,51 +108,52 @@ def _discover(tick: Tick) -> None:
         if removed < partition_keys.MAX_REMOVALS:
             tick.memos[table.name] = Memo(visit.state())
 
-    tick.visit(poll, register)
+    bare = {name for name, table in tick.lake.tables.items() if not table.has_assets}
+    tick.visit(poll, register, skip=bare)
 
 
 def _request_commits(jobs: Jobs, tick: Tick) -> None:
-    def request(visit: Visit, rewrites: list[Rewrite]) -> None:
-        table = visit.table
+    histories = backoff.RunHistories(tick.context.instance, jobs.commit)
+    ready: dict[str, list[str]] = {}
+
+    def collect(visit: Visit, rewrites: list[Rewrite]) -> None:
+        name = visit.table.name
         if all(_may_commit_itself(tick, rewrite) for rewrite in rewrites):
-            tick.note(table.name, "waiting for the run that staged a rewrite to end")
-        elif (history := backoff.run_history(tick.context.instance, jobs.commit, table)).wait:
-            tick.note(table.name, history.wait)
+            tick.note(name, "waiting for the run that staged a rewrite to end")
+        elif wait := histories.of(name).wait:
+            tick.note(name, wait)
         else:
-            # Dagster launches a key once, so the same records are tried again only after a failure.
-            run_key = digest(history.last_failure, *(rewrite.id for rewrite in rewrites))
-            tick.requests.append(
-                run_config.request(table, run_config.commit_config(table), run_key)
-            )
+            ready[name] = [histories.of(name).last_failure, *(each.id for each in rewrites)]
 
     tick.visit(
-        lambda visit: [record.rewrite for record in visit.survey().staged] or None,
-        request,
+        lambda visit: [record.rewrite for record in visit.survey().committable] or None,
+        collect,
         first=_lately_rewritten(jobs, tick),
         most=_OTHER_TABLES,
     )
+    alone = {name for name in ready if histories.of(name).last_failure}
+    loads = dict.fromkeys(sorted(ready, key=alone.__contains__), sharing.Load())
+    for lot in sharing.first_in_line(loads, alone, _COMMIT_RUNS):
+        # Dagster launches a key once, so the same records are tried again only after a failure.
+        run_key = digest(*(part for name in sorted(lot) for part in ready[name]))
+        tick.requests.append(run_config.request("commit", [{"table": n} for n in lot], run_key))
 
 
 def _sweep(jobs: Jobs, tick: Tick) -> None:
-    ended: set[str] = set()
+    ended: ended_runs.Ended = {}
     again: list[str] = []
 
     def poll(visit: Visit) -> recovery.Survey:
-        # Only a run that ended before the survey began cannot have staged its rewrite since.
         ended_before = ended.copy()
-        found = visit.survey()
-        found.abandoned += [rewrite for rewrite in found.running if rewrite.id in ended_before]
-        found.running = [rewrite for rewrite in found.running if rewrite.id not in ended_before]
+        found = ended_runs.give_up(visit.survey(), ended_before)
         found.warnings = []
         visit.warnings += visit.compaction.sweep(found).warnings
         return found
 
     def find_ended_runs(visit: Visit, found: recovery.Survey) -> None:
-        for rewrite in found.running:
-            # A run that this instance does not know may be alive in another.
-            if (run := _run_of(tick, rewrite)) and run.is_finished:
-                ended.add(rewrite.id)
-                again.append(visit.table.name)
+        if over := ended_runs.among(tick.context.instance, found):
+            ended.update(over)
+            again.append(visit.table.name)
         if found.needs_sweep:
             tick.note(visit.table.name, "swept abandoned rewrites")
 
@@ -161,21 +163,18 @@ def _sweep(jobs: Jobs, tick: Tick) -> None:
 
 
 def _lately_rewritten(jobs: Jobs, tick: Tick) -> list[str]:
-    return [
-        run.tags.get(run_config.TABLE_TAG, "")
+    names = (
+        name
         for job in (jobs.rewrite, jobs.backfill)
         for run in tick.context.instance.get_runs(
             dg.RunsFilter(job_name=job.name), limit=_RECENT_RUNS
         )
-    ]
+        for name in run_config.tables_of(run)
+    )
+    return list(dict.fromkeys(names))[:_RECENT_TABLES]
 
 
 def _may_commit_itself(tick: Tick, rewrite: Rewrite) -> bool:
-    run = _run_of(tick, rewrite)
+    run = ended_runs.run_of(tick.context.instance, rewrite)
     recent = time.time() < rewrite.started_at + _HEAD_START_SECONDS
     return recent and run is not None and not run.is_finished
-
-
-def _run_of(tick: Tick, rewrite: Rewrite) -> dg.DagsterRun | None:
-    run_id = rewrite.owner.run_id
-    return tick.context.instance.get_run_by_id(run_id) if run_id else None

@@ -6,21 +6,18 @@ import zlib
 from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import takewhile
 from typing import TypeVar
 
 import dagster as dg
 import msgspec
 
 from compaction_assets.orchestration import run_config
-from compaction_assets.orchestration.location import AssetTable, Location
+from compaction_assets.orchestration.location import Location
 from compaction_assets.orchestration.names import digest
+from compaction_assets.orchestration.specs import AssetTable
 from compaction_assets.orchestration.triggers import poller
 from compaction_assets.pipeline.driver import Compaction
 from compaction_assets.staging import recovery
-
-MAX_REQUESTS = 20
-"""The daemon submits them one by one, within the tick, and no other sensor ticks meanwhile."""
 
 _MAX_NOTES = 20
 # Dagster stores the cursor with every tick, so a long one is compressed.
@@ -71,14 +68,18 @@ class Tick:
     def __init__(
         self, context: dg.SensorEvaluationContext, lake: Location, polls: poller.Poller
     ) -> None:
-        self.context, self.lake, self._polls = context, lake, polls
         self._deadline = time.monotonic() + poller.BUDGET_SECONDS
+        with lake.failing_cleanly():
+            lake = lake.current()
+        self.context, self.lake, self._polls = context, lake, polls
         cursor = _read_cursor(context.cursor or "{}")
         self._next = cursor.first
         self.memos = {name: memo for name, memo in cursor.memos.items() if name in lake.tables}
         self.requests: list[dg.RunRequest] = []
         self._notes: dict[str, str] = {}
-        self._errors: dict[str, str] = {}
+        self._errors = dict(lake.unlisted)
+        for pattern, why in lake.unlisted.items():
+            context.log.error(f"{pattern}: {why}")
 
     def visit(
         self,
@@ -100,6 +101,9 @@ class Tick:
 
         names = (name for name in self._in_turn(first, most) if name not in skip)
         for name, outcome in self._polls.take(names, polled, self._deadline):
+            # A slow poll can outlast its table.
+            if name not in self.lake.tables:
+                continue
             with self.minding(name):
                 visit, finding = outcome.result()
                 for warning in visit.warnings:
@@ -108,12 +112,9 @@ class Tick:
                     act(visit, finding)
 
     def _in_turn(self, first: Iterable[str], most: int | None) -> Iterator[str]:
-        def has_room(_: str) -> bool:
-            return len(self.requests) < MAX_REQUESTS
-
-        yield from takewhile(has_room, (name for name in first if name in self.lake.tables))
+        yield from (name for name in first if name in self.lake.tables)
         names = list(self.lake.tables)
-        for _ in takewhile(has_room, names[:most]):
+        for _ in names[:most]:
             at = self._next % len(names)
             self._next = (at + 1) % len(names)
             yield names[at]
@@ -136,7 +137,7 @@ class Tick:
         notes = dict.fromkeys(self._polls.unfinished, "it is still being read.") | self._notes
         said = [*sorted(self._errors.items()), *sorted(notes.items())]
         text = "\n".join(f"{name}: {text}" for name, text in said[:_MAX_NOTES])
-        if self._errors and len(self._errors) == len(self.lake.tables):
+        if self._errors and self._errors.keys() >= self.lake.tables.keys():
             raise dg.Failure(text)
         return dg.SensorResult(
             run_requests=self.requests,
