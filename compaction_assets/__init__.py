@@ -14,6 +14,7 @@ from compaction_assets.errors import (
     InvalidPolicyError,
     UnsupportedTableError,
 )
+from compaction_assets.start_up import starting_up
 
 if TYPE_CHECKING:
     from compaction_assets.api import StagedRewrite, compact, plan, prepare
@@ -73,5 +74,6 @@ def __dir__() -> list[str]:
 def __getattr__(name: str) -> Any:
     for module, names in _LAZY.items():
         if name in names:
-            return getattr(import_module(f"{__name__}.{module}"), name)
+            with starting_up():
+                return getattr(import_module(f"{__name__}.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import dagster as dg
 
-from compaction_assets.orchestration import compaction_definitions
+from compaction_assets import compaction_definitions
 from compaction_assets.orchestration.factory import definitions_from_file
 from compaction_assets.orchestration.jobs import with_our_executor
 

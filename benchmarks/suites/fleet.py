@@ -91,21 +91,23 @@ def _ticks(folder: Path, pattern: str, subject: str) -> Iterator[Figure]:
 def _runs(folder: Path, tables: int) -> Iterator[Figure]:
     """One table compacted under the whole fleet's definitions, and another under its own."""
     catalog = catalog_in(folder)
-    (_, first), *others = catalog.list_tables("fleet")
+    names = [".".join(table) for table in catalog.list_tables("fleet")]
     # The listing is cached before a run starts, as it is in a deployment.
     if not (whole := folder / "loaded").exists():
         _serve("load", write_project(folder, whole.name, "fleet.*", {}))
-    cases = [(f"fleet.{first}", whole, f"{tables:,} tables")]
-    for name in (f"fleet.{table}" for _, table in others[:1]):
-        cases.append((name, write_project(folder, "alone", name, {}), "1 table"))
-    for name, project, subject in cases:
-        outcome = _serve("run", project, name)
+    cases = [
+        ("run", whole, f"{tables:,} tables: a launched run"),
+        ("execution", whole, f"{tables:,} tables: execute_job"),
+    ]
+    alone = write_project(folder, "alone", names[len(cases)], {})
+    for name, (part, project, subject) in zip(
+        names, [*cases, ("run", alone, "1 table: a launched run")], strict=False
+    ):
+        outcome = _serve(part, project, name)
         summary = catalog.load_table(name).current_snapshot().summary
         if not outcome["succeeded"] or summary.operation.value != "replace":
             raise AssertionError(f"The run did not compact {name}.")
-        yield _figure(
-            f"{subject}: a run of four steps on a tiny table", outcome["run"], _RUN_SECONDS
-        )
+        yield _figure(f"{subject} of four steps on a tiny table", outcome["run"], _RUN_SECONDS)
 
 
 def _serve(part: str, project: Path, *arguments: str) -> dict[str, Any]:

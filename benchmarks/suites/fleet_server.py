@@ -5,6 +5,7 @@ It starts in a fresh process, and imports nothing heavy until the clock runs. It
 
 import json
 import os
+import subprocess
 import sys
 import time
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 MODULE = "lakehouse.definitions"
+JOB = "backfill__default__compaction"
 
 
 @contextmanager
@@ -48,17 +50,48 @@ def measure_load(project: Path) -> dict[str, Any]:
 
 
 def measure_run(project: Path, table: str) -> dict[str, Any]:
-    """As a launched run, whose process and each of whose steps load the definitions again."""
+    """As the daemon does it: the code server makes the run, and a new process carries it out."""
+    import dagster as dg
+    from dagster._core.definitions.reconstruct import ReconstructableRepository
+    from dagster._grpc.types import ExecuteRunArgs
+    from dagster._serdes import serialize_value
+
+    (loaded,) = load(project).definitions_by_name.values()
+    job = loaded.get_job(JOB)
+    origin = (
+        ReconstructableRepository.for_module(MODULE, "defs", str(project))
+        .get_reconstructable_job(JOB)
+        .get_python_origin()
+    )
+    with dg.DagsterInstance.get() as instance:
+        run = instance.create_run_for_job(
+            job,
+            run_config=_config(table),
+            job_code_origin=origin,
+            repository_load_data=loaded.repository_load_data,
+        )
+        order = serialize_value(ExecuteRunArgs(origin, run.run_id, instance.get_ref()))
+        with timed() as running:
+            command = [sys.executable, "-m", "dagster", "api", "execute_run", order]
+            subprocess.run(command, capture_output=True, check=True)
+        return {"run": running, "succeeded": instance.get_run_by_id(run.run_id).is_success}
+
+
+def measure_execution(project: Path, table: str) -> dict[str, Any]:
+    """As `dagster.execute_job` does it, which loads the definitions three times."""
     with timed() as running:
         import dagster as dg
         from dagster._core.definitions.reconstruct import ReconstructableRepository
 
         repository = ReconstructableRepository.for_module(MODULE, "defs", str(project))
-        job = repository.get_reconstructable_job("backfill__default__compaction")
-        config = {"ops": {op: {"config": {"table": table}} for op in ("plan", "commit")}}
-        with dg.DagsterInstance.get() as instance, dg.execute_job(job, instance, config) as result:
-            succeeded = result.success
+        job = repository.get_reconstructable_job(JOB)
+        with dg.DagsterInstance.get() as instance:
+            succeeded = dg.execute_job(job, instance, _config(table)).success
     return {"run": running, "succeeded": succeeded}
+
+
+def _config(table: str) -> dict[str, Any]:
+    return {"ops": {op: {"config": {"table": table}} for op in ("plan", "commit")}}
 
 
 def measure_ticks(project: Path) -> dict[str, Any]:
@@ -70,5 +103,10 @@ def measure_ticks(project: Path) -> dict[str, Any]:
 
 if __name__ == "__main__":
     part, folder, *arguments = sys.argv[1:]
-    parts = {"load": measure_load, "run": measure_run, "ticks": measure_ticks}
+    parts = {
+        "load": measure_load,
+        "run": measure_run,
+        "execution": measure_execution,
+        "ticks": measure_ticks,
+    }
     print(json.dumps(parts[part](Path(folder), *arguments)))

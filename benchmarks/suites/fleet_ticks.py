@@ -26,7 +26,7 @@ from benchmarks.suites.fleet_tables import (
     worst_of_wide,
 )
 from compaction_assets import Policy, prepare
-from compaction_assets.orchestration.run_config import TABLE_TAG
+from compaction_assets.orchestration.run_config import entries
 
 # As the manual gives them.
 _CAP, _PARTITIONS_PER_RUN, _DOUBLING_SECONDS = 8, 1000, 600
@@ -128,25 +128,29 @@ class _Daemon:
         passed_over = [shape.badness for name, shape in self._shapes.items() if name not in taken]
         # What a table can have gained on another by waiting.
         aging = 1.001 * 2 ** ((time.time() - self._started_at) / _DOUBLING_SECONDS)
-        found.is_right &= len(set(taken)) == len(taken) == min(_CAP, len(self._shapes)) and all(
+        found.is_right &= len(set(taken)) == len(taken) >= min(_CAP, len(self._shapes))
+        found.is_right &= len(self._requests) <= _CAP and all(
             self._shapes[name].badness * aging >= max(passed_over, default=0) for name in taken
         )
         if taken == [WIDE]:
             worst = worst_of_wide(self._shapes[WIDE].partitions)[:_PARTITIONS_PER_RUN]
-            keys = _plan_config(self._requests[0])["partitions"]
+            keys = _entries(self._requests[0])[0]["partitions"]
             found.is_right &= {f"part={part}" for part in worst} <= set(keys)
         return found
 
     def _backfill_round(self, phase: str) -> Round:
         found = self._scheduled("backfill_schedule", phase)
-        configs = map(_plan_config, self._requests)
-        ranked = [self._shapes[each["table"]].badness for each in configs if "partitions" in each]
+        ranked = [
+            [self._shapes[each["table"]].badness for each in _entries(run) if "partitions" in each]
+            for run in self._requests
+        ]
         found.is_right = (
             sorted(self._requested()) == sorted(self._shapes)
-            and bool(ranked)
-            and all(earlier >= later * 0.999 for earlier, later in pairwise(ranked))
+            and len(self._requests) <= _CAP
+            and any(ranked)
+            and all(first >= then * 0.999 for run in ranked for first, then in pairwise(run))
         )
-        if unseen := len(self._shapes) - len(ranked):
+        if unseen := len(self._shapes) - sum(map(len, ranked)):
             found.remark = f"no time to rank {unseen:,}"
         return found
 
@@ -177,7 +181,7 @@ class _Daemon:
         return Round(role=role, phase=phase, ticks=[used])
 
     def _requested(self) -> list[str]:
-        return [request.tags[TABLE_TAG] for request in self._requests]
+        return [entry["table"] for request in self._requests for entry in _entries(request)]
 
     def _has_every_partition(self) -> bool:
         return all(
@@ -186,8 +190,8 @@ class _Daemon:
         )
 
 
-def _plan_config(request: dg.RunRequest) -> dict[str, Any]:
-    return request.run_config["ops"]["plan"]["config"]
+def _entries(request: dg.RunRequest) -> list[Any]:
+    return entries(next(iter(request.run_config["ops"].values()))["config"])
 
 
 def _partitions_name(table: str) -> str:

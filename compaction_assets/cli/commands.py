@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from compaction_assets.cli import documents, importing, lake_commands, messages
+from compaction_assets.cli import documents, lake_commands, messages
 from compaction_assets.cli.failures import Exit, explain
 from compaction_assets.cli.options import (
     CATALOG,
@@ -25,6 +25,7 @@ from compaction_assets.cli.options import (
 from compaction_assets.cli.slips import CarefulCommand
 from compaction_assets.errors import CompactionError, InvalidPolicyError
 from compaction_assets.policy import ONLY_FOR, Maintenance, Policy
+from compaction_assets.start_up import starting_up
 
 if TYPE_CHECKING:
     from pyiceberg.table import Table
@@ -114,7 +115,7 @@ def compact(table: str, catalog: str, dry_run: bool, as_json: bool, **options: A
     if code is not None:
         return code
     # Opening a catalog is mostly imports too.
-    with importing():
+    with starting_up():
         from compaction_assets.api import open_compaction
 
         compaction = open_compaction(_load(catalog, table), policy, reload=False)
@@ -136,7 +137,7 @@ def compact_directory(path: str, dry_run: bool, as_json: bool, **options: Any) -
     refused, 2 bad usage, 3 a file changed meanwhile, 130 interrupted.
     """
     policy = policy_from(options)
-    with importing():
+    with starting_up():
         from compaction_assets import api
 
         import_module("compaction_assets.directory.target")

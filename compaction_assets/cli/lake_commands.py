@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from compaction_assets.cli import documents, importing
+from compaction_assets.cli import documents
 from compaction_assets.cli.failures import Exit, SettingsError
 from compaction_assets.cli.options import CATALOG, CONFIG, JSON, flags_for, given_for, policy_from
 from compaction_assets.cli.slips import CarefulCommand
 from compaction_assets.errors import CompactionError, InvalidPolicyError
 from compaction_assets.policy import Maintenance, Policy
+from compaction_assets.start_up import starting_up
 
 if TYPE_CHECKING:
     from compaction_assets.lake.config import LakeConfig
@@ -100,7 +101,7 @@ def health(
     if html and Path(html).suffix.lower() not in (".html", ".htm"):
         # As in `--html shop.*`, where the file was forgotten, or `--html lake.yaml`.
         raise click.UsageError(f"--html cannot be {html!r}: give a file name that ends in .html.")
-    with importing():
+    with starting_up():
         from compaction_assets.iceberg.catalog.catalogs import open_catalog
         from compaction_assets.lake.findings import Commands
         from compaction_assets.lake.health import health_of, scope_of
@@ -144,7 +145,7 @@ def configured(
     file: str, pattern: str | None, options: Mapping[str, Any], catalog: str = "default"
 ) -> "tuple[LakeConfig, Scope]":
     """The file's settings and tables, under the flags."""
-    with importing():
+    with starting_up():
         from compaction_assets.lake.config import LakeConfig
         from compaction_assets.lake.config_file import read_config
         from compaction_assets.lake.scope import Scope
@@ -168,7 +169,7 @@ def run_matching(
     """For `compact` and `maintain`. None if the name is that of one table."""
     if "*" not in name:
         return None
-    with importing():
+    with starting_up():
         from compaction_assets.iceberg.catalog.catalogs import open_catalog
         from compaction_assets.iceberg.catalog.patterns import Pattern, refuse_several
         from compaction_assets.lake.scope import Scope

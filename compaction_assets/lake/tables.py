@@ -12,7 +12,6 @@ from typing import Any, Generic, TypeVar
 from pyiceberg.catalog import Catalog
 
 from compaction_assets.directory import Directory
-from compaction_assets.directory.target import DirectoryTarget
 from compaction_assets.errors import CompactionError, describe
 from compaction_assets.iceberg.catalog.catalogs import load_table, open_catalog
 from compaction_assets.iceberg.target import IcebergTarget
@@ -101,6 +100,9 @@ class Lake(Generic[AnyTable]):
         """`options` replace the table's own, for this run."""
         policy = table.policy.under(options, THIS_RUN, is_firm=True) if options else table.policy
         if table.path:
+            # Imported late, since most lakes have none.
+            from compaction_assets.directory.target import DirectoryTarget
+
             directory = Directory(table.path, self._resolved_properties())
             return Compaction(DirectoryTarget(directory, policy.options), policy)
         loaded = load_table((connect or self.connector())(), table.identifier)

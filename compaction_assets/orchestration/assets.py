@@ -9,7 +9,7 @@ from typing import Any
 import dagster as dg
 
 from compaction_assets.errors import InvalidPolicyError
-from compaction_assets.orchestration import run_config
+from compaction_assets.orchestration import compat, run_config
 from compaction_assets.orchestration.location import Location
 from compaction_assets.orchestration.names import op_name
 from compaction_assets.orchestration.specs import AssetTable
@@ -55,7 +55,7 @@ def _rewritten(table: AssetTable, steps: Steps) -> dg.AssetsDefinition:
     spec = table.rewritten_spec
     inputs = _inputs(spec)
     graph = steps.as_graph(op_name(spec.key), list(inputs), dg.ConfigMapping(plan_config, _POLICY))
-    return dg.AssetsDefinition(
+    return compat.QuickAssetsDefinition(
         node_def=graph,
         specs=[spec],
         keys_by_input_name=inputs,
@@ -96,7 +96,7 @@ def single_op(
         config_schema=config,
         pool=pool,
     )
-    return dg.AssetsDefinition(
+    return compat.QuickAssetsDefinition(
         node_def=op,
         specs=[spec],
         keys_by_input_name=inputs,

@@ -1,5 +1,6 @@
 """All that we use of Dagster beyond its public names. Its own integrations use the same."""
 
+import copy
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -12,11 +13,35 @@ from dagster._core.executor.multiprocess import MultiprocessExecutor
 from dagster._core.scheduler.instigation import InstigatorStatus
 from dagster.components.resolved.core_models import AssetAttributesModel
 from dagster.components.utils.translation import TranslatorResolvingInfo
+from dagster_shared.record import replace
 
 __all__ = ["AssetAttributesModel"]
 
 # Loaded once for a run instead of once for each step.
 STORAGE_MODULES = [f"dagster._core.storage.{name}" for name in ("event_log", "runs", "schedules")]
+
+
+class QuickAssetsDefinition(dg.AssetsDefinition):
+    """A component adds its file's name to each asset's metadata, twice for each load. Dagster
+    would build and check the whole definition anew for that, at a third of a load's time.
+    """
+
+    def with_attributes(self, **changes: Any) -> dg.AssetsDefinition:
+        if changes.keys() != {"metadata_by_key"} or not hasattr(self, "_specs_by_key"):
+            return super().with_attributes(**changes)
+        given, changed = changes["metadata_by_key"], copy.copy(self)
+        changed._specs_by_key = {
+            key: replace(spec, metadata=given[key]) if key in given else spec
+            for key, spec in self.specs_by_key.items()
+        }
+        changed._check_specs_by_output_name = {
+            name: spec.with_metadata(given[spec.key]) if spec.key in given else spec
+            for name, spec in self.node_check_specs_by_output_name.items()
+        }
+        changed._check_specs_by_key = {
+            spec.key: spec for spec in changed._check_specs_by_output_name.values()
+        }
+        return changed
 
 
 def noted_by_code_server(key: str) -> str:

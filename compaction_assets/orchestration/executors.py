@@ -1,10 +1,10 @@
 """The executor of the jobs that rewrite: the user's own, or else Dagster's with forked steps."""
 
-import gc
 import multiprocessing
 import pkgutil
 import sys
 import threading
+from importlib import import_module
 
 import dagster as dg
 
@@ -13,8 +13,10 @@ from compaction_assets.errors import InvalidPolicyError, describe
 from compaction_assets.lake.config import Executor
 from compaction_assets.orchestration import compat
 from compaction_assets.orchestration.location import Location
+from compaction_assets.start_up import starting_up
 
-_PRELOADED = ["compaction_assets.orchestration", "pyiceberg.catalog.sql", *compat.STORAGE_MODULES]
+_IMPORTED_LATE = "pyiceberg.catalog.sql", "compaction_assets.directory.target"
+_PRELOADED = ["compaction_assets.orchestration", *_IMPORTED_LATE, *compat.STORAGE_MODULES]
 # The main one, and the one in which Dagster waits for an order to terminate.
 _THREADS_OF_A_RUN = 2
 
@@ -52,8 +54,10 @@ def forking_executor(max_concurrent: int) -> dg.ExecutorDefinition:
     def forking(_: dg.InitExecutorContext) -> dg.Executor:
         # A fork inherits the locks that other threads hold, and on macOS it is never safe.
         if sys.platform == "linux" and threading.active_count() <= _THREADS_OF_A_RUN:
-            # Or each step's first collection would copy the pages of all the definitions.
-            gc.freeze()
+            # For good, or each step's first collection would copy the pages of all definitions.
+            with starting_up(for_good=True):
+                for module in _PRELOADED:
+                    import_module(module)
             method = "fork"
         else:
             method = (

@@ -1,9 +1,7 @@
 """Put together one catalog's assets, jobs, sensors and schedules."""
 
-import gc
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from os import PathLike
 from pathlib import Path
@@ -26,6 +24,10 @@ from compaction_assets.orchestration.steps.ops import Steps
 from compaction_assets.orchestration.steps.step_values import IO_MANAGER, VALUE_STORE
 from compaction_assets.orchestration.triggers import lost_runs, schedule, sensors
 from compaction_assets.policy import Policy
+from compaction_assets.start_up import starting_up
+
+# From here on, later collections pass over the definitions too.
+_MANY_TABLES = 100
 
 
 def compaction_definitions(
@@ -112,10 +114,13 @@ def _standalone(given: Mapping[str, Any], translate: Translation = untranslated)
 
 
 def assemble(
-    config: LakeConfig, found: Iterable[Identifier], translate: Translation
+    config: LakeConfig, found: Sequence[Identifier], translate: Translation
 ) -> dg.Definitions:
     """`found` holds the tables that the patterns match."""
-    with _collecting_no_garbage(), warnings.catch_warnings():
+    with (
+        starting_up(for_good=len(config.tables) + len(found) >= _MANY_TABLES),
+        warnings.catch_warnings(),
+    ):
         # Backfill policies are in beta, which users can do nothing about.
         warnings.simplefilter("ignore", dg.BetaWarning)
         lake = Location.of(settings.describe_lake(config, found), config, translate)
@@ -140,15 +145,3 @@ def assemble(
             resources={IO_MANAGER: VALUE_STORE},
         )
         return dg.Definitions.merge(compaction, health_definitions(lake))
-
-
-@contextmanager
-def _collecting_no_garbage() -> Iterator[None]:
-    """All that is made here stays, so collections would only take a third of the time."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()

@@ -135,3 +135,20 @@ def test_table_without_assets_is_compacted_all_the_same(site):
 
     assert {REWRITTEN, COMPACTED}.isdisjoint(defs.resolve_all_asset_keys())
     assert (site.files_by_day(), site.ids()) == ({1: 1, 2: 1, 3: 1}, ids)
+
+
+def test_quick_copy_of_an_asset_is_the_same_as_dagsters_own():
+    for asset in compaction_definitions(tables=[TABLE], maintenance={"expire": True}).assets:
+        given = {key: {"origin": "defs.yaml"} for key in (*asset.keys, *asset.check_keys)}
+
+        quick = asset.with_attributes(metadata_by_key=given)
+        slow = dg.AssetsDefinition.with_attributes(asset, metadata_by_key=given)
+
+        assert (quick.specs_by_key, [*quick.check_specs]) == (
+            slow.specs_by_key,
+            [*slow.check_specs],
+        )
+        assert [*map(quick.get_spec_for_check_key, quick.check_keys)] == [
+            *map(slow.get_spec_for_check_key, slow.check_keys)
+        ]
+        assert "origin" not in asset.get_asset_spec().metadata

@@ -81,14 +81,14 @@ def test_terminated_run_whose_worker_died_is_undone_and_not_resumed(site, run, s
 
 def test_run_that_keeps_losing_its_worker_is_given_up(site, run, skip_ahead):
     site.instance.add_run_tags(run.now.run_id, {"compaction/attempt": "3"})
-    requests = []
 
-    run.deliver(
-        "rewrite[1]", at(2, OUTPUT, lambda: requests.extend(wait(site, run, skip_ahead, 120)))
-    )
+    def hang():
+        assert not wait(site, run, skip_ahead, 120)
+        site.tick(run.defs, "sweep")
 
-    assert (run.now.is_failure, requests) == (True, [])
-    site.tick(run.defs, "sweep")
+    run.deliver("rewrite[1]", at(2, OUTPUT, hang))
+
+    assert run.now.is_failure
     assert site.follow(run.defs, "commit").success
     assert sorted(site.files_by_day().values()) == [1, 1, 1, 5]
 
