@@ -36,7 +36,7 @@ _SPEED_UPS = {
 }
 _SPEED_UPS_OVER_SPARK = {"large-shuffled": 2}
 _WARM_SPEED_UPS = {"lineitem": 4, "lineitem-spark": 4}
-_DAGSTER_EXTRA_SECONDS = {"large": 10}
+_DAGSTER_EXTRA_SECONDS = {"large": 3}
 _OVER_RE_ENCODING = (("Size", "output_bytes", 1.03), ("DuckDB's scan", "scan_seconds", 1))
 
 

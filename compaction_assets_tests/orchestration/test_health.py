@@ -4,6 +4,7 @@ import dagster as dg
 import pytest
 
 from compaction_assets import health
+from compaction_assets_tests.manual.pages import example
 from compaction_assets_tests.orchestration import test_sensors
 from compaction_assets_tests.orchestration.fleets import scheduled_runs
 from compaction_assets_tests.orchestration.site import TABLE, checks_in
@@ -121,3 +122,21 @@ def test_sensor_refreshes_it_at_first_after_work_and_in_the_end_anyway(site, ski
     assert [is_refreshed_after(seconds) for seconds in (0, 120)] == [True, False]
     site.materialize(defs, "day=1")
     assert [is_refreshed_after(seconds) for seconds in (0, 0, 1800)] == [True, False, True]
+
+
+def test_the_guides_sensor_alerts_once_for_each_outbreak(site):
+    site.create()
+    scope, alerts, cursor = {}, [], None
+    recipe = example("docs/guides/monitor-a-lake.md", "python", "compaction_alerts")
+    exec(recipe.replace('"prod"', '"test"'), scope)
+    scope["notify"] = alerts.append
+
+    for tables in ([TABLE], ["db.typo"], ["db.typo"], [TABLE], ["db.other"]):
+        refresh(site, site.definitions(tables=tables))
+        with dg.build_sensor_context(site.instance, cursor) as context:
+            cursor = scope["compaction_alerts"].evaluate_tick(context).cursor
+
+    assert [text.partition(":")[0] for text in alerts] == [
+        "1 table failing. db.typo",
+        "1 table failing. db.other",
+    ]

@@ -42,7 +42,9 @@ def project(catalog, tables, tmp_path_factory):
     names = "s3.endpoint", "s3.access-key-id", "s3.secret-access-key"
     storage = installed.catalog_variables("prod", {key: catalog.properties[key] for key in names})
     (shell.folder / ".env").write_text(settings + "".join(f"{k}={v}\n" for k, v in storage.items()))
-    (shell.folder / DEFS).parent.mkdir()
+    shell.run(example(PAGE, "sh", "dg scaffold"))
+    shell.run("uv run dg check yaml && uv run dg check defs")
+    assert "shop.*" in (shell.folder / DEFS).read_text()
     (shell.folder / DEFS).write_text(YAML)
     return shell
 
