@@ -38,6 +38,7 @@ RUN_ELSEWHERE = {
     (IN_DAGSTER, "dagster dev -m"): "test_manual.py",
     (IN_DAGSTER, "dg scaffold"): "test_new_user.py",
     ("docs/guides/monitor-a-lake.md", "compaction_alerts"): "test_health.py",
+    ("docs/guides/compact-dagster-iceberg-tables.md", ""): "test_dagster_iceberg.py",
     ("docs/guides/try-the-demo.md", "--catalog demo"): "test_demo.py",
     ("docs/guides/compact-a-folder.md", "directories:"): "test_directories.py",
     ("docs/guides/compact-a-folder.md", "read_parquet"): "test_naming.py",
