@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import shutil
 import socket
 import subprocess
@@ -10,16 +11,23 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import pytest
 import sqlalchemy as sql
 
 from compaction_assets_tests.manual.pages import example
 from compaction_assets_tests.orchestration.site import wait_until
 from compaction_assets_tests.servers import celery_gate, installed
-from compaction_assets_tests.servers.installed import Shell
+from compaction_assets_tests.servers.installed import Shell, kill_with_children
 
 PAGE = "docs/guides/run-on-several-machines.md"
 BROKER_PASSWORD = "open-sesame-7f3a"
+MODULE = "compaction_assets.definitions"
+
+_LAUNCH = """mutation($run: ExecutionParams!) {
+  launchRun(executionParams: $run) { __typename ... on Error { message } }
+}"""
+_TERMINATE = "mutation($id: String!) { terminateRun(runId: $id) { __typename } }"
 
 
 @contextmanager
@@ -51,6 +59,7 @@ class Machine(Shell):
         folder.mkdir()
         (folder / "compaction.yaml").write_text(example(PAGE, "yaml", "executor:"))
         (folder / "dagster.yaml").write_text(example(PAGE, "yaml", "run_monitoring:"))
+        (folder / "outputs.log").touch()
         shutil.copy(celery_gate.__file__, folder)
         own = dict.fromkeys(("DAGSTER_HOME", "TMPDIR", "PYTHONPATH"), str(folder))
         own["COMPACTION_CONFIG"] = str(folder / "compaction.yaml")
@@ -65,6 +74,16 @@ class Machine(Shell):
     def waiting_at(self, gate: str) -> int:
         """The id of the process that waits there, or 0."""
         return int((self.folder / f"{gate}.gate").read_text() or 0)
+
+    def outputs(self, table: str) -> set[str]:
+        """The data files that this machine has begun to write."""
+        locations = (self.folder / "outputs.log").read_text().split()
+        return {each for each in locations if f"/{table.replace('.', '/')}/" in each}
+
+    def wait_for_log(self, process: psutil.Popen, text: str) -> None:
+        log = self.folder / "server.log"
+        wait_until(lambda: text in log.read_text() or process.poll() is not None)
+        assert process.poll() is None, log.read_text()
 
 
 class Cluster:
@@ -82,24 +101,87 @@ class Cluster:
             **installed.catalog_variables("prod", gated),
         }
         self.head, *self.workers = (Machine(folder / name, variables) for name in "hab")
-        self.processes = {}
+        self._processes: dict[Machine, psutil.Popen] = {}
 
     def start(self) -> None:
         daemon = self._stack.enter_context(self.head.start(example(PAGE, "sh", "dagster-daemon")))
-        for worker in self.workers:
-            self.start_worker(worker)
-        log = self.head.folder / "server.log"
+        self.start_missing_workers()
         # Until then it may still be creating its tables.
-        wait_until(lambda: "following daemons" in log.read_text() or daemon.poll() is not None)
-        assert daemon.poll() is None, log.read_text()
+        self.head.wait_for_log(daemon, "following daemons")
 
-    def start_worker(self, worker: Machine) -> None:
-        command = f"{example(PAGE, 'sh', 'celery -A').strip()} --hostname {worker.folder.name}"
-        self.processes[worker] = self._stack.enter_context(worker.start(command))
+    def start_missing_workers(self) -> None:
+        """Worker `b` loads the definitions once, which the guide offers as a choice."""
+        for worker in (each for each in self.workers if each not in self._processes):
+            name, settings = worker.folder.name, worker.folder / "compaction.yaml"
+            command = f"{example(PAGE, 'sh', 'celery -A').strip()} --hostname {name}"
+            if name == "b":
+                command = command.replace("compaction_assets.orchestration", MODULE)
+            process = self._processes[worker] = self._stack.enter_context(worker.start(command))
+            if name == "b":
+                worker.wait_for_log(process, "[queues]")
+                # A step that loaded them again would now fail.
+                settings.unlink()
 
-    def launch(self) -> str:
-        self.head.run(example(PAGE, "sh", "dagster job launch"))
-        return self.query("SELECT run_id FROM runs ORDER BY id DESC")[0][0]
+    def kill(self, worker: Machine) -> None:
+        kill_with_children(self._processes.pop(worker))
+
+    def launch(self, table: str, role: str = "backfill") -> str:
+        command = example(PAGE, "sh", "dagster job launch").replace("shop.events", table)
+        if role == "rewrite":
+            command = re.sub(r',\s+"commit": .*?}}', "", command.replace("backfill", role))
+        self.head.run(command)
+        return self.runs_of(f"{role}__prod__compaction")[-1]
+
+    def materialize(self, table: str, first: str, last: str) -> str:
+        """With the request that the button sends."""
+        selector = {
+            "repositoryLocationName": MODULE,
+            "repositoryName": "__repository__",
+            "jobName": "__ASSET_JOB",
+            "assetSelection": [
+                {"path": [*table.split("."), a]} for a in ("rewritten", "compacted")
+            ],
+        }
+        ends = {"start": first, "end": last}.items()
+        tags = [{"key": f"dagster/asset_partition_range_{end}", "value": key} for end, key in ends]
+        answer = self._ask(_LAUNCH, run={"selector": selector, "executionMetadata": {"tags": tags}})
+        assert "LaunchRunSuccess" in answer, answer
+        return self.runs_of("__ASSET_JOB")[-1]
+
+    def terminate(self, run_id: str) -> None:
+        answer = self._ask(_TERMINATE, id=run_id)
+        assert "TerminateRunSuccess" in answer, answer
+
+    def _ask(self, query: str, **variables: object) -> str:
+        options = "-m", MODULE, "-t", query, "-v", json.dumps(variables)
+        return self.head.run(shlex.join(["dagster-graphql", *options]))
+
+    @contextmanager
+    def sensor_on(self, role: str) -> Iterator[None]:
+        self.head.run(f"dagster sensor start {role}__prod__compaction -m {MODULE}")
+        try:
+            yield
+        finally:
+            self.head.run(f"dagster sensor stop {role}__prod__compaction -m {MODULE}")
+
+    def runs_of(self, job: str) -> list[str]:
+        rows = self.query("SELECT run_id FROM runs WHERE pipeline_name = :job ORDER BY id", job=job)
+        return [run_id for (run_id,) in rows]
+
+    def successors(self, run_id: str) -> list[str]:
+        statement = "SELECT run_id FROM run_tags WHERE key = 'compaction/resumes' AND value = :id"
+        return [found for (found,) in self.query(statement, id=run_id)]
+
+    def is_settled(self, run_id: str) -> bool:
+        """Whether the recovery sensor has made up its mind about a run."""
+        states = (json.loads(body) for (body,) in self.query("SELECT job_body FROM jobs"))
+        cursors = ((state["job_specific_data"] or {}).get("cursor") or "" for state in states)
+        watches = (json.loads(each)["runs"] for each in cursors if '"ticked_at"' in each)
+        return any(watch.get(run_id, {}).get("is_settled") for watch in watches)
+
+    def process_of(self, run_id: str) -> psutil.Process:
+        (pid,) = re.findall(r"Started process for run \(pid: (\d+)\)", self.story(run_id))
+        return psutil.Process(int(pid))
 
     def query(self, statement: str, **values: str) -> list:
         with self._database.begin() as connection:
@@ -143,7 +225,12 @@ class Cluster:
 
     def written_text(self) -> bytes:
         """Every file on the three machines, logs included."""
-        return b"\n".join(path.read_bytes() for path in self.folder.rglob("*") if path.is_file())
+        texts = []
+        for path in self.folder.rglob("*"):
+            # A run of the health sensor may be removing its temporary files.
+            with suppress(FileNotFoundError):
+                texts += [path.read_bytes()] if path.is_file() else []
+        return b"\n".join(texts)
 
 
 def _unpacked(cell: object) -> bytes:

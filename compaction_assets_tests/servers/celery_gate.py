@@ -17,14 +17,20 @@ class GatedFileIO(PyArrowFileIO):
             _outputs.append(location)
             if len(_outputs) == 2:
                 _wait_at("rewrite")
+            with _own("outputs.log").open("a") as log:
+                print(location, file=log)
         elif "/snap-" in location:
             _wait_at("commit")
         return super().new_output(location)
 
 
+def _own(name: str) -> Path:
+    # In the machine's own folder, so that the test can tell the workers apart.
+    return Path(os.environ["DAGSTER_HOME"], name)
+
+
 def _wait_at(name: str) -> None:
-    # The machine's own folder, so that the test can tell the workers apart.
-    gate = Path(os.environ["DAGSTER_HOME"], f"{name}.gate")
+    gate = _own(f"{name}.gate")
     if gate.exists():
         with gate.open("r+") as waiting:
             waiting.write(str(os.getpid()))

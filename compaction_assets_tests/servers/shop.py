@@ -24,21 +24,29 @@ class ShopTable:
             spec.add_identity("day")
         for start in range(0, len(rows), ROWS):
             self._table.append(rows.slice(start, ROWS))
-        self._originals = self._live()
+        self._originals = self.live()
 
     def is_compacted(self) -> bool:
-        folders = Counter(location.split("/")[-2] for location in self._live())
-        return folders == {f"day={day}": 1 for day in range(DAYS)}
+        return self.files_by_day() == [1] * DAYS and len(self.live()) == DAYS
+
+    def files_by_day(self) -> list[int]:
+        folders = Counter(location.split("/")[-2] for location in self.live())
+        return [folders[f"day={day}"] for day in range(DAYS)]
+
+    def commit_times(self) -> list[float]:
+        """Of the snapshots since the appends."""
+        times = sorted(each.timestamp_ms / 1000 for each in self._table.refresh().snapshots())
+        return times[APPENDS:]
 
     def is_untouched(self) -> bool:
-        return self._live() == self._originals <= self._stored("data")
+        return self.live() == self._originals <= self._stored("data")
 
     def has_its_rows(self) -> bool:
         return sorted(self._table.refresh().scan().to_arrow()["id"].to_pylist()) == self._ids
 
     def strays(self) -> set[str]:
         """Data files that no snapshot holds, and whatever is staged."""
-        return self._stored("data", "_compaction") - self._originals - self._live()
+        return self._stored("data", "_compaction") - self._originals - self.live()
 
     def staged(self) -> dict[str, bytes]:
         found = {}
@@ -48,7 +56,7 @@ class ShopTable:
                 found[location] = self._s3.open_input_stream(location.removeprefix("s3://")).read()
         return found
 
-    def _live(self) -> set[str]:
+    def live(self) -> set[str]:
         return {task.file.file_path for task in self._table.refresh().scan().plan_files()}
 
     def _stored(self, *folders: str) -> set[str]:
