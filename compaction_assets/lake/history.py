@@ -48,7 +48,8 @@ _SCHEMA = pa.schema(
 _ATTEMPTS = 8
 _MERGED_AFTER_RUNS = 20
 # Under sensors there are thousands of runs a day, and every load of the table reads all snapshots.
-_SNAPSHOTS_KEPT = 100
+_KEPT_PROPERTY = "history.expire.min-snapshots-to-keep"
+_RETENTION = {_KEPT_PROPERTY: "100", "history.expire.max-snapshot-age-ms": "3600000"}
 _STATUS_PREFIXES: dict[Activity, str] = {"compaction": "", "maintenance": "maintenance "}
 # A run that did not get to the work says nothing of whether it would have failed.
 _SUCCESSES = ("done", "idle")
@@ -101,8 +102,9 @@ def record(catalog: Catalog, name: str, run: LakeRun, activity: Activity = "comp
     # The rows are in. Whatever stops this, the next run tries again.
     with suppress(CompactionError):
         api.compact(table, Policy(min_input_files=_MERGED_AFTER_RUNS, copy_pages=False))
-        if len(table.metadata.snapshots) > 2 * _SNAPSHOTS_KEPT:
-            maintain(table, expire_older_than="1h", retain_last=_SNAPSHOTS_KEPT)
+        kept = table.properties.get(_KEPT_PROPERTY, "")
+        if kept.isdecimal() and len(table.metadata.snapshots) > 2 * int(kept):
+            maintain(table, expire=True)
 
 
 def _append(catalog: Catalog, name: str, rows: pa.Table, attempts: int = _ATTEMPTS) -> Table:
@@ -128,6 +130,7 @@ def _create(catalog: Catalog, name: str) -> Table:
     properties = {
         VERSION_PROPERTY: str(FORMAT_VERSION),
         "write.metadata.delete-after-commit.enabled": "true",
+        **_RETENTION,
     }
     try:
         if not catalog.namespace_exists(identifier[:-1]):

@@ -1,8 +1,9 @@
 """The tables that one command covers, as the catalog lists them now."""
 
 import logging
+import re
 import threading
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
@@ -15,7 +16,7 @@ from compaction_assets.errors import CompactionError, InvalidPolicyError
 from compaction_assets.iceberg.catalog.catalogs import UnknownTableError
 from compaction_assets.iceberg.catalog.patterns import Pattern, refuse_several, spelled
 from compaction_assets.iceberg.commits.summary import counter
-from compaction_assets.lake.config import LakeConfig
+from compaction_assets.lake.config import LakeConfig, TableOptions
 from compaction_assets.lake.settings import describe_lake
 from compaction_assets.lake.tables import Connect, Lake, LakeTable
 from compaction_assets.pipeline.driver import Compaction
@@ -46,7 +47,8 @@ class Scope:
     """Why, for each pattern whose tables could not be listed."""
 
     @classmethod
-    def of_config(cls, config: LakeConfig) -> "Scope":
+    def of_config(cls, config: LakeConfig, earlier: Set[Identifier] = frozenset()) -> "Scope":
+        """`earlier` is what the patterns matched when someone last loaded the settings."""
         bare = Lake[LakeTable](
             catalog=config.catalog, properties=config.catalog_properties, tables={}
         )
@@ -64,7 +66,7 @@ class Scope:
         lake = describe_lake(config, found)
         named = {entry.pattern.text for entry in config.tables} | config.directories.keys()
         tables = dict(lake.tables)
-        for name in _in_doubt(config, found, lake.tables.keys() - named, lake):
+        for name in _in_doubt(config, found, earlier, [tables[n] for n in tables.keys() - named]):
             policy, layers = tables[name].policy, tables[name].maintenance
             tables[name] = replace(
                 tables[name],
@@ -157,28 +159,39 @@ class Scope:
             yield from found
 
 
-def protected_entries(config: LakeConfig) -> Iterator[tuple[Pattern, Pattern]]:
-    """Each name that has its own say on what is erased, with a pattern that would take it too."""
+def protected_names(config: LakeConfig) -> list[Pattern]:
+    """Those that have their own say on what is erased, and that a pattern would take without it."""
     wild = [entry.pattern for entry in config.tables if entry.pattern.is_wild]
-    for name, own in config.tables:
-        is_protected = own.maintenance != {} or "deduplicate_by" in (own.model_extra or ())
-        if is_protected and not name.is_wild:
-            yield from ((name, pattern) for pattern in wild if pattern.matches(name.parts))
+    names = (name for name, own in config.tables if _is_protective(own) and not name.is_wild)
+    return [name for name in names if any(pattern.matches(name.parts) for pattern in wild)]
+
+
+def _is_protective(own: TableOptions) -> bool:
+    return own.maintenance != {} or bool({"deduplicate_by", "enabled"} & set(own.model_extra or ()))
 
 
 def _in_doubt(
-    config: LakeConfig, found: Container[Identifier], listed: Set[str], lake: Lake[LakeTable]
-) -> Iterator[str]:
+    config: LakeConfig, found: Set[Identifier], earlier: Set[Identifier], listed: list[LakeTable]
+) -> list[str]:
     """The tables that may be a protected one under a new name, or under its right spelling."""
-    for name, pattern in protected_entries(config):
-        if name.parts not in found:
+    for name in (name for name in protected_names(config) if name.parts not in found):
+        logger.warning(
+            "Nothing is erased or deduplicated under any pattern while %s is missing, since it may "
+            "have been renamed. Correct or remove its entry.",
+            name.text,
+        )
+        return [table.name for table in listed]
+    guards = [*config.exclude, *(each for each, own in config.tables if _is_protective(own))]
+    new = [table.name for table in listed if table.identifier not in earlier]
+    for gone in sorted(earlier - found) if new else ():
+        if any(guard.matches(gone, re.IGNORECASE) for guard in guards):
             logger.warning(
-                "Nothing is erased or deduplicated under %s while %s is missing, since it may have "
-                "been renamed. Correct or remove its entry.",
-                pattern.text,
-                name.text,
+                "Nothing is erased or deduplicated in new tables, since %s may have been renamed "
+                "to one of them. Check the settings, then refresh the list of tables.",
+                spelled(gone),
             )
-            yield from (each for each in listed if pattern.matches(lake.tables[each].identifier))
+            return new
+    return []
 
 
 def _is_small(table: LakeTable, compaction: Compaction) -> bool:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from os import PathLike
 from pathlib import Path
@@ -124,6 +125,7 @@ def assemble(
         # Backfill policies are in beta, which users can do nothing about.
         warnings.simplefilter("ignore", dg.BetaWarning)
         lake = Location.of(settings.describe_lake(config, found), config, translate)
+        lake = replace(lake, loaded=frozenset(found))
         maintains = any(table.maintenance.resolved() for table in lake.tables.values())
         # A table that is yet to come may ask for it.
         maintains |= any(

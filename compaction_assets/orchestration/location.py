@@ -8,10 +8,11 @@ from functools import cached_property
 from typing import Any
 
 import dagster as dg
+from pyiceberg.typedef import Identifier
 
 from compaction_assets.errors import CompactionError
 from compaction_assets.lake.config import LakeConfig
-from compaction_assets.lake.scope import Scope, protected_entries
+from compaction_assets.lake.scope import Scope, protected_names
 from compaction_assets.lake.tables import Lake, LakeTable
 from compaction_assets.orchestration.names import node_name
 from compaction_assets.orchestration.specs import AssetTable, Translation, health_spec
@@ -28,6 +29,8 @@ class Location(Lake[AssetTable]):
 
     config: LakeConfig = field(repr=False)
     translate: Translation = field(repr=False)
+    loaded: frozenset[Identifier] = field(default=frozenset(), repr=False)
+    """What the patterns matched at loading."""
     unlisted: Mapping[str, str] = field(default_factory=dict)
     """Why, for each pattern whose tables could not be listed."""
     _listings: dict[float, "Location"] = field(default_factory=dict, repr=False, compare=False)
@@ -63,7 +66,7 @@ class Location(Lake[AssetTable]):
         for until, known in self._listings.copy().items():
             if started < until:
                 return known
-        scope = Scope.of_config(self.config)
+        scope = Scope.of_config(self.config, self.loaded)
         now = replace(self.of(scope.lake, self.config, self.translate), unlisted=scope.unlisted)
         self._listings.clear()
         if (seconds := time.monotonic() - started) > _SLOW_LISTING_SECONDS:
@@ -72,7 +75,7 @@ class Location(Lake[AssetTable]):
 
     def knowing(self, names: list[str]) -> "Location":
         """For a step. The catalog is asked only if a table is new, or may be a renamed one."""
-        if self.tables.keys() >= set(names) and not any(protected_entries(self.config)):
+        if self.tables.keys() >= set(names) and not protected_names(self.config):
             return self
         self._listings.clear()
         now = self.current()

@@ -17,7 +17,10 @@ UNATTENDED_TAG = "compaction/unattended"
 WATCHED_TAG = "compaction/watched"
 """The run has steps of ours, whose signs of life and outcomes are worth reading."""
 LOST_TAG = "compaction/lost"
-"""The run was ended because a worker died, and not because someone wished to undo it."""
+"""The run was ended because a worker died, and not because someone wished to undo it.
+
+It holds the run's own id, since a re-execution inherits it.
+"""
 RESUMES_TAG = "compaction/resumes"
 """The id of the lost run whose work this one finishes."""
 
@@ -100,6 +103,10 @@ def tables_of(run: dg.DagsterRun) -> list[str]:
 
 def is_unattended(context: dg.OpExecutionContext) -> bool:
     return UNATTENDED_TAG in context.run.tags
+
+
+def is_lost(run: dg.DagsterRun) -> bool:
+    return run.tags.get(LOST_TAG) == run.run_id
 
 
 def was_typed(context: dg.OpExecutionContext) -> bool:

@@ -54,7 +54,7 @@ class FailingBesideASlowStep(Gated):
             if "day=1" in location:
                 raise OSError("No space left on device")
             table = Path(location.partition("/data/")[0])
-            wait_until(lambda: any(table.glob("_compaction/*.tombstone.json")), 60)
+            wait_until(lambda: not any(table.glob("_compaction/*.started.json")), 60)
             # Steps look for a cancellation once a second.
             time.sleep(1.1)
         return output

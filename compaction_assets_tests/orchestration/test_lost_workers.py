@@ -106,3 +106,13 @@ def test_conflict_in_one_part_drops_all_the_parts_of_a_run(site, run):
     assert run.deliver("commit") == ""
 
     assert site.compactions() == site.outputs() == site.records() == []
+
+
+def test_run_that_only_inherited_the_tag_of_a_lost_one_can_be_terminated(site, run, skip_ahead):
+    site.instance.add_run_tags(run.now.run_id, {"compaction/lost": "its parent"})
+
+    site.instance.report_run_canceled(run.now)
+    site.tick(run.defs, "sweep")
+
+    assert not wait(site, run, skip_ahead, 0)
+    assert site.outputs() == site.records() == []

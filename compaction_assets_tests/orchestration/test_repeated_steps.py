@@ -88,3 +88,14 @@ def test_automatic_retries_of_a_run_begin_with_the_plan(site):
     for role in ("rewrite", "backfill"):
         tags = defs.resolve_job_def(f"{role}__test__compaction").run_tags
         assert tags["dagster/retry_strategy"] == "ALL_STEPS"
+
+
+def test_parts_of_a_failed_run_are_gone_before_anyone_could_commit_them(site, run):
+    def fill_the_disk():
+        raise OSError("No space left on device")
+
+    run.deliver("rewrite[0]")
+    run.deliver("rewrite[1]", at(1, OUTPUT, fill_the_disk))
+
+    assert site.outputs() == site.records() == []
+    assert "No space left on device" in run.deliver("stage")

@@ -7,6 +7,8 @@ import dagster as dg
 import pytest
 
 from compaction_assets import compact
+from compaction_assets.lake import history
+from compaction_assets.lake.results import LakeRun, TableRun
 from compaction_assets.orchestration.steps import rewrite_step
 from compaction_assets_tests.orchestration import test_sensors
 from compaction_assets_tests.orchestration.fleets import (
@@ -123,20 +125,28 @@ def test_dropped_table_gets_no_run_and_fails_none_that_was_queued(shared_site, l
         assert site.launch(defs, "maintain", request).success
 
 
-def test_protected_table_that_is_renamed_is_not_erased_under_its_pattern(shared_site):
+@pytest.mark.parametrize(
+    "protection",
+    [
+        {"tables": {"db.*": None, "arch.*": None, "db.audit": {"maintenance": False}}},
+        {"tables": {"db.*": None, "arch.*": None, "db.audit": {"enabled": False}}},
+        {"tables": {"db.*": None, "arch.*": None, "db.aud*": {"maintenance": False}}},
+        {"tables": ["db.*", "arch.*"], "exclude": ["db.audit"]},
+    ],
+)
+def test_protected_table_that_is_renamed_is_not_erased_under_a_pattern(shared_site, protection):
     site = shared_site
     site.create("db.audit", days=[1])
     inputs = site.live_files("db.audit")
     compact(site.catalog.load_table("db.audit"))
-    tables = {"db.*": None, "db.audit": {"maintenance": False}}
-    before = site.definitions(tables=tables, maintenance={"expire_older_than": "0s"})
+    site.catalog.create_namespace("arch")
+    defs = site.definitions(maintenance={"expire_older_than": "0s"}, **protection)
 
-    site.catalog.rename_table("db.audit", "db.audit_2")
+    site.catalog.rename_table("db.audit", "arch.log")
 
-    by_hand = dg.RunRequest(run_config={"ops": {"maintain": {"config": {"table": "db.audit_2"}}}})
-    for defs in (before, site.definitions(tables=tables, maintenance={"expire_older_than": "0s"})):
-        for request in (*scheduled_runs(site, defs, "maintenance"), by_hand):
-            site.launch(defs, "maintain", request)
+    by_hand = dg.RunRequest(run_config={"ops": {"maintain": {"config": {"table": "arch.log"}}}})
+    for request in (*scheduled_runs(site, defs, "maintenance"), by_hand):
+        site.launch(defs, "maintain", request)
     assert all(path.exists() for path in inputs)
 
 
@@ -182,3 +192,19 @@ def test_history_table_gets_a_row_for_each_table_of_a_run(shared_site):
     assert [[*row.values()] for row in shown.to_pylist()] == [
         [result.run_id, name, "done", 5, 1] for name in names
     ]
+
+
+@pytest.mark.parametrize(("kept", "snapshots"), [("1", 1), ("9", 3), (None, 3)])
+def test_history_table_expires_its_snapshots_by_its_own_properties(site, kept, snapshots):
+    run = LakeRun(run_id="a", started_at=time.time(), dry_run=False, tables=(TableRun(table="t"),))
+    history.record(site.catalog, "ops.history", run)
+    key = "history.expire.min-snapshots-to-keep"
+    with site.catalog.load_table("ops.history").transaction() as change:
+        change.set_properties({"history.expire.max-snapshot-age-ms": "1"})
+        change.set_properties({key: kept}) if kept else change.remove_properties(key)
+
+    for _ in range(2):
+        history.record(site.catalog, "ops.history", run)
+
+    table = site.catalog.load_table("ops.history")
+    assert (len(table.snapshots()), len(table.scan().to_arrow())) == (snapshots, 3)

@@ -4,7 +4,7 @@ import dagster as dg
 
 from compaction_assets.errors import cleaning_up
 from compaction_assets.model import Rewrite
-from compaction_assets.orchestration.run_config import LOST_TAG
+from compaction_assets.orchestration.run_config import is_lost
 from compaction_assets.pipeline.driver import Compaction
 from compaction_assets.staging import intents
 from compaction_assets.staging.records import STARTED
@@ -21,7 +21,7 @@ def run_of(instance: dg.DagsterInstance, rewrite: Rewrite) -> dg.DagsterRun | No
 def among(instance: dg.DagsterInstance, found: Survey) -> Ended:
     # A run that this instance does not know may be alive in another.
     return {
-        rewrite.id: run.status == dg.DagsterRunStatus.CANCELED and LOST_TAG not in run.tags
+        rewrite.id: run.status == dg.DagsterRunStatus.CANCELED and not is_lost(run)
         for rewrite in found.running
         if (run := run_of(instance, rewrite)) and run.is_finished
     }
@@ -47,12 +47,14 @@ def drop_batch(compaction: Compaction, rewrite_id: str, *, keeps_parts: bool = F
     """Its outputs are looked for in storage, since a step that was killed reported none."""
     if not (batch := compaction.staging.get(rewrite_id, STARTED, Rewrite)):
         return
-    intents.discard(compaction.staging, batch)
+    # These go first, since the batch is what keeps them from being committed.
     found = compaction.survey()
-    for part in (each for each in found.running if each.batch_id == batch.batch_id):
-        with cleaning_up():
-            intents.discard(compaction.staging, part)
     for record in found.staged if batch.all_or_nothing and not keeps_parts else ():
         if record.rewrite.batch_id == batch.batch_id:
             with cleaning_up():
                 compaction.discard(record)
+    intents.discard(compaction.staging, batch)
+    for part in found.running:
+        if part.batch_id == batch.batch_id and part.id != batch.id:
+            with cleaning_up():
+                intents.discard(compaction.staging, part)

@@ -22,7 +22,7 @@ from compaction_assets.lake.tables import Connect
 from compaction_assets.model import FileGroup, Heartbeat, Rewrite, RewrittenGroup
 from compaction_assets.orchestration.display import metadata
 from compaction_assets.orchestration.location import Location
-from compaction_assets.orchestration.run_config import LOST_TAG
+from compaction_assets.orchestration.run_config import is_lost
 from compaction_assets.orchestration.steps import ended_runs, packing
 from compaction_assets.orchestration.steps.progress import BytesRead, signs_of_life
 from compaction_assets.orchestration.steps.step_values import (
@@ -35,7 +35,7 @@ from compaction_assets.orchestration.steps.step_values import (
 )
 from compaction_assets.pipeline.driver import Compaction, FailedGroup
 from compaction_assets.staging import intents
-from compaction_assets.staging.records import STARTED, STEP, TOMBSTONE
+from compaction_assets.staging.records import STARTED, STEP
 
 STAGING_SECONDS = 10.0
 # Each record repeats what the plan saw, so a long step stages less and less often.
@@ -124,14 +124,10 @@ class _Work:
                 self._hand_to_stage_step(compaction, share.rewrite_id, groups)
         except CancelledError:
             raise
-        except BaseException as error:
+        except BaseException:
+            # The other steps of this batch then stop. After an interrupt, no stage step will come.
             with cleaning_up():
-                # The other steps of this batch stop when they see it.
-                compaction.staging.put(share.rewrite_id, TOMBSTONE)
-            # After an interrupt no stage step will come to remove what other steps wrote.
-            if not isinstance(error, Exception):
-                with cleaning_up():
-                    ended_runs.drop_batch(compaction, share.rewrite_id, keeps_parts=self._is_lost())
+                ended_runs.drop_batch(compaction, share.rewrite_id, keeps_parts=self._is_lost())
             raise
 
     def _stage_in_parts(
@@ -229,7 +225,7 @@ class _Work:
 
     def _is_lost(self) -> bool:
         run = self._context.instance.get_run_by_id(self._context.run.run_id)
-        return run is not None and LOST_TAG in run.tags
+        return run is not None and is_lost(run)
 
     def _told(self, error: Exception) -> TaskError:
         self._context.log.error(message := self._lake.explain(error))

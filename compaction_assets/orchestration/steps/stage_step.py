@@ -107,8 +107,12 @@ def _stage_all(
                 ids.append(rewrite_id)
         except CompactionError as error:
             problem = problem or error
-    records = (compaction.staging.get(rewrite_id, STAGED, StagedRecord) for rewrite_id in ids)
-    return list(filter(None, records)), problem
+    found = (compaction.staging.get(rewrite_id, STAGED, StagedRecord) for rewrite_id in ids)
+    records = list(filter(None, found))
+    if any(result.error for result in results):
+        # A step may have staged a part in the moment before it was cancelled.
+        records = [r for r in records if not (r.rewrite.all_or_nothing and compaction.discard(r))]
+    return records, problem
 
 
 def _stage_batch(

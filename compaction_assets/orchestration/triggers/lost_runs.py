@@ -135,7 +135,7 @@ def _settle(
     has_died = run.is_failure and (watch.has_crashed or bool(watch.silences))
     wanted = (
         _to_resume(instance, lake, run)
-        if watch.is_ours and (has_died or LOST_TAG in run.tags)
+        if watch.is_ours and (has_died or run_config.is_lost(run))
         else []
     )
     if wanted and Room.of(instance, lake, jobs, "resume").runs <= requested:
@@ -158,9 +158,9 @@ def _why_lost(lake: Location, run: dg.DagsterRun, watch: _Watch) -> str | None:
 
 def _end(instance: dg.DagsterInstance, run: dg.DagsterRun, why: str) -> dg.DagsterRun:
     """In the order in which Dagster ends a run that has taken too long."""
-    is_terminated = run.status == _STATUS.CANCELING and LOST_TAG not in run.tags
+    is_terminated = run.status == _STATUS.CANCELING and not run_config.is_lost(run)
     if not is_terminated:
-        instance.add_run_tags(run.run_id, {LOST_TAG: "true"})
+        instance.add_run_tags(run.run_id, {LOST_TAG: run.run_id})
         instance.report_run_canceling(run, why)
         # Its own machine may be the one that died.
         with suppress(Exception):
@@ -175,6 +175,8 @@ def _to_resume(
 ) -> list[dg.RunRequest]:
     attempt = int(run.tags.get(ATTEMPT_TAG, 1)) + 1
     if attempt > _MOST_ATTEMPTS or run.tags.get("dagster/will_retry") == "true":
+        return []
+    if UNATTENDED_TAG in run.tags and lake.window.why_closed():
         return []
 
     def request(role: str, config: Any, tags: dict[str, str]) -> dg.RunRequest:
