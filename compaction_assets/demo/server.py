@@ -38,6 +38,17 @@ def _try_port(port: int) -> int:
 
 
 def start(folder: Path, port: int, log: Path) -> subprocess.Popen[bytes]:
+    # So that the first page is not empty. Should it fail, the sensor tries again.
+    job = f"health__{demo_lake.CATALOG_NAME}__compaction"
+    with _dagster(folder, log, "job", "execute", "-j", job) as first_look:
+        try:
+            first_look.wait()
+        finally:
+            first_look.kill()
+    return _dagster(folder, log, "dev", "--host", HOST, "--port", str(port))
+
+
+def _dagster(folder: Path, log: Path, *arguments: str) -> subprocess.Popen[bytes]:
     home = folder / "dagster"
     environment = os.environ | {
         "DAGSTER_HOME": str(home),
@@ -49,10 +60,9 @@ def start(folder: Path, port: int, log: Path) -> subprocess.Popen[bytes]:
     own_catalog = f"PYICEBERG_CATALOG__{demo_lake.CATALOG_NAME}__".upper()
     environment = {k: v for k, v in environment.items() if not k.upper().startswith(own_catalog)}
     environment["PYICEBERG_HOME"] = str(folder)
-    command = [sys.executable, "-m", "dagster", "dev", "-m", "compaction_assets.definitions"]
-    with log.open("wb") as output:
+    with log.open("ab") as output:
         return subprocess.Popen(
-            [*command, "--host", HOST, "--port", str(port)],
+            [sys.executable, "-m", "dagster", *arguments, "-m", "compaction_assets.definitions"],
             cwd=home,
             env=environment,
             stdin=subprocess.DEVNULL,

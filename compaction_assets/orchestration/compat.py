@@ -79,8 +79,11 @@ def noted(event: dg.DagsterEvent) -> dict[str, Any]:
 
 def is_crash(event: dg.DagsterEvent) -> bool:
     """Whether the executor failed a step because its process had vanished."""
-    source = event.step_failure_data.error_source if event.is_step_failure else None
-    return source == ErrorSource.FRAMEWORK_ERROR
+    if not event.is_step_failure:
+        return False
+    # Dagster gives a `Failure` that a step has raised the same source.
+    failure = event.step_failure_data
+    return failure.error_source == ErrorSource.FRAMEWORK_ERROR and not failure.user_failure_data
 
 
 def is_switched_on(instance: dg.DagsterInstance, name: str, *, by_default: bool) -> bool:

@@ -39,8 +39,12 @@ def test_it_names_the_worst_table_and_counts_each_saving_once(site):
 
     assert "2 of 2 tables need attention. The worst is db.worse: 15 files" in before["summary"]
     assert [row.data["table"] for row in before["ranking"].records] == ["db.worse", TABLE]
-    assert (before["files"], before["files_to_save"], before["total_files_saved"]) == (20, 16, 0)
-    assert (after["files"], after["files_to_save"], after["total_files_saved"]) == (4, 0, 16)
+    assert (before["data_files"], before["files_to_save"], before["total_files_saved"]) == (
+        20,
+        16,
+        0,
+    )
+    assert (after["data_files"], after["files_to_save"], after["total_files_saved"]) == (4, 0, 16)
     assert "up to 16" in after["files_saved_by_day"]
     assert len(after["files_saved_by_day"]) < 1000, "Dagster would hide it behind a link"
     assert all(passed for passed, _ in checks.values())
@@ -53,7 +57,7 @@ def test_materializing_it_does_the_same(site):
     result = job.execute_in_process(instance=site.instance, asset_selection=[HEALTH])
 
     assert checks_in(result).keys() == {"no_failing_tables", "no_stale_tables"}
-    assert site.shown(HEALTH)[None]["files"] == 15
+    assert site.shown(HEALTH)[None]["data_files"] == 15
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ import pytest
 
 from compaction_assets.orchestration.steps import rewrite_step
 from compaction_assets_tests.orchestration import test_sensors
-from compaction_assets_tests.orchestration.deliveries import Run, at
+from compaction_assets_tests.orchestration.deliveries import CONFIG, Run, at
 from compaction_assets_tests.orchestration.site import TABLE
 
 DAYS = (1, 2, 3, 4)
@@ -116,3 +116,13 @@ def test_run_that_only_inherited_the_tag_of_a_lost_one_can_be_terminated(site, r
 
     assert not wait(site, run, skip_ahead, 0)
     assert site.outputs() == site.records() == []
+
+
+def test_run_that_fails_by_itself_is_not_resumed(site):
+    site.create()
+    site.live_files()[0].write_text("cut off")
+    defs = site.definitions()
+
+    assert not site.launch(defs, "backfill", dg.RunRequest(run_config=CONFIG)).success
+
+    assert not site.tick(defs, "recovery").run_requests

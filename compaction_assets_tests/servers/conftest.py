@@ -85,3 +85,19 @@ def no_sdk_retries(monkeypatch):
     monkeypatch.setattr("s3fs.S3FileSystem.retries", 1)
     monkeypatch.setattr("compaction_assets.storage.retries.FIRST_WAIT_SECONDS", 0.001)
     return {"s3.retry-strategy-impl": "compaction_assets_tests.servers.s3_faults.NoRetries"}
+
+
+@pytest.fixture
+def browser():
+    from selenium import webdriver
+
+    options = webdriver.ChromeOptions()
+    options.binary_location = shutil.which("chromium")
+    flags = "--headless", "--no-sandbox", "--disable-background-networking"
+    for flag in (*flags, "--window-size=1400,1000"):
+        options.add_argument(flag)
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    # Given a driver, Selenium downloads none.
+    service = webdriver.ChromeService(shutil.which("chromedriver"))
+    with webdriver.Chrome(options, service) as chromium:
+        yield chromium

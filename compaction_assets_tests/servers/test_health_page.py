@@ -1,6 +1,5 @@
 """The page of `health --html`, in Chromium."""
 
-import shutil
 
 import pytest
 
@@ -10,21 +9,6 @@ from compaction_assets_tests.lake.conftest import catalog_flag  # noqa: F401
 pytestmark = pytest.mark.servers
 
 AWKWARD = "<img src=x onerror=document.title='hit'>"
-
-
-@pytest.fixture
-def browser():
-    from selenium import webdriver
-
-    options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium")
-    for flag in ("--headless", "--no-sandbox", "--disable-background-networking"):
-        options.add_argument(flag)
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    # Given a driver, Selenium downloads none.
-    service = webdriver.ChromeService(shutil.which("chromedriver"))
-    with webdriver.Chrome(options, service) as chromium:
-        yield chromium
 
 
 def test_the_page_sorts_shows_names_as_text_and_fetches_nothing(lake, browser, tmp_path, request):

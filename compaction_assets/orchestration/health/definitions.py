@@ -20,9 +20,9 @@ from compaction_assets.orchestration.health.ledger import Ledger
 from compaction_assets.orchestration.location import Location
 from compaction_assets.orchestration.steps.checks import as_events
 
-_SOONEST_SECONDS, _LATEST_SECONDS = 60, 1800
+_SOONEST_SECONDS, _LATEST_SECONDS = 30, 1800
 # A look at a large lake is slow, and must not be all that the machine does.
-_REST_FACTOR = 10
+_REST_FACTOR = 5
 
 
 def health_definitions(lake: Location) -> dg.Definitions:

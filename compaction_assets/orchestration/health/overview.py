@@ -12,15 +12,9 @@ from compaction_assets.orchestration.health.ledger import Sums
 from compaction_assets.report import format_count, format_size
 
 _RANKED = 100
-_BAR_WIDTH, _TALLEST_BAR = 14, 50
-_COLUMNS = {
-    "table": "string",
-    "status": "string",
-    "files": "int",
-    "files_to_save": "int",
-    "size": "string",
-    "findings": "string",
-}
+_BAR_WIDTH, _TALLEST_BAR = 10, 50
+# A wider table would push the end of every other entry off the page.
+_COLUMNS = {"table": "string", "status": "string", "files_to_save": "int"}
 
 
 def of_lake(found: LakeHealth, saved: Sums) -> dict[str, Any]:
@@ -36,10 +30,11 @@ def of_lake(found: LakeHealth, saved: Sums) -> dict[str, Any]:
     return {
         "summary": f"{state} {savings}",
         "ranking": dg.MetadataValue.table([*map(_row, found.tables[:_RANKED])], schema),
+        **({"findings": {t.table: _findings(t) for t in ailing[:_RANKED]}} if ailing else {}),
         "files_saved_by_day": dg.MetadataValue.md(_bars(found.trend)),
         "tables": len(found.tables),
         "tables_needing_attention": len(ailing),
-        "files": totals["files"],
+        "data_files": totals["files"],
         "small_files": totals["small_files"],
         "delete_files": totals["delete_files"],
         "files_to_save": sum(table.excess_files for table in found.tables),
@@ -51,8 +46,7 @@ def of_lake(found: LakeHealth, saved: Sums) -> dict[str, Any]:
 
 
 def _row(table: TableHealth) -> dg.TableRecord:
-    figures = table.files + table.delete_files, table.excess_files, format_size(table.size_bytes)
-    cells = table.table, table.status, *figures, _findings(table)
+    cells = table.table, table.status, table.excess_files
     return dg.TableRecord(dict(zip(_COLUMNS, cells, strict=True)))
 
 
@@ -61,7 +55,7 @@ def _findings(table: TableHealth) -> str:
 
 
 def _bars(days: Sequence[Day]) -> str:
-    most, width = max(1, *(day.files_saved for day in days)), len(days) * _BAR_WIDTH
+    most, width = max(day.files_saved for day in days), len(days) * _BAR_WIDTH
     base = _TALLEST_BAR + 18
     heights = (
         max(2, _TALLEST_BAR * d.files_saved // most) if d.files_saved > 0 else 0 for d in days
@@ -69,7 +63,7 @@ def _bars(days: Sequence[Day]) -> str:
     skyline = "".join(f"V{base - height}h{_BAR_WIDTH}" for height in heights)
     body = (
         f"<path fill='{BLUE}' d='M0 {base + 1}{skyline}V{base + 1}'/><g fill='{GREY}'>"
-        f"<text y='11'>Files saved each day, up to {most:,}</text>"
+        f"<text y='11'>Files saved each day, up to {max(most, 0):,}</text>"
         f"<text y='{base + 14}'>{days[0].date}</text>"
         f"<text x='{width}' y='{base + 14}' text-anchor='end'>{days[-1].date}</text></g>"
     )
