@@ -11,8 +11,8 @@ from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
 from compaction_assets import storage
 from compaction_assets.errors import CompactionError, InvalidPolicyError, PausedError
 from compaction_assets.iceberg import payloads, properties
+from compaction_assets.iceberg.catalog.committable import refuse_uncommittable
 from compaction_assets.iceberg.catalog.handle import TableHandle
-from compaction_assets.iceberg.catalog.hive_locks import refuse_hive_without_locks
 from compaction_assets.iceberg.commits import history
 from compaction_assets.iceberg.commits.commit import Commit
 from compaction_assets.iceberg.commits.summary import committed_rewrites
@@ -183,7 +183,7 @@ class IcebergTarget:
             storage.delete_all(self.io, sorted(set(locations) - held))
 
     def check_writable(self, groups: Sequence[FileGroup]) -> None:
-        refuse_hive_without_locks(self._planned.table)
+        refuse_uncommittable(self._planned.table)
         if self._passed_over:
             self._passed_over.refuse_if_named(path for g in groups for path in _data_files(g))
 

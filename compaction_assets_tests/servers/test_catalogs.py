@@ -115,6 +115,28 @@ def test_glue_refuses_a_commit_over_an_old_version_and_it_is_made_again(glue, s3
     assert rival.strays() == set()
 
 
+def test_glues_denials_are_a_warning_for_a_neighbour_and_certain_for_a_commit(
+    glue, s3_port, mirror
+):
+    direct = load_catalog("glue", **glue, **s3_properties(s3_port))
+    rival, closed = S3Table(direct, mirror).grow(), S3Table(direct, mirror).table.name()[-1]
+
+    def deny(request):
+        is_update = request.headers["X-Amz-Target"].endswith(".UpdateTable")
+        if is_update or json.loads(request.body).get("Name") == closed:
+            return Answer(400, b'{"__type": "AccessDeniedException", "Message": "no"}')
+        return request.forward()
+
+    with proxy(glue["glue.endpoint"], deny) as front:
+        properties = glue | s3_properties(s3_port) | {"glue.endpoint": front.uri}
+        table = load_catalog("glue", **properties).load_table(rival.name)
+        assert closed in " ".join(maintain(table, remove_orphans=True).warnings)
+        with pytest.raises(CompactionError, match=r"refused the commit.*AccessDenied"):
+            compact(table)
+
+    assert not [path for path in rival.strays() if path.endswith(".metadata.json")]
+
+
 def test_a_store_that_forbids_foreign_files_needs_a_staging_location(table_bucket, file_io, mirror):
     rival = S3Table(load_catalog("weed", **table_bucket), mirror)
     table = load_catalog("weed", **table_bucket, **file_io).load_table(rival.name)

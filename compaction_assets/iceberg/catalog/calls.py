@@ -8,6 +8,7 @@ from pyiceberg import exceptions
 from pyiceberg.table import CommitTableResponse
 
 from compaction_assets import storage
+from compaction_assets.iceberg.catalog.denials import MetastoreError
 from compaction_assets.iceberg.catalog.timeouts import answered
 from compaction_assets.iceberg.compat import WatchedCommit
 from compaction_assets.storage.concurrency import Result
@@ -58,5 +59,9 @@ def _discreetly(call: Callable[[], Result]) -> Result:
         return call()
     except pydantic.ValidationError as error:
         problems = [" ".join([*map(str, e["loc"]), e["msg"]]) for e in error.errors()]
+    except Exception as error:
+        if type(error).__module__ == "hive_metastore.ttypes":
+            raise MetastoreError(repr(error)) from None
+        raise
     # Outside the handler, so that no traceback leads back to it.
     raise ValueError(f"its answer cannot be read: {'; '.join(problems)}")

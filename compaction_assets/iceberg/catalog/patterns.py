@@ -10,11 +10,10 @@ from pyiceberg.typedef import Identifier
 
 from compaction_assets.errors import CompactionError, InvalidPolicyError
 from compaction_assets.iceberg.catalog.catalogs import (
+    Listing,
     UnknownTableError,
     list_tables,
     load_table,
-    namespaces_in,
-    tables_in,
 )
 
 _PART = r"`(?:[^`]|``)+`|[^.`]+"
@@ -52,11 +51,11 @@ class Pattern:
     def find(self, catalog: Catalog) -> list[Identifier]:
         """Lists no more namespaces than it must, since some may be closed to the user."""
         fixed = self.wild.index(True)
-        namespaces = {self.parts[:fixed]}
+        namespaces, listing = {self.parts[:fixed]}, Listing(catalog, self.parts[:fixed])
         for depth in range(fixed + 1, len(self.parts)):
-            inner = (found[:depth] for at in namespaces for found in namespaces_in(catalog, at))
+            inner = (found[:depth] for at in namespaces for found in listing.namespaces_in(at))
             namespaces = set(filter(self._may_lead_to, inner))
-        tables = (table for at in namespaces for table in tables_in(catalog, at))
+        tables = (table for at in namespaces for table in listing.tables_in(at))
         return sorted(filter(self.matches, tables))
 
     def _may_lead_to(self, start: Identifier, flags: int = 0) -> bool:

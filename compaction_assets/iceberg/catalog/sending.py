@@ -30,9 +30,9 @@ from compaction_assets.errors import (
     describe,
 )
 from compaction_assets.iceberg import properties
-from compaction_assets.iceberg.catalog import calls
+from compaction_assets.iceberg.catalog import calls, denials
 from compaction_assets.iceberg.catalog.catalogs import load_table
-from compaction_assets.iceberg.catalog.hive_locks import refuse_hive_without_locks
+from compaction_assets.iceberg.catalog.committable import refuse_uncommittable
 from compaction_assets.iceberg.compat import WatchedCommit
 
 _JITTER = 1.5
@@ -52,6 +52,8 @@ _REFUSALS = (
 @dataclass(frozen=True, slots=True)
 class Failure:
     error: Exception
+    was_denied: bool = False
+    """By a catalog that writes the metadata file itself, or by the store that was to hold it."""
 
     @property
     def lost_a_race(self) -> bool:
@@ -63,7 +65,7 @@ class Failure:
     @property
     def is_unknown(self) -> bool:
         """The request may have landed, or may yet. Any error that is not listed means that."""
-        return not self.lost_a_race and not isinstance(self.error, _REFUSALS)
+        return not (self.lost_a_race or self.was_denied or isinstance(self.error, _REFUSALS))
 
     def as_error(self, table: str, attempts: int, state: str) -> CompactionError:
         """For giving up after a certain rejection."""
@@ -124,16 +126,19 @@ def send_updates(
     watched = WatchedCommit(table.catalog)
     try:
         # Here too, for maintenance and for a rewrite that was staged while locks were on.
-        refuse_hive_without_locks(table)
+        refuse_uncommittable(table)
         request = table, tuple(requirements), tuple(updates)
         return calls.commit(table.catalog.properties, watched, *request)
     except Exception as error:
-        if isinstance(error, exceptions.CommitFailedException) and watched.written_location:
-            _erase_if_lost(table, watched.written_location)
-        return Failure(error)
+        is_early = error is watched.error_before_swap
+        was_denied = denials.is_closed(error) if is_early else denials.is_refused_swap(error)
+        is_rejected = was_denied or isinstance(error, exceptions.CommitFailedException)
+        if is_rejected and watched.written_location and not is_early:
+            _erase_if_lost(table, watched.written_location, was_denied)
+        return Failure(error, was_denied)
 
 
-def _erase_if_lost(table: Table, location: str) -> None:
+def _erase_if_lost(table: Table, location: str, was_denied: bool) -> None:
     """pyiceberg leaves behind the metadata file of a commit that lost its swap."""
     # What cannot be erased now is an orphan like any other.
     with suppress(CompactionError):
@@ -141,6 +146,7 @@ def _erase_if_lost(table: Table, location: str) -> None:
         kept = {now.metadata_location, *(old.metadata_file for old in now.metadata.metadata_log)}
         # A success can come back as a conflict. The proof is another file with the same version.
         has_lost = location not in kept and _version(location) in set(map(_version, kept)) - {None}
+        has_lost |= was_denied and now.metadata_location == table.metadata_location
         # Another table that has taken the name has the same version numbers.
         if has_lost and now.metadata.table_uuid == table.metadata.table_uuid:
             storage.delete(table.io, location)

@@ -12,9 +12,11 @@ import pyarrow.parquet as pq
 from pyiceberg.avro.decoder import new_decoder as new_decoder
 from pyiceberg.catalog import Catalog
 from pyiceberg.conversions import from_json, to_json
-from pyiceberg.table import CommitTableResponse
+from pyiceberg.table import CommitTableResponse, StagedTable, Table
 from pyiceberg.types import PrimitiveType, TimestampNanoType, TimestamptzNanoType
 from pyiceberg.utils.datetime import micros_to_timestamp, timestamp_to_nanos, timestamptz_to_nanos
+
+from compaction_assets.iceberg.compat.stored_json import keeping_the_unknown
 
 ParquetReader = pq.ParquetReader
 """What lies under `ParquetFile`, which costs more to open."""
@@ -29,33 +31,81 @@ METADATA_STEPS = {
         "_write_metadata_no_exist_check",
     ),
 }
+_NO_COMMITS = {
+    "pyiceberg.catalog.dynamodb": "pyiceberg cannot commit to DynamoDB",
+    "pyiceberg.catalog.bigquery_metastore": "pyiceberg cannot commit to a BigQuery metastore",
+    "pyiceberg.catalog.noop": "the table was loaded from a file, and not from a catalog",
+}
 
 
 class WatchedCommit:
     """Commits, and learns how far a catalog that writes the metadata file itself has got.
 
+    That file keeps what pyiceberg does not understand, and is compressed as the table asks.
     Of any other catalog, or one whose `commit_table` is not pyiceberg's own, it learns nothing.
     """
 
     def __init__(self, catalog: Catalog) -> None:
         self.written_location: str | None = None
         self.error_before_swap: Exception | None = None
-        steps = METADATA_STEPS.get(getattr(catalog.commit_table, "__module__", ""), ())
-        # A copy, with the same connections, so that other users of the catalog see no change.
-        self._catalog = copy.copy(catalog) if steps else catalog
+        self._base: Table | None = None
+        steps = METADATA_STEPS.get(_committer(catalog), ())
+        self._catalog = for_one_call(catalog)
+        if steps:
+            # A copy, so that other users of the catalog see no change.
+            self._catalog = copy.copy(self._catalog)
+            staging = "_update_and_stage_table"
+            setattr(self._catalog, staging, partial(self._stage, getattr(catalog, staging)))
         for name in steps:
             setattr(self._catalog, name, partial(self._watch, getattr(catalog, name)))
 
     def send(self, *request: Any) -> CommitTableResponse:
         return self._catalog.commit_table(*request)
 
+    def _stage(self, step: Callable[..., StagedTable], base: Table | None, *more: Any) -> Table:
+        self._base, staged = base, step(base, *more)
+        codec = staged.metadata.properties.get("write.metadata.compression-codec", "")
+        stem = staged.metadata_location.removesuffix(".metadata.json")
+        if codec.lower() == "gzip" and stem != staged.metadata_location:
+            # Writers and readers go by the name.
+            staged.metadata_location = f"{stem.removesuffix('.gz')}.gz.metadata.json"
+        return staged
+
     def _watch(self, step: Callable[..., Any], *args: Any, **options: Any) -> Any:
         self.written_location = options.get("metadata_path", self.written_location)
         try:
+            if self._base and "metadata" in options:
+                options["metadata"] = keeping_the_unknown(self._base, options["metadata"])
             return step(*args, **options)
         except Exception as error:
             self.error_before_swap = error
             raise
+
+
+def for_one_call(catalog: Catalog) -> Catalog:
+    """Hive's client has one transport, which each call replaces and closes under the others."""
+    if not is_hive(catalog):
+        return catalog
+    own: Any = copy.copy(catalog)
+    own._client = copy.copy(own._client)
+    # So that it opens a new transport, and not the one that it was copied with.
+    own._client._was_opened = True
+    return own  # type: ignore[no-any-return]
+
+
+def why_no_commits(catalog: Catalog) -> str | None:
+    if (module := _committer(catalog)) != "pyiceberg.catalog.rest":
+        return _NO_COMMITS.get(module)
+    # Imported late, since only REST catalogs need it.
+    from pyiceberg.catalog.rest import Capability
+
+    if Capability.V1_UPDATE_TABLE in catalog._supported_endpoints:  # type: ignore[attr-defined]
+        return None
+    return "the endpoints that it advertises lack the one that updates a table"
+
+
+def _committer(catalog: Catalog) -> str:
+    return getattr(getattr(catalog, "commit_table", None), "__module__", "")
 
 
 def is_hive(catalog: Catalog) -> bool:

@@ -10,14 +10,14 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import closing, suppress
 
 from pyiceberg.catalog import Catalog
-from pyiceberg.exceptions import ForbiddenError
 from pyiceberg.io import FileIO
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.typedef import Identifier
 
 from compaction_assets import storage
 from compaction_assets.errors import CompactionError, UnsupportedTableError
-from compaction_assets.iceberg.catalog.catalogs import UnknownTableError, list_tables, load_table
+from compaction_assets.iceberg.catalog.catalogs import Listing, UnknownTableError, load_table
+from compaction_assets.iceberg.catalog.denials import is_closed
 from compaction_assets.iceberg.catalog.handle import TableHandle
 from compaction_assets.iceberg.maintenance.path_matching import folder_key
 
@@ -95,6 +95,9 @@ class OtherTables:
         self._sorted: list[tuple[str, bool, Identifier]] = []
         """Each key, whether the table writes there, and the table."""
         self._errors: dict[Identifier, CompactionError] = {}
+        self._closed: list[CompactionError] = []
+        self._homes: set[Identifier] = set()
+        """The namespaces of the tables that asked, which a closed one above them would hide."""
 
     def claims(self, table: TableHandle, roots: Sequence[str], warnings: list[str]) -> set[str]:
         """Their folders in and around the roots."""
@@ -105,6 +108,10 @@ class OtherTables:
             if not _is_lasting(error):
                 raise UnknownOwnersError(f"{error} {doubt}, so no orphan was removed.") from error
             warnings.append(f"{error} Whether it shares a location with other tables is unknown.")
+        warnings += (
+            f"{error} Whether a table in it shares a location with other tables is unknown."
+            for error in self._closed
+        )
         found = set()
         for root in map(folder_key, roots):
             found |= {key for key, _, name in self._from(root, root + _LAST) if name != own}
@@ -118,8 +125,16 @@ class OtherTables:
 
     def _catch_up(self, own: Identifier) -> None:
         """A long run lists the names again, since a new table may take in old files."""
-        if time.monotonic() > self._listed_at + _LISTING_LASTS_SECONDS:
-            names, self._listed_at = list_tables(self._catalog), time.monotonic()
+        is_hidden = self._closed and own not in self._seen and own not in self._unseen
+        is_new_home = own[:-1] not in self._homes
+        self._homes.add(own[:-1])
+        is_old = time.monotonic() > self._listed_at + _LISTING_LASTS_SECONDS
+        if is_old or (is_hidden and is_new_home):
+            # Should the listing fail, the next table must not go by the one before.
+            self._listed_at = -math.inf
+            closed: list[CompactionError] = []
+            names = Listing(self._catalog, None, closed.append).all_below([(), *self._homes])
+            self._closed, self._listed_at = closed, time.monotonic()
             kept = (self._seen.keys() - self._errors.keys()) & set(names)
             self._seen = {name: self._seen[name] for name in kept}
             self._unseen = [name for name in names if name not in self._seen]
@@ -148,7 +163,7 @@ class OtherTables:
 
 
 def _is_lasting(error: CompactionError) -> bool:
-    is_lasting = isinstance(error.__cause__, ForbiddenError | FileNotFoundError)
+    is_lasting = is_closed(error) or isinstance(error.__cause__, FileNotFoundError)
     return is_lasting or isinstance(error, UnsupportedTableError)
 
 

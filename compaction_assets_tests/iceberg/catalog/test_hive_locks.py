@@ -4,10 +4,17 @@ from contextlib import nullcontext
 from copy import deepcopy
 
 import pytest
-from hive_metastore.ttypes import Database, LockResponse, LockState
+from hive_metastore.ttypes import Database, LockResponse, LockState, MetaException
 from pyiceberg.catalog.hive import HiveCatalog
 
-from compaction_assets import Policy, UnsupportedTableError, compact, maintain, prepare
+from compaction_assets import (
+    CompactionError,
+    Policy,
+    UnsupportedTableError,
+    compact,
+    maintain,
+    prepare,
+)
 from compaction_assets_tests.kit.lake import EVENTS
 
 SETTING = "engine.hive.lock-enabled"
@@ -88,6 +95,23 @@ def test_a_rewrite_stays_staged_if_locks_are_turned_off_meanwhile(lake, hive_tab
 
     table.transaction().set_properties({SETTING: "true"}).commit_transaction()
     assert staged.commit().work.files_removed == 6
+
+
+@pytest.mark.parametrize(
+    ("answer", "outcome"),
+    [("AccessControlException: Permission denied", "refused the commit"), ("Timed out", "may ")],
+)
+def test_only_a_denial_is_a_certain_refusal(lake, hive_table, monkeypatch, answer, outcome):
+    table = hive_table({"commit.status-check.num-retries": "0"})
+
+    def alter(*_, **__):
+        raise MetaException(answer)
+
+    monkeypatch.setattr(Metastore, "alter_table_with_environment_context", alter)
+    with pytest.raises(CompactionError, match=outcome) as raised:
+        compact(table)
+    assert answer in str(raised.value)
+    assert lake.ids(table) == list(range(18))
 
 
 def test_the_tables_setting_beats_the_catalogs(lake, hive_table):
