@@ -16,8 +16,8 @@ _DAY = r"(?:19|20)\d\d-?(?:0[1-9]|1[0-2])-?(?:0[1-9]|[12]\d|3[01])"
 _NUMBER = rf"(?!(?:{_DAY}(?:\d\d){{0,3}}|1[4-9]\d{{8}}(?:\d{{3}}){{0,2}})[_.T-])\d+"
 _UUID = r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}"
 _NAMES = {
-    re.compile(r"_\d{5,}\.c\d{3,}\."): _BUCKET,  # Spark
-    re.compile(r"^00\d{4}_\d[_.]"): _BUCKET,  # Hive and Trino
+    re.compile(r"_\d{5,}\.c\d{3,}(\.|$)"): _BUCKET,  # Spark
+    re.compile(r"^00\d{4}_\d([_.]|$)"): _BUCKET,  # Hive and Trino
     re.compile(rf"(^|[_-])bucket[_-]{_NUMBER}[_.-]"): _BUCKET,
     re.compile(r"(^|[_-])(tid|txid)[_-]\d+[_.-]"): _TRANSACTION,  # Databricks
     re.compile(rf"(^|[_-])txn[_-]{_NUMBER}[_.-]"): _TRANSACTION,

@@ -17,6 +17,7 @@ from compaction_assets.directory.payloads import payload_of
 from compaction_assets.directory.schema import arrow_schema, conversion, nesting
 from compaction_assets.directory.schema.categories import categories_of
 from compaction_assets.directory.schema.column_types import LeafType
+from compaction_assets.directory.schema.range_index import RangeIndex
 from compaction_assets.directory.stores.store import Store, name_of
 from compaction_assets.directory.survey import Described, Describer, Layout, Union
 from compaction_assets.model import FileGroup
@@ -37,12 +38,12 @@ _BLOOM_FILTER = BloomFilter(false_positive_rate=0.01, distinct_values=None, max_
 class DirectoryGroup:
     def __init__(self, store: Store, group: FileGroup) -> None:
         self._store, self._group, self._payload = store, group, payload_of(group)
-        self._union, self._files = Union(), list[tuple[str, int, Layout]]()
+        self._union, self._files = Union(), list[tuple[str, int, Layout, RangeIndex | None]]()
         self._bloom_filtered: set[str] = set()
         for location, file in zip(group.locations, self._described(), strict=True):
             self._union.add(file)
             self._bloom_filtered |= file.bloom_filtered
-            self._files.append((location, file.rows, file.layout))
+            self._files.append((location, file.rows, file.layout, file.index))
         self._carriers = pa.schema([column.carrier() for column in self._union.shape])
         self._categories: dict[int, Any] = {}
 
@@ -80,12 +81,18 @@ class DirectoryGroup:
         def mappings(layout: Layout) -> list[ColumnMapping]:
             return conversion.mappings_for(layout.shape, self._union.shape, self._carriers)
 
-        def source(location: str, rows: int, layout: Layout) -> Source:
+        def source(location: str, rows: int, layout: Layout, index: RangeIndex | None) -> Source:
+            def map_columns(_: pa.Schema) -> list[ColumnMapping]:
+                if not index:
+                    return mappings(layout)
+                last = len(layout.shape) - 1
+                return [index.mapping() if m.position == last else m for m in mappings(layout)]
+
             return Source(
                 location=location,
                 size_bytes=self._payload.inputs[name_of(location)].size_bytes,
                 rows=rows,
-                map_columns=lambda _: mappings(layout),
+                map_columns=map_columns,
                 relabel=conversion.as_carriers,
             )
 

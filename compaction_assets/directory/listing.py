@@ -1,5 +1,6 @@
 """Walk a directory, passing over what is hidden, linked to or owned by a table."""
 
+import re
 from dataclasses import dataclass, field
 from hashlib import blake2b
 
@@ -25,6 +26,8 @@ class Listing:
     """By folder, the names that may be those of commit markers or manifests."""
     holding: list[str] = field(default_factory=list)
     """The locations of the originals of folders that were compacted as directories of their own."""
+    passed_over: str | None = None
+    """One file that may be Parquet under another kind of name."""
     warnings: list[str] = field(default_factory=list)
 
     @property
@@ -33,7 +36,7 @@ class Listing:
         return blake2b(f"{seen!r}{self.noted or ''}".encode(), digest_size=8).hexdigest()
 
 
-def walk(store: Store) -> Listing:
+def walk(store: Store, name_pattern: str | None = None) -> Listing:
     refuse_owned(store, [store.root])
 
     def look(location: str) -> tuple[Folder, str | None]:
@@ -55,11 +58,16 @@ def walk(store: Store) -> Listing:
             if refusal:
                 listing.warnings.append(f"{folder.location} was skipped: {refusal}.")
             else:
-                level += _note(listing, folder)
+                level += _note(listing, folder, name_pattern)
+    if listing.passed_over and not listing.files:
+        listing.warnings.append(
+            f"No file is named *{naming.EXTENSION}. If those such as {listing.passed_over} are "
+            "Parquet files, give a name_pattern that matches their whole names."
+        )
     return listing
 
 
-def _note(listing: Listing, folder: Folder) -> list[str]:
+def _note(listing: Listing, folder: Folder, name_pattern: str | None) -> list[str]:
     """Returns the folders to go on to."""
 
     def is_wanted(name: str) -> bool:
@@ -70,6 +78,17 @@ def _note(listing: Listing, folder: Folder) -> list[str]:
             return False
         return not naming.is_hidden(name)
 
+    def is_taken(name: str) -> bool:
+        if name.endswith(naming.EXTENSION):
+            return is_wanted(name)
+        if naming.is_hidden(name) or not naming.may_be_parquet(name):
+            return False
+        if name_pattern and re.fullmatch(name_pattern, name):
+            return is_wanted(name)
+        if name.isprintable():
+            listing.passed_over = listing.passed_over or inside(folder.location, name)
+        return False
+
     if JOURNAL in folder.files:
         listing.swapping.add(folder.location)
     if LOCK in folder.files:
@@ -78,7 +97,7 @@ def _note(listing: Listing, folder: Folder) -> list[str]:
         listing.noted[folder.location] = noted
     listing.holding += (inside(folder.location, n) for n in folder.folders if is_location(n))
     listing.linked.update(folder.links.values())
-    names = [name for name in folder.files if name.endswith(naming.EXTENSION) and is_wanted(name)]
+    names = list(filter(is_taken, folder.files))
     if names:
         listing.files[folder.location] = {name: folder.files[name] for name in sorted(names)}
     return [inside(folder.location, name) for name in sorted(folder.folders) if is_wanted(name)]

@@ -8,6 +8,11 @@ from compaction_assets.directory.journal import SwappedGroup
 from compaction_assets.directory.stores.store import name_of
 
 EXTENSION = ".parquet"
+# Hive and Trino give no extension. Any other may mark a copy, or a file that is being written.
+_OTHER_NAME = re.compile(
+    r"[^.]+|.+\.(parquet|parq|pq|pqt|c\d{3})(\.(gzip|gz|snappy|zstd|zst|lz4|brotli))?",
+    re.DOTALL | re.IGNORECASE,
+)
 _PART = re.compile(r"(.+)_pt\d{3,}\.parquet", re.DOTALL)
 _NUMBER_OR_ID = re.compile(r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}|([0-9]+)")
 # File systems allow 255, and a part's ending needs room.
@@ -17,6 +22,10 @@ _MAX_NAME_BYTES = 200
 def is_hidden(name: str) -> bool:
     """As Spark decides it, for which `_day=1` is a partition."""
     return name.startswith(".") or (name.startswith("_") and "=" not in name)
+
+
+def may_be_parquet(name: str) -> bool:
+    return name.endswith(EXTENSION) or bool(_OTHER_NAME.fullmatch(name))
 
 
 def temporary(name: str) -> str:

@@ -1,6 +1,6 @@
 """What the footers of some files say, each alone and all together."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,8 +9,10 @@ import pyarrow.parquet as pq
 
 from compaction_assets.directory import footers
 from compaction_assets.directory.footers import Stamp
-from compaction_assets.directory.schema import key_values, shapes
-from compaction_assets.directory.schema.shapes import Shape
+from compaction_assets.directory.schema import key_values, range_index, reconciling, shapes
+from compaction_assets.directory.schema.range_index import RangeIndex
+from compaction_assets.directory.schema.reconciling import Contents
+from compaction_assets.directory.schema.shapes import Column, Shape
 from compaction_assets.directory.stores.store import Store, name_of
 from compaction_assets.errors import describe
 from compaction_assets.parquet.format.footer import parse_footer
@@ -25,6 +27,17 @@ class Layout:
 
     shape: Shape
     has_field_ids: bool
+    _indexed: dict[str, "Layout"] = field(default_factory=dict, init=False)
+
+    def with_index(self, index: RangeIndex, origin: str) -> "Layout":
+        """With a last column that the file does not store."""
+        if index.name not in self._indexed:
+            self._indexed[index.name] = replace(self, shape=(*self.shape, index.column(origin)))
+        return self._indexed[index.name]
+
+    @cached_property
+    def numbers(self) -> list[tuple[int, Column]]:
+        return list(reconciling.places_of(self.shape))
 
     @cached_property
     def flat_leaf(self) -> int | None:
@@ -54,6 +67,8 @@ class Described:
     stamp: Stamp | None
     bloom_filtered: frozenset[str]
     """The paths of the leaves that have a Bloom filter in some row group."""
+    contents: Contents
+    index: RangeIndex | None
 
 
 class Describer:
@@ -71,7 +86,9 @@ class Describer:
             layout = self._layout(footer, tail, name_of(location))
         except (pa.ArrowException, OSError) as error:
             raise ValueError(describe(error)) from error
-        entries = footers.key_values(footer)
+        entries, rows = footers.key_values(footer), _count_rows(footer, layout)
+        if index := range_index.named_in(entries, layout.shape, rows):
+            layout, entries = layout.with_index(index, name_of(location)), index.as_stored(entries)
         key_values.check(entries)
         filtered = frozenset(
             path
@@ -80,8 +97,8 @@ class Describer:
             if chunk.meta_data and chunk.meta_data.bloom_filter_offset
         )
         stamp = footers.stamp_of(footer)
-        rows = _count_rows(footer, layout)
-        return Described(name_of(location), rows, layout, entries, stamp, filtered)
+        contents = reconciling.contents_of(footer, layout.numbers)
+        return Described(name_of(location), rows, layout, entries, stamp, filtered, contents, index)
 
     def _layout(self, footer: Any, tail: memoryview, origin: str) -> Layout:
         # Polars follows the declared types, even where pyarrow shows two of them alike.
@@ -119,11 +136,19 @@ class Union:
         self.shape: Shape = ()
         self.key_values = key_values.KeyValues()
         self._last: tuple[Layout, dict[bytes, bytes]] | None = None
+        self._contents = Contents()
 
     def add(self, file: Described) -> None:
-        if not self._last or self._last[0] is not file.layout:
-            own = file.layout.shape
-            self.shape = shapes.united(self.shape, own) if self.shape else own
+        contents = self._contents | file.contents
+        if not self._last or self._last[0] is not file.layout or contents != self._contents:
+            ours, own = (self.shape, self._contents), (file.layout.shape, file.contents)
+            if self.shape and self.shape != file.layout.shape:
+                self.shape = shapes.united(
+                    reconciling.adapted(*ours, *own), reconciling.adapted(*own, *ours)
+                )
+            else:
+                self.shape = self.shape or file.layout.shape
+        self._contents = contents
         if self._last != (file.layout, file.entries):
             self.key_values.add(file.entries, file.layout.shape, file.name)
         self._last = file.layout, file.entries

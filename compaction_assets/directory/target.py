@@ -53,6 +53,7 @@ class DirectoryTarget:
         policy.refuse_options_of("table")
         self._store = _open_store(directory)
         self._listed: Listing | None = None
+        self._name_pattern = policy.name_pattern
         self._originals = Originals(self._store, policy.originals_location)
         self._keep_seconds = policy.keep_originals.total_seconds() if policy.keep_originals else 0
         self.name, self.io = self._store.root, self._store.io
@@ -177,7 +178,7 @@ class DirectoryTarget:
         return result
 
     def _listing(self) -> Listing:
-        self._listed = self._listed or walk(self._store)
+        self._listed = self._listed or walk(self._store, self._name_pattern)
         return self._listed
 
     def _swap(

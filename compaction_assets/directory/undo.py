@@ -91,7 +91,7 @@ class _Folder:
         self._files = {
             name: _File(identity, inside(self._folder, name))
             for name, identity in listed.files.items()
-            if name.endswith(naming.EXTENSION) and not naming.is_hidden(name)
+            if naming.may_be_parquet(name) and not naming.is_hidden(name)
         }
         while True:
             refused: dict[str, tuple[Held, str]] = {}

@@ -1,5 +1,6 @@
 """Differing schemas are united by name, and only where no value can change."""
 
+import json
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
@@ -77,6 +78,14 @@ PROMOTIONS = [
     case(pa.timestamp("s", "Asia/Tokyo"), [-1], pa.timestamp("us", "Asia/Tokyo"), [-1]),
     case(pa.timestamp("s"), [-1], pa.timestamp("ms"), [-1]),
     case(pa.time32("ms"), [86_399_999], pa.time64("ns"), [1]),
+    case("int64", [2**53, -(2**53)], "float64", [0.5]),
+    case("float32", [0.5], "int64", [2**24 + 1], "float64"),
+    case(pa.duration("us"), [-5], pa.duration("ns"), [1]),
+    case(pa.duration("ns"), [-5], pa.duration("s"), [1], pa.duration("ns")),
+    case("float64", [], "string", ["a"]),
+    case("string", ["a"], "float64", [None], "string"),
+    case("float64", [], "int64", [2**63 - 1]),
+    case("float64", [], pa.list_(pa.int8()), [[1], []]),
     case("null", [], "string", ["a"]),
     case("null", [], "bool", [True]),
     case("null", [], pa.timestamp("us", "Asia/Tokyo"), [MOMENT.replace(tzinfo=UTC)]),
@@ -96,7 +105,7 @@ def test_a_promotion_keeps_every_value(tmp_path, first, second, united):
 
 
 def _as(array, kind):
-    return pa.nulls(len(array), kind) if array.type == pa.null() else array.cast(kind)
+    return pa.nulls(len(array), kind) if array.null_count == len(array) else array.cast(kind)
 
 
 CLASHES = [
@@ -108,7 +117,9 @@ CLASHES = [
     case("int64", [1], pa.timestamp("us"), [MOMENT]),
     case(pa.timestamp("us"), [MOMENT], pa.timestamp("us", "UTC"), [MOMENT]),
     case(pa.time64("us"), [time(1)], pa.timestamp("us"), [MOMENT]),
-    case(pa.duration("s"), [1], pa.duration("ms"), [1]),
+    case("float64", [float("nan")], "string", ["a"]),
+    case("int64", [-(2**53) - 1], "float32", [0.5]),
+    case(pa.duration("s"), [1], "float64", [0.5]),
     case(pa.duration("s"), [1], "int64", [1]),
     case(pa.decimal128(38, 0), [Decimal("1e37")], pa.decimal128(38, 30), [Decimal("1e-30")]),
     case(pa.binary(2), [b"ab"], pa.binary(3), [b"abc"]),
@@ -124,6 +135,60 @@ def test_a_clash_is_refused_by_column_and_file(tmp_path, first, second, _):
     write(tmp_path, first, second)
 
     assert_refused(tmp_path, "x", "from_0.parquet", "from_100.parquet")
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        (["a"], pa.nulls(1, "float64"), [0.5]),
+        (pa.nulls(1, "float64"), [0.5], ["a"]),
+        ([0.5], [1], [2**53 + 1]),
+        ([2**53 + 1], [1], [0.5]),
+        ([2**53 + 1], pa.nulls(1, "float64"), [0.5]),
+    ],
+)
+def test_one_value_that_would_change_is_a_clash_wherever_its_file_comes(tmp_path, columns):
+    write(tmp_path, *columns)
+
+    assert_refused(tmp_path, "'x'")
+
+
+def test_integers_without_statistics_do_not_become_floats(tmp_path):
+    write(tmp_path, [1], [0.5], write_statistics=False)
+
+    assert_refused(tmp_path, "'x'")
+
+
+def write_indexed(path, ids, name="key", rows=None):
+    """As pandas 3 writes `set_index` on evenly spaced integers."""
+    index = {"kind": "range", "name": name, "start": ids.start, "stop": ids.stop, "step": ids.step}
+    types = {"pandas_type": "int64", "numpy_type": "int64", "metadata": None}
+    described = {"index_columns": [index], "columns": [{"name": "x", "field_name": "x", **types}]}
+    table = pa.table({"x": ids[:rows]}, metadata={"pandas": json.dumps(described)})
+    pq.write_table(table, path, row_group_size=4_000)
+
+
+@pytest.mark.parametrize("order", [{}, {"strategy": "sort", "sort_by": "key desc"}])
+def test_a_named_range_index_becomes_a_stored_one(tmp_path, order):
+    indexes = range(5, 9), range(90_000, 9, -3)
+    for number, ids in enumerate(indexes):
+        write_indexed(tmp_path / f"{number}.parquet", ids)
+
+    compact(tmp_path, Policy(**order))
+
+    (table,) = map(pq.read_table, parquet_files(tmp_path))
+    assert table["key"].equals(table["x"])
+    assert sorted(table["key"].to_pylist()) == sorted([*indexes[0], *indexes[1]])
+    assert table.schema.pandas_metadata["index_columns"] == ["key"]
+
+
+@pytest.mark.parametrize("fault", [{"name": "X"}, {"name": 7}, {"rows": 2}])
+def test_a_range_index_that_cannot_be_a_column_keeps_its_file(tmp_path, fault):
+    for number in range(2):
+        write_indexed(tmp_path / f"{number}.parquet", range(4), **fault)
+
+    assert "pandas index" in compact(tmp_path).warnings[0]
+    assert len(parquet_files(tmp_path)) == 2
 
 
 def test_a_moment_too_far_for_the_finer_unit_stops_the_rewrite(tmp_path):

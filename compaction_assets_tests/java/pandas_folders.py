@@ -107,8 +107,6 @@ def check(name, folder):
     frames = [read(path) for path in originals]
     frames = [frame for frame in frames if len(frame)]
     found = read(folder)
-    if name == "named range index":
-        found = pd.concat(map(read, sorted(folder.glob("*.parquet"))))
     if name == "an index in one file":
         assert list(found.sort_values("id").pop("__index_level_0__").dropna()) == [9, 3, 4, 1]
         found = found.drop(columns="__index_level_0__")

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from compaction_assets import Policy, compact
 from compaction_assets_tests.directory import readings
 from compaction_assets_tests.kit.environments import Environment
 
@@ -32,9 +31,6 @@ def test_dtypes_indexes_categories_and_geometries_survive(tmp_path, options):
     assert folders
 
     for folder in folders:
-        if folder.name == "named range index":
-            assert "'key'" in compact(folder, Policy(min_input_files=2, **options)).warnings[0]
-        else:
-            readings.compact_fully(folder, **options)
+        readings.compact_fully(folder, **options)
 
     assert run_pandas("check", tmp_path) == {}

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from msgspec.structs import replace
 
 from compaction_assets.directory.schema.column_types import TICKS_PER_SECOND, as_carrier
+from compaction_assets.directory.schema.reconciling import is_float, ticks_in_one
 from compaction_assets.directory.schema.shapes import Column, Shape
 from compaction_assets.parquet.format import structs
 from compaction_assets.parquet.format.structs import FileMetaData
@@ -38,7 +39,11 @@ def mappings_for(shape: Shape, union: Shape, carriers: pa.Schema) -> list[Column
         position = places.get(wanted.name)
         stored = None if position is None else shape[position]
         convert = _converter(stored, wanted, carrier, wanted.name)
-        is_verbatim = stored is not None and [*stored.leaves()] == [*wanted.leaves()]
+        is_verbatim = (
+            stored is not None
+            and [*stored.leaves()] == [*wanted.leaves()]
+            and stored.meaning == wanted.meaning
+        )
         return ColumnMapping(position, lambda array, rows: convert(array, len(rows)), is_verbatim)
 
     return [mapping(wanted, field.type) for wanted, field in zip(union, carriers, strict=True)]
@@ -54,6 +59,8 @@ def _fixed(chunk: structs.ColumnChunk) -> structs.ColumnChunk:
 def _converter(stored: Column | None, wanted: Column, carrier: Any, path: str) -> _Convert:
     if stored is None or (stored.leaf and stored.leaf.is_null):
         return lambda _, size: null_array(carrier, size)
+    if is_float(stored) and not (is_float(wanted) and _bits(stored) <= _bits(wanted)):
+        return _only_nulls(carrier, wanted, path)
     if stored.leaf:
         return _leaf(stored, wanted, carrier, path)
     places = {child.name: position for position, child in enumerate(stored.children)}
@@ -81,10 +88,27 @@ def _converter(stored: Column | None, wanted: Column, carrier: Any, path: str) -
     return as_struct if wanted.kind == "struct" else as_repeated
 
 
+def _bits(column: Column) -> int:
+    assert column.leaf
+    return int(column.leaf.details[0])
+
+
+def _only_nulls(carrier: Any, wanted: Column, path: str) -> _Convert:
+    def convert(array: Any, size: int) -> Any:
+        if array.null_count < len(array):
+            raise MappingError(
+                f"its column {path!r} has floats, though its statistics say that it is empty, and "
+                f"is {wanted} in {wanted.origin}. Keep the two files in separate folders"
+            )
+        return null_array(carrier, size)
+
+    return convert
+
+
 def _leaf(stored: Column, wanted: Column, carrier: Any, path: str) -> _Convert:
     assert stored.leaf
     assert wanted.leaf
-    factor = 1
+    factor = ticks_in_one(stored, wanted)
     if stored.leaf.name in ("time", "timestamp"):
         units = stored.leaf.details[0], wanted.leaf.details[0]
         factor = TICKS_PER_SECOND[units[1]] // TICKS_PER_SECOND[units[0]]
