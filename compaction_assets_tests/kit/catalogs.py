@@ -1,6 +1,8 @@
 """Catalogs in this process: one in memory, one that acts as a REST server, one that takes v3."""
 
+import json
 import uuid
+from contextlib import contextmanager
 
 from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.exceptions import NoSuchTableError
@@ -10,6 +12,7 @@ from pyiceberg.table.update import RemoveSnapshotsUpdate, update_table_metadata
 from pyiceberg.typedef import IcebergBaseModel
 
 from compaction_assets_tests.kit.lake import local
+from compaction_assets_tests.kit.servers.fault_proxy import Answer, proxy
 
 NAME = ("db", "events")
 
@@ -49,6 +52,23 @@ class AnyVersionSqlCatalog(SqlCatalog):
     @staticmethod
     def _write_metadata(metadata, io, metadata_path) -> None:
         store(metadata, metadata_path)
+
+
+@contextmanager
+def rest_catalog_of(table, *endpoints):
+    """pyiceberg's REST client, whose server on loopback only ever sends this table's file."""
+    from pyiceberg.catalog.rest import RestCatalog
+
+    def answer(request):
+        if "/config" in request.path:
+            body = {"defaults": {}, "overrides": {}, "endpoints": endpoints}
+        else:
+            metadata = json.loads(local(table.metadata_location).read_text())
+            body = {"metadata-location": table.metadata_location, "metadata": metadata}
+        return Answer(200, json.dumps(body).encode())
+
+    with proxy(0, answer) as server:
+        yield RestCatalog("rest", uri=server.uri)
 
 
 class Server:

@@ -120,6 +120,8 @@ def test_glues_denials_are_a_warning_for_a_neighbour_and_certain_for_a_commit(
 ):
     direct = load_catalog("glue", **glue, **s3_properties(s3_port))
     rival, closed = S3Table(direct, mirror).grow(), S3Table(direct, mirror).table.name()[-1]
+    orphan = rival.drop_an_orphan()
+    time.sleep(1)  # S3 rounds a file's time to the second.
 
     def deny(request):
         is_update = request.headers["X-Amz-Target"].endswith(".UpdateTable")
@@ -130,7 +132,9 @@ def test_glues_denials_are_a_warning_for_a_neighbour_and_certain_for_a_commit(
     with proxy(glue["glue.endpoint"], deny) as front:
         properties = glue | s3_properties(s3_port) | {"glue.endpoint": front.uri}
         table = load_catalog("glue", **properties).load_table(rival.name)
-        assert closed in " ".join(maintain(table, remove_orphans=True).warnings)
+        done = maintain(table, orphans_older_than="0s", allow_recent_orphans=True)
+        assert done.orphans.files == (orphan,)
+        assert closed in " ".join(done.warnings)
         with pytest.raises(CompactionError, match=r"refused the commit.*AccessDenied"):
             compact(table)
 

@@ -1,13 +1,9 @@
 """A catalog that says no: to a listing, to another table, or to our commit."""
 
-import json
-from contextlib import contextmanager
-
 import pytest
 from botocore.exceptions import ClientError
 from hive_metastore.ttypes import MetaException
 from pyiceberg.catalog.dynamodb import DynamoDbCatalog
-from pyiceberg.catalog.rest import RestCatalog
 from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.exceptions import BadRequestError, ForbiddenError
 from sqlalchemy import event
@@ -23,8 +19,8 @@ from compaction_assets import (
 from compaction_assets.iceberg.catalog.committable import refuse_uncommittable
 from compaction_assets.iceberg.catalog.denials import is_refused_swap
 from compaction_assets.iceberg.catalog.patterns import tables_of
+from compaction_assets_tests.kit.catalogs import rest_catalog_of
 from compaction_assets_tests.kit.lake import EVENTS, local
-from compaction_assets_tests.kit.servers.fault_proxy import Answer, proxy
 
 ORPHANS = {"orphans_older_than": "0s", "allow_recent_orphans": True}
 
@@ -107,7 +103,7 @@ def test_only_the_namespace_that_was_named_must_be_open(lake, table, fail, caplo
     assert tables_of(lake.catalog, "db.*.*") == []
     assert [each.table for each in health(lake.catalog).tables] == ["db.events"]
     assert caplog.text.count("Cannot list the namespace 'db.hr'") == 3
-    with pytest.raises(CompactionError, match="Cannot list the namespace 'db.hr'"):
+    with pytest.raises(CompactionError, match=r"Cannot list the namespace 'db\.hr'"):
         tables_of(lake.catalog, "db.hr.*")
 
 
@@ -144,20 +140,6 @@ def test_a_read_only_database_is_a_certain_refusal_that_leaves_nothing(lake, wor
 )
 def test_only_a_plain_no_to_the_only_request_is_certain(error, is_certain):
     assert is_refused_swap(error) == is_certain
-
-
-@contextmanager
-def rest_catalog_of(table, *endpoints):
-    def answer(request):
-        if "/config" in request.path:
-            body = {"defaults": {}, "overrides": {}, "endpoints": endpoints}
-        else:
-            metadata = json.loads(local(table.metadata_location).read_text())
-            body = {"metadata-location": table.metadata_location, "metadata": metadata}
-        return Answer(200, json.dumps(body).encode())
-
-    with proxy(0, answer) as server:
-        yield RestCatalog("rest", uri=server.uri)
 
 
 @pytest.mark.parametrize("work", [prepare, lambda table: maintain(table, rewrite_manifests=True)])

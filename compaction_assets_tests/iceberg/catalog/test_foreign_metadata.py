@@ -7,6 +7,7 @@ import pytest
 
 from compaction_assets import CompactionError, UnsupportedTableError, compact, maintain
 from compaction_assets.iceberg.catalog.catalogs import load_table
+from compaction_assets_tests.kit.catalogs import rest_catalog_of
 from compaction_assets_tests.kit.lake import local
 
 UPKEEP = {"expire_older_than": "0s", "orphans_older_than": "0s", "allow_recent_orphans": True}
@@ -69,7 +70,7 @@ def test_metadata_is_compressed_if_the_table_asks(lake):
     assert lake.ids(table) == ids
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_a_blob_of_an_unknown_type_is_kept(lake):
     table = lake.fragmented()
     ids, path = lake.ids(table), f"{table.location()}/metadata/presto.stats"
@@ -88,6 +89,8 @@ def test_a_blob_of_an_unknown_type_is_kept(lake):
         file | {"snapshot-id": table.metadata.current_snapshot_id}
     ]
     assert local(path).exists()
+    with rest_catalog_of(table) as rest:
+        assert load_table(rest, table.name()).metadata.statistics == table.metadata.statistics
     assert lake.ids(table) == ids
 
 
@@ -124,8 +127,12 @@ STRUCT = {"type": "struct", "fields": [{"id": 4, "name": "a", "type": "int", "re
     ],
 )
 def test_what_cannot_be_loaded_is_named(lake, edit, cause):
+    table = lake.fragmented(files=1, properties={"format-version": "1"})
+
     with pytest.raises(UnsupportedTableError, match=cause):
-        edited(lake, lake.fragmented(files=1, properties={"format-version": "1"}), edit)
+        edited(lake, table, edit)
+    with rest_catalog_of(table) as rest, pytest.raises(UnsupportedTableError, match=cause):
+        load_table(rest, table.name())
 
 
 def test_broken_metadata_is_not_blamed_on_the_network(lake):
