@@ -31,6 +31,8 @@ def check_footer(io: FileIO, file: WrittenFile) -> None:
     stored = InputFile(io, file.location, file.size_bytes)
     with closing(stored), _checking(file.location), reading(file.location):
         metadata = pq.read_metadata(pa.BufferReader(stored.tail()))
+    if stored.size_bytes != file.size_bytes:
+        raise _bad_output(file.location, "its size is not the one that was written")
     found = metadata.num_rows, metadata.num_row_groups, metadata.num_columns
     if found != (file.rows, len(file.row_group_offsets), len(file.columns)):
         raise _bad_output(file.location, "its footer is not the one that was written")

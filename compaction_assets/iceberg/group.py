@@ -1,10 +1,12 @@
 """One file group of a table, as sources to read and a format to write."""
 
-from msgspec import Raw
+from dataclasses import replace
+
+from msgspec import UNSET, Raw
 from pyiceberg.table.metadata import TableMetadata
 from pyroaring import BitMap64
 
-from compaction_assets.iceberg import metrics, opaque, payloads
+from compaction_assets.iceberg import metrics, opaque, payloads, warnings
 from compaction_assets.iceberg.deletes.delete_index import DeleteIndex
 from compaction_assets.iceberg.deletes.position_deletes import by_file, positions_by_file
 from compaction_assets.iceberg.fan_out import SpecFanOut
@@ -27,12 +29,19 @@ def open_group(
         )
     sources, dropped, by_position = reader.of(group.inputs, group.deletes, layout.fields)
     fan_out = SpecFanOut(metadata, reader.specs[group.new_spec[0]]) if group.new_spec else None
+    wrong_sizes: dict[str, tuple[int, int]] = {}
+
+    def note_size(location: str, recorded: int, found: int) -> None:
+        wrong_sizes[location] = recorded, found
+
+    sources = [replace(source, on_other_size=note_size) for source in sources]
 
     def output_payload(written: WrittenFile) -> Raw:
         measured = metrics.measure(written, layout.leaves, layout.modes)
         partition = fan_out.partition_at[written.location] if fan_out else None
+        warning = warnings.of_sizes(wrong_sizes) if wrong_sizes else UNSET
         return payloads.encode(
-            payloads.OutputPayload(layout.schema_id, measured, sorting.order_id, partition)
+            payloads.OutputPayload(layout.schema_id, measured, sorting.order_id, partition, warning)
         )
 
     in_order = arrangement.strategy == "binpack" and not (arrangement.latest or fan_out)

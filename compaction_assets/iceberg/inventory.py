@@ -12,7 +12,7 @@ from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.snapshots import Snapshot
 
 from compaction_assets import storage
-from compaction_assets.iceberg import payloads
+from compaction_assets.iceberg import metrics, payloads
 from compaction_assets.iceberg.catalog.handle import last_sequence_number
 from compaction_assets.iceberg.columns import Leaf
 from compaction_assets.iceberg.commits.summary import last_compacted_at
@@ -62,6 +62,7 @@ class TableInventory:
         rules = Rules.of(policy, sorting.signature)
         self._selection = Selection(metadata, specs, self._manifests, self._live, policy, rules)
         self.partitions, self.warnings = self._selection.partitions, self._selection.warnings()
+        self.warnings += metrics.invalid_modes(metadata.properties)
         self.passed_over = self._live.passed_over
 
     def choose(self, held: Container[str], now: float) -> list[Choice]:

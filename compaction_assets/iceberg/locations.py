@@ -1,14 +1,15 @@
 """Where a partition's new files go."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from pyiceberg.partitioning import PartitionFieldValue, PartitionKey
-from pyiceberg.table.locations import load_location_provider
+from pyiceberg.table.locations import ObjectStoreLocationProvider, load_location_provider
 from pyiceberg.table.metadata import TableMetadata
 
 from compaction_assets.iceberg.partitions import Partitioning, Values
+from compaction_assets.iceberg.properties import is_true
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,30 @@ def data_locator(
     metadata: TableMetadata, spec: Partitioning, partition: Values | None
 ) -> Callable[[str], str]:
     """Gives the location for a file name. With no partition, that is above all their folders."""
-    provider = load_location_provider(metadata.location, metadata.properties)
-    if partition is None or not spec.fields:
-        return provider.new_data_location
-    values: Any = map(PartitionFieldValue, spec.spec.fields, partition)
-    folder = _Folder(list(values), spec.spec, metadata.schema(), spec.path(partition))
-    return lambda name: provider.new_data_location(name, folder)
+    table, folder = metadata.location.rstrip("/"), None
+    provider = load_location_provider(table, _with_data_path(metadata.properties))
+    if partition is not None and spec.fields:
+        values: Any = map(PartitionFieldValue, spec.spec.fields, partition)
+        folder = _Folder(list(values), spec.spec, metadata.schema(), spec.path(partition))
+    if type(provider) is not ObjectStoreLocationProvider or provider.data_path.startswith(table):
+        return lambda name: provider.new_data_location(name, folder)
+    # Tables may share this path, so Java tells them apart by the end of their location.
+    owner = "/".join(table.split("://")[-1].split("/")[1:][-2:])
+
+    def locate(name: str) -> str:
+        location = provider.new_data_location(name, folder)
+        if folder and location.endswith(below := f"/{folder.path}/{name}"):
+            name = below[1:]
+        hashed = location[: -len(name) - 1]
+        return "/".join(filter(None, (hashed, owner, name)))
+
+    return locate
+
+
+def _with_data_path(properties: Mapping[str, str]) -> dict[str, str]:
+    """pyiceberg does not know the older names of `write.data.path`."""
+    keys = ["write.data.path", "write.object-storage.path", "write.folder-storage.path"]
+    if not is_true(properties, "write.object-storage.enabled"):
+        keys.remove("write.object-storage.path")
+    path = next(filter(None, map(properties.get, keys)), None)
+    return {**properties, "write.data.path": path} if path else dict(properties)

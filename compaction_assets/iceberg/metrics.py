@@ -4,7 +4,7 @@ So a bound is either certain or left out.
 """
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import msgspec
@@ -45,7 +45,7 @@ NONE, FULL, _DEFAULT = Mode(False, False), Mode(True, True), Mode(True, True, 16
 def modes_for(
     leaves: Sequence[Leaf], properties: Mapping[str, str], sorted_ids: Collection[int]
 ) -> list[Mode]:
-    default = _mode(properties, "default")
+    default = _mode(properties, "default") or (f"{_PREFIX}default" in properties and _DEFAULT)
     inferred = table_properties.number(
         properties, f"{_PREFIX}max-inferred-column-defaults", 100, least=0
     )
@@ -57,8 +57,23 @@ def modes_for(
         if leaf.field_id in sorted_ids and not mode.bounds:
             mode = _DEFAULT
         mode = _mode(properties, f"column.{leaf.name}") or mode
+        if not table_properties.keeps_statistics(properties, leaf):
+            mode = Mode(mode.counts, bounds=False)
         modes.append(NONE if leaf.kind == "opaque" else mode)
     return modes
+
+
+def invalid_modes(properties: Mapping[str, str]) -> Iterator[str]:
+    """Java's writers only warn of these, so a table can have had one for years."""
+    for key, text in sorted(properties.items()):
+        name = key.removeprefix(_PREFIX)
+        is_mode = key.startswith(f"{_PREFIX}column.") or key == f"{_PREFIX}default"
+        if is_mode and not _mode(properties, name):
+            instead = "truncate(16)" if name == "default" else "the default mode"
+            yield (
+                f"The table property {key} cannot be {text!r}, so {instead} is used. "
+                "Choose none, counts, truncate(N) or full."
+            )
 
 
 def measure(file: WrittenFile, leaves: Sequence[Leaf], modes: Sequence[Mode]) -> Metrics:
@@ -87,11 +102,8 @@ def measure(file: WrittenFile, leaves: Sequence[Leaf], modes: Sequence[Mode]) ->
 
 
 def _mode(properties: Mapping[str, str], name: str) -> Mode | None:
-    if (text := properties.get(_PREFIX + name)) is None:
+    if not (mode := _MODE.fullmatch(properties.get(_PREFIX + name, "").strip().lower())):
         return None
-    if not (mode := _MODE.fullmatch(text.strip().lower())):
-        remedy = "choose none, counts, truncate(N) or full"
-        raise table_properties.bad_property(_PREFIX + name, text, remedy)
     return Mode(mode[0] != "none", mode[0] not in ("none", "counts"), int(mode[1] or 0) or None)
 
 

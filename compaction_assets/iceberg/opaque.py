@@ -90,7 +90,7 @@ def annotating(
         return msgspec.structs.replace(footer, schema=schema)
 
     unordered = frozenset(at for at, leaf in enumerate(leaves) if leaf.field_id in spatial)
-    return replace(format, relabel=relabel, unordered_leaves=unordered)
+    return replace(format, relabel=relabel, unordered_leaves=format.unordered_leaves | unordered)
 
 
 def _is_variant(field: NestedField) -> bool:

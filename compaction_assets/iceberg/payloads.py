@@ -84,12 +84,22 @@ class OutputPayload(msgspec.Struct, frozen=True):
     sort_order_id: int | None = None
     partition: Values | None = None
     """In its group's `new_spec`."""
+    warning: str | msgspec.UnsetType = msgspec.UNSET
+    """Of what the rewrite met, for the commit to report."""
+
+
+class _Warned(msgspec.Struct):
+    warning: str = ""
 
 
 def encode(
     payload: GroupPayload | SharedPayload | RowPayload | OutputPayload | dict[str, DeletedRows],
 ) -> msgspec.Raw:
     return msgspec.Raw(msgspec.json.encode(payload))
+
+
+def warning_in(output_payload: msgspec.Raw) -> str:
+    return msgspec.json.decode(output_payload, type=_Warned).warning
 
 
 def stored_bitmap(rows: BitMap64) -> bytes:

@@ -84,7 +84,17 @@ def output_format(
             if leaf.kind not in ("boolean", "opaque")
             and is_true(properties, f"write.parquet.bloom-filter-enabled.column.{leaf.name}")
         },
+        unordered_leaves=frozenset(
+            position
+            for position, leaf in enumerate(leaves)
+            if not keeps_statistics(properties, leaf)
+        ),
     )
+
+
+def keeps_statistics(properties: Mapping[str, str], leaf: Leaf) -> bool:
+    key = f"write.parquet.stats-enabled.column.{leaf.name}"
+    return key not in properties or is_true(properties, key)
 
 
 def delete_codec(properties: Mapping[str, str]) -> str:

@@ -1,6 +1,6 @@
-"""What a plan must say of the files that it cannot deal with."""
+"""What a run must say of files that are amiss, or that it cannot deal with."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.refs import SnapshotRefType
@@ -19,6 +19,16 @@ def of_formats(partitions: Sequence[Partition], policy: Policy) -> Iterator[str]
             f"ORC or Avro keeps {format_count(count, 'data file')} from being compacted. Set "
             "convert_formats to rewrite them as Parquet."
         )
+
+
+def of_sizes(sizes: Mapping[str, tuple[int, int]]) -> str:
+    """`sizes` has the recorded and the true one, by location."""
+    location, (recorded, found) = min(sizes.items())
+    return (
+        f"The manifests gave wrong sizes for files such as {location}, which has {found:,} bytes "
+        f"and not {recorded:,}. The row counts were right, so the rows were rewritten. "
+        "Check the writer that added them."
+    )
 
 
 def of_purge(

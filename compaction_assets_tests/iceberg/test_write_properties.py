@@ -1,7 +1,11 @@
 """Outputs are written as the table's properties ask, and a bad property is named."""
 
 import random
+import re
+import shutil
+import time
 from decimal import Decimal
+from unittest import mock
 
 import duckdb
 import pyarrow.parquet as pq
@@ -9,7 +13,8 @@ import pytest
 from pyiceberg import types as t
 from pyiceberg.schema import Schema
 
-from compaction_assets import InvalidPolicyError, Policy, compact
+from compaction_assets import InvalidPolicyError, Policy, compact, maintain, prepare
+from compaction_assets_tests.kit.faults import FaultyFileIO, once
 from compaction_assets_tests.kit.lake import local
 
 EVERYTHING = Policy(rewrite_all=True)
@@ -123,25 +128,104 @@ def test_columns_have_the_physical_types_and_ids_of_the_spec(lake):
     assert list(map(int, ids)) == [1, 2, 3, 4, 5, 6]
 
 
-@pytest.mark.parametrize("hashed", [False, True])
-def test_outputs_go_under_the_data_path(lake, tmp_path, hashed):
-    folder = f"file://{tmp_path}/elsewhere"
-    properties = {"write.data.path": folder, "write.object-storage.enabled": str(hashed)}
-    table = lake.fragmented(["a/b"], properties=properties)
+HASHED = {"write.object-storage.enabled": "true"}
+FLAT = HASHED | {"write.object-storage.partitioned-paths": "false"}
+HASH = "([01]{4}/){3}[01]{8}"
+
+
+@pytest.mark.parametrize(
+    ("key", "more", "path", "expected"),
+    [
+        ("data", {}, "{shared}", "{shared}/city=a%2Fb/"),
+        ("folder-storage", {}, "{shared}", "{shared}/city=a%2Fb/"),
+        ("object-storage", {}, "{shared}", "{own}/data/city=a%2Fb/"),
+        ("data", HASHED, "{shared}/", "{shared}/{hash}/{owner}/city=a%2Fb/"),
+        ("object-storage", HASHED, "{shared}", "{shared}/{hash}/{owner}/city=a%2Fb/"),
+        ("data", FLAT, "{shared}", "{shared}/{hash}/{owner}/"),
+        ("data", HASHED, "{own}/files", "{own}/files/{hash}/city=a%2Fb/"),
+        ("data", FLAT, "{own}/files", "{own}/files/{hash}-"),
+    ],
+)
+def test_outputs_go_where_java_puts_them(lake, tmp_path, key, more, path, expected):
+    table = lake.fragmented(["a/b"])
+    own = table.location()
+    parts = {"shared": f"file://{tmp_path}/all", "own": own, "owner": "/".join(own.split("/")[-2:])}
+    properties = more | {f"write.{key}.path": path.format(**parts)}
+    table.transaction().set_properties(properties).commit_transaction()
 
     compact(table)
 
     [location] = lake.locations(table)
-    *hashes, partition, _ = location.removeprefix(f"{folder}/").split("/")
-    assert (bool(hashes), partition) == (hashed, "city=a%2Fb")
+    pattern = expected.format(hash=HASH, **{name: re.escape(at) for name, at in parts.items()})
+    assert re.fullmatch(pattern + "[^/]+", location)
     assert lake.ids(table) == list(range(15))
+
+
+def test_cleaning_up_under_a_shared_path_takes_only_an_abandoned_rewrites_files(lake, tmp_path):
+    shared = tmp_path / "all"
+    properties = HASHED | {"write.data.path": f"file://{shared}"}
+    ours, theirs = (lake.fragmented(["a"], name=name, properties=properties) for name in "ab")
+    compact(theirs)
+    kept = set(shared.rglob("*.parquet"))
+    # As if it were killed just before it staged its outputs.
+    staging, started = local(ours.location()) / "_compaction", tmp_path / "started"
+    FaultyFileIO.on(ours, once(lambda: shutil.copytree(staging, started), "create", ".staged.json"))
+    prepare(ours)
+    shutil.rmtree(staging)
+    started.rename(staging)
+    assert set(shared.rglob("*.parquet")) > kept
+
+    with mock.patch("time.time", return_value=time.time() + 30 * 86_400):
+        compact(ours)
+        maintain(ours, remove_orphans=True)
+
+    assert set(shared.rglob("*.parquet")) == kept | set(map(local, lake.locations(ours)))
+    assert (lake.ids(ours), lake.ids(theirs)) == (list(range(15)), list(range(15, 30)))
+
+
+@pytest.mark.parametrize(("name", "bounded"), [("default", {1, 2}), ("column.id", set())])
+def test_an_invalid_metrics_mode_warns_and_gives_way_to_the_default(lake, name, bounded):
+    table, key = lake.fragmented(["a"]), f"write.metadata.metrics.{name}"
+    properties = {"write.metadata.metrics.default": "counts", key: "truncate(0)"}
+    table.transaction().set_properties(properties).commit_transaction()
+
+    (warning,) = compact(table).warnings
+
+    assert f"{key} cannot be 'truncate(0)'" in warning
+    (file,) = lake.files(table)
+    assert (set(file.lower_bounds or ()), file.value_counts[1]) == (bounded, 15)
+
+
+def test_a_column_with_statistics_off_has_no_bounds_anywhere(lake):
+    table = lake.fragmented(["a"], properties={f"{PARQUET}stats-enabled.column.id": "false"})
+
+    compact(table)
+
+    id, city = map(footers(lake, table)[0].row_group(0).column, (0, 1))
+    assert (id.statistics.has_min_max, id.has_column_index) == (False, False)
+    assert (city.statistics.has_min_max, city.has_column_index) == (True, True)
+    assert set(lake.files(table)[0].lower_bounds) == {2}
+
+
+@pytest.mark.parametrize("fpp", ["0.01", "0.000001"])
+@pytest.mark.parametrize("ndv", [{}, {f"{PARQUET}bloom-filter-ndv.column.x": "1000000"}])
+def test_bloom_filter_stays_within_its_most_bytes(lake, ndv, fpp):
+    properties = ndv | {
+        f"{PARQUET}bloom-filter-enabled.column.x": "true",
+        f"{PARQUET}bloom-filter-fpp.column.x": fpp,
+        f"{PARQUET}bloom-filter-max-bytes": "1500",
+    }
+
+    (location,) = lake.locations(rewrite_noise(lake, properties))
+
+    query = "SELECT bloom_filter_length FROM parquet_metadata(?)"
+    assert 1024 < duckdb.execute(query, [str(local(location))]).fetchone()[0] < 1100
 
 
 @pytest.mark.parametrize(
     ("key", "value"),
     [
         ("write.target-file-size-bytes", "512MB"),
-        ("write.metadata.metrics.default", "truncate(0)"),
         ("schema.name-mapping.default", "{"),
         (f"{PARQUET}compression-codec", "lzo"),
         (f"{PARQUET}compression-level", "22"),

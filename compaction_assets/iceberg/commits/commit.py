@@ -8,9 +8,11 @@ and writes one list. No input is ever erased: older snapshots still need them.
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
 
 from compaction_assets import storage
 from compaction_assets.errors import CommitConflictError
+from compaction_assets.iceberg import payloads
 from compaction_assets.iceberg.catalog.handle import TableHandle
 from compaction_assets.iceberg.commits import history, light_snapshot, validation
 from compaction_assets.iceberg.commits.conversion import Conversion, Reread
@@ -45,6 +47,9 @@ class Commit(SnapshotProducer):
         stop_if_paused: Callable[[], None],
     ) -> None:
         self._stop_if_paused = stop_if_paused
+        met = (payloads.warning_in(o.payload) for record in records for o in record.outputs)
+        # One example is enough, where each of a thousand file groups may have its own.
+        self._warnings = tuple(islice(filter(None, met), 1))
         self._records = [Staged(record) for record in {r.rewrite.id: r for r in records}.values()]
         self._reader = HeadReader(table.io, self._records)
         super().__init__(table, snapshot_id, [record.base for record in self._records])
@@ -58,7 +63,9 @@ class Commit(SnapshotProducer):
         cost = self.settle() + CommitCost(manifests_read=self._reader.manifests_read)
         has_landed = any(v.snapshot_id == self._snapshot_id for v in self._verdicts.values())
         changes = self._delete_changes if has_landed else {}
-        return Publication(verdicts=self._verdicts, cost=cost, delete_changes=changes)
+        return Publication(
+            verdicts=self._verdicts, cost=cost, delete_changes=changes, warnings=self._warnings
+        )
 
     def _before_sending(self) -> None:
         self._stop_if_paused()

@@ -139,7 +139,7 @@ class NamedFiles:
 def _vector_positions(file: InputFile, delete: Entry, rows: int) -> Iterator[Numbers]:
     start = delete.content_offset or 0
     end = start + (delete.content_size_bytes or 0)
-    if file.size_bytes < max(end, delete.size_bytes):
+    if file.size_bytes < end:
         raise ValueError(f"it is cut off: it should be {format_size(delete.size_bytes)} long")
     vector = vectors.decode_vector(file.read(start, end), delete.rows)
     for first in range(0, rows, _WINDOW_ROWS):
@@ -148,6 +148,7 @@ def _vector_positions(file: InputFile, delete: Entry, rows: int) -> Iterator[Num
 
 def _file_positions(file: InputFile, delete: Entry) -> Iterator[tuple[list[str], Numbers, Numbers]]:
     """Batches of the distinct paths, each row's index into them, and each row's position."""
+    file.correct_size()
     stream = file.for_pyarrow(0, file.size_bytes)
     # The path nearly always comes first, and opening a small file costs more than decoding it.
     reader = _open(stream, path_leaf=0)

@@ -76,6 +76,7 @@ class ParquetCopies:
     def _tables(self, entry: Entry) -> Iterator[pa.Table]:
         """The first is empty."""
         file = InputFile(self._io, entry.location, entry.size_bytes)
+        file.correct_size()
         # Each library is slow to import, and most tables need neither.
         reader = import_module(f"{__package__}.{entry.format.lower()}")
         try:

@@ -44,6 +44,23 @@ class InputFile:
 
     def tail(self) -> memoryview:
         """The footer and its trailer, perhaps with more before them."""
+        try:
+            return self._tail()
+        except (ValueError, storage.StorageError):
+            if not self.correct_size():
+                raise
+        return self._tail()
+
+    def correct_size(self) -> bool:
+        """Ask storage, since some writers record a wrong size. Returns whether this one was."""
+        found = None if self.is_whole else storage.size_of(self._io, self._location)
+        if found is None or found == self.size_bytes:
+            return False
+        self.close()
+        self.size_bytes, self._stream = found, None
+        return True
+
+    def _tail(self) -> memoryview:
         tail = self.read(max(0, self.size_bytes - _TAIL_BYTES), self.size_bytes)
         length = footer_length(tail)
         return tail if length <= len(tail) else self.read(self.size_bytes - length, self.size_bytes)

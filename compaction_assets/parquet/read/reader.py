@@ -86,6 +86,8 @@ class SourceReader:
                 source.location,
                 f"it holds {self.metadata.num_rows:,} rows where {source.rows:,} are recorded",
             )
+        if source.on_other_size and file.size_bytes != source.size_bytes:
+            source.on_other_size(source.location, source.size_bytes, file.size_bytes)
         # The budget allows for one row group's entries with each column.
         entries = max(self.metadata.num_row_groups - 1, 0) * self.metadata.num_columns
         self._footer_bytes = entries * _BYTES_PER_FOOTER_ENTRY

@@ -51,6 +51,8 @@ class Source:
     mask: RowMask | None = None
     relabel: Callable[[FileMetaData], FileMetaData] | None = None
     """Gives the footer to read it by, in place of its own."""
+    on_other_size: Callable[[str, int, int], None] | None = None
+    """Told its location, `size_bytes` and its true size, if it is sound but these two differ."""
 
     def live_rows(self, rows: range | None = None) -> int:
         rows = range(self.rows) if rows is None else rows

@@ -121,10 +121,10 @@ class Encoder:
         for column in self._bloom_filters.keys() & arrays.keys():
             counts = [int(per_row.sum()) for per_row in values_per_row(arrays[column])]
             for leaf, bloom in self._bloom_filters[column].items():
-                most = max(1, min(counts[leaf], bloom.max_bytes * 4 // 5))
+                values = min(bloom.distinct_values or counts[leaf], bloom.capacity)
                 options[b".".join(self.leaves[column][leaf].path).decode()] = {
                     "fpp": bloom.false_positive_rate,
-                    "ndv": bloom.distinct_values or most,
+                    "ndv": max(1, values),
                 }
         return options
 

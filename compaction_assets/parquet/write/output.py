@@ -1,5 +1,6 @@
 """What the outputs should look like, and what is known of them once written."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,6 +16,12 @@ class BloomFilter:
     false_positive_rate: float
     distinct_values: int | None
     max_bytes: int
+
+    @property
+    def capacity(self) -> int:
+        """The most distinct values that it can be sized for. Sizes are powers of two."""
+        size_bytes = 1 << (self.max_bytes.bit_length() - 1)
+        return int(size_bytes * -math.log1p(-(self.false_positive_rate ** (1 / 8))))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -37,7 +44,7 @@ class OutputFormat:
     decimals_as_integers: bool = True
     """For those of up to 18 digits."""
     unordered_leaves: frozenset[int] = frozenset()
-    """Leaves that get no bounds, since `relabel` gives them a type that has no order."""
+    """Leaves that get no bounds: none are wanted, or `relabel` gives them a type with no order."""
     sorting_columns: tuple[SortingColumn, ...] = ()
     """The order that the rows come in. Each file declares as much of it as holds in Parquet's."""
     proves_copies: bool = False
