@@ -44,7 +44,7 @@ lint: .venv/installed
 
 # s3fs needs an older botocore than the newest boto3 does. Left to match them, pip tries dozens.
 .venv/servers-installed: .venv/installed Makefile
-	$(BIN)/pip install --quiet --no-warn-conflicts 's3fs>=2026.9'
+	$(BIN)/pip install --quiet --no-warn-conflicts 's3fs>=2026.9' gcsfs adlfs
 	$(BIN)/pip install --quiet 'pyiceberg[sql-postgres]' 'moto[glue]' flask flask-cors py4j selenium \
-		"boto3==$$($(BIN)/python -c 'import botocore; print(botocore.__version__)')"
+		gcp-storage-emulator==2026.7.19 "boto3==$$($(BIN)/python -c 'import botocore; print(botocore.__version__)')"
 	touch $@

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 _SECRETS = re.compile(
     r"(?<=://)[^/\s]*:[^\s]*(?=@)"
-    r"|(?:(?<=password=)|(?<=token=)|(?<=secret=)|(?<=signature=)|(?<=credential=)|(?<=sig=))"
-    r"[^&\s'\"]+",
+    r"|(?:(?<=password=)|(?<=token=)|(?<=secret=)|(?<=signature=)|(?<=credential=)|(?<=sig=)"
+    r"|(?<=sig%3D)|(?<=accountkey=)|(?<=bearer ))[^&\s'\"]+",
     re.IGNORECASE,
 )
 
@@ -44,6 +44,14 @@ class CancelledError(CompactionError):
 def describe(error: BaseException) -> str:
     """Another library's error as one line, without the credentials that URLs may carry."""
     return _SECRETS.sub("***", " ".join(str(error).split())) or type(error).__name__
+
+
+def redact(error: BaseException) -> None:
+    """For an error that a traceback will show. pyarrow's quote Azure's URLs, with the SAS token."""
+    if any(isinstance(part, str) and _SECRETS.search(part) for part in error.args):
+        error.args = tuple(_SECRETS.sub("***", a) if isinstance(a, str) else a for a in error.args)
+    if isinstance(error, OSError) and isinstance(error.strerror, str):
+        error.strerror = _SECRETS.sub("***", error.strerror)
 
 
 @contextmanager

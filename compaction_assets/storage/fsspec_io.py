@@ -1,15 +1,18 @@
 """List and delete for FsspecFileIO. fsspec's shortcuts take errors for absences or successes."""
 
+import copy
 import sys
+import threading
+import uuid
 import weakref
 from collections.abc import Iterator
 from datetime import datetime
 from functools import cache
 from importlib.metadata import version
-from typing import Any
+from typing import Any, cast
 from urllib.parse import urlparse
 
-from pyiceberg.io import S3_SESSION_TOKEN, FileIO
+from pyiceberg.io import GCS_TOKEN, S3_SESSION_TOKEN, S3_SIGNER, FileIO
 
 from compaction_assets.errors import CompactionError
 
@@ -23,18 +26,50 @@ def is_one(io: FileIO) -> bool:
     return module is not None and isinstance(io, module.FsspecFileIO)
 
 
+def lacks_scheme(io: FileIO, scheme: str) -> bool:
+    module = sys.modules.get("pyiceberg.io.fsspec")
+    return bool(module and type(io) is module.FsspecFileIO and scheme not in module.SCHEME_TO_FS)
+
+
+def with_its_own_signer(io: FileIO) -> FileIO:
+    """All FileIOs without keys share one client, whose signer each new thread swaps for its own.
+
+    A request then goes to another table's signer or, during the swap, goes unsigned.
+    """
+    if not is_one(io) or not io.properties.get(S3_SIGNER):
+        return io
+    own: Any = copy.copy(io)
+    # fsspec tells clients apart by this token, and one that signs remotely never sends it.
+    own.properties = {**io.properties, S3_SESSION_TOKEN: uuid.uuid4().hex}
+    get_fs, lock = cache(own.get_fs), threading.Lock()
+
+    def get_once(scheme: str, hostname: str | None = None) -> Any:
+        with lock:
+            return get_fs(scheme, hostname)
+
+    own.get_fs = get_once
+    return cast(FileIO, own)
+
+
 def release_clients_with(io: FileIO) -> None:
     """fsspec keeps a client of some 13 MB for each token for ever, and each load brings a token."""
-    if is_one(io) and (token := io.properties.get(S3_SESSION_TOKEN)):
-        weakref.finalize(io, _release_clients, token)
+    for name in (S3_SESSION_TOKEN, GCS_TOKEN):
+        if is_one(io) and (token := io.properties.get(name)):
+            weakref.finalize(io, _release_clients, token)
 
 
 def _release_clients(token: str) -> None:
     # Its public way empties the whole cache, which would cost every live thread a new client.
-    kept = getattr(getattr(sys.modules.get("s3fs"), "S3FileSystem", None), "_cache", {})
-    for key, filesystem in kept.copy().items():
-        if filesystem.client_kwargs.get("aws_session_token") == token:
-            kept.pop(key, None)
+    for module, kind in (("s3fs", "S3FileSystem"), ("gcsfs", "GCSFileSystem")):
+        kept = getattr(getattr(sys.modules.get(module), kind, None), "_cache", {})
+        for key, filesystem in kept.copy().items():
+            options = filesystem.storage_options
+            held = (
+                options.get("token"),
+                (options.get("client_kwargs") or {}).get("aws_session_token"),
+            )
+            if token in held:
+                kept.pop(key, None)
 
 
 def deletes_in_bulk(io: FileIO, location: str) -> bool:

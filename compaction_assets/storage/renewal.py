@@ -22,8 +22,7 @@ class RenewingFileIO(FileIO):
     def __init__(self, io: FileIO, fetch: Callable[[], FileIO | None]) -> None:
         self._fetch, self._lock = fetch, threading.Lock()
         self._fetches = 0
-        fsspec_io.release_clients_with(io)
-        self._take(io)
+        self._take(_adopted(io))
 
     @property
     def current(self) -> FileIO:
@@ -38,9 +37,8 @@ class RenewingFileIO(FileIO):
         fetches = self._fetches
         with self._lock:
             if self._io is stale and self._fetches == fetches:
-                if fresh := self._fetch():
-                    fsspec_io.release_clients_with(fresh)
-                self._take(fresh or stale)
+                fresh = self._fetch()
+                self._take(_adopted(fresh) if fresh else stale)
                 self._fetches += 1
             return self._io is not stale
 
@@ -63,6 +61,12 @@ class RenewingFileIO(FileIO):
 
     def delete(self, location: str | InputFile | OutputFile) -> None:
         self.current.delete(location)
+
+
+def _adopted(io: FileIO) -> FileIO:
+    io = fsspec_io.with_its_own_signer(io)
+    fsspec_io.release_clients_with(io)
+    return io
 
 
 def underlying(io: FileIO) -> FileIO:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from pyiceberg.io import FileIO
 
-from compaction_assets.errors import describe
+from compaction_assets.errors import describe, redact
 from compaction_assets.storage import faults
 from compaction_assets.storage.concurrency import Result
 from compaction_assets.storage.renewal import RenewingFileIO, underlying
@@ -61,6 +61,8 @@ def outlasting(
             has_given_up = any(hasattr(cause, _GIVEN_UP) for cause in faults.causes(error))
             if has_given_up or not may_pass(error) or attempt >= attempts:
                 setattr(error, _GIVEN_UP, True)
+                for cause in faults.causes(error):
+                    redact(cause)
                 raise
             wait = FIRST_WAIT_SECONDS * (2 ** (attempt - 1) + random.random())
             level = logging.INFO if attempt <= _QUIET_ATTEMPTS else logging.WARNING

@@ -1,6 +1,7 @@
 """Tables on the S3 server, written and judged without any of the product's code."""
 
 import random
+import re
 import uuid
 from itertools import count
 from pathlib import Path
@@ -30,14 +31,18 @@ class Mirror:
     """The rival and the reference reader know only local files, so they work on copies."""
 
     def __init__(self, folder: Path, port: int, monkeypatch) -> None:
-        self.s3, self._folder = s3_filesystem(s3_properties(port)), folder
+        self.s3, self._folder = self._connect(port), folder
         self._unsent: set[str] = set()
         monkeypatch.setattr(locations, "path_of", self._copy_of)
         monkeypatch.setattr(locations, "new_location", self._new_location)
 
+    def _connect(self, port: int) -> fs.FileSystem:
+        return s3_filesystem(s3_properties(port))
+
     def stored(self, folder: str) -> set[str]:
         selector = fs.FileSelector(_key(folder), recursive=True, allow_not_found=True)
-        return {f"s3://{info.path}" for info in self.s3.get_file_info(selector) if info.is_file}
+        listed, skip = self.s3.get_file_info(selector), len(_key(folder))
+        return {folder + info.path[skip:] for info in listed if info.is_file}
 
     def get(self, location: str) -> bytes:
         with self.s3.open_input_file(_key(location)) as stream:
@@ -123,4 +128,4 @@ class S3Table(rival.Rival):
 
 
 def _key(location: str) -> str:
-    return location.removeprefix("s3://")
+    return re.sub(r"^\w+://([^/@]*)[^/]*", r"\1", location)

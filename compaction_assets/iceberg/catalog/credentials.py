@@ -2,14 +2,22 @@
 
 import logging
 
-from pyiceberg.io import S3_ENDPOINT, FileIO
+from pyiceberg.io import S3_ENDPOINT, S3_SIGNER, FileIO
 from pyiceberg.table import Table
 
 from compaction_assets.errors import CompactionError
 from compaction_assets.iceberg.catalog.catalogs import load_table
 from compaction_assets.storage import RenewingFileIO
+from compaction_assets.storage.schemes import refuse_unreachable
 
-_TEMPORARY = ("s3.session-token", "s3.access-key-id", "gcs.oauth2.token", "adls.sas-token")
+_TEMPORARY = (
+    "s3.session-token",
+    "s3.access-key-id",
+    "gcs.oauth2.token",
+    "adls.sas-token",
+    "adls.token",
+    "adls.connection-string",
+)
 
 logger = logging.getLogger(__name__)
 
@@ -17,6 +25,7 @@ logger = logging.getLogger(__name__)
 def lasting_io(table: Table) -> FileIO:
     """The table's own FileIO, wrapped only if the catalog gave it its credentials."""
     io, catalog, name, uuid = table.io, table.catalog, table.name(), table.metadata.table_uuid
+    refuse_unreachable(io, table.metadata.location)
     if isinstance(io, RenewingFileIO) or not _is_vended(table):
         return io
 
@@ -40,7 +49,9 @@ def lasting_io(table: Table) -> FileIO:
 
 def _is_vended(table: Table) -> bool:
     # A user's own FileIO need not have called its base's constructor.
-    return any(
+    properties = getattr(table.io, "properties", {})
+    # A signer is called with the catalog's token, which only a call to the catalog renews.
+    return bool(properties.get(S3_SIGNER)) or any(
         key.startswith(_TEMPORARY) and value != table.catalog.properties.get(key)
-        for key, value in getattr(table.io, "properties", {}).items()
+        for key, value in properties.items()
     )

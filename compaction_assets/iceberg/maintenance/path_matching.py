@@ -18,6 +18,8 @@ from compaction_assets.storage import is_local, underlying
 # PyArrowFileIO parses a location as a URL, which cuts or drops these. fsspec expands patterns too.
 _URL_SYNTAX = re.compile(r"[#?\t\r\n]")
 _PATTERN_SYNTAX = re.compile(r"[#?\t\r\n*\[]")
+# One container is written with the account's dfs host, with its blob host, or with neither.
+_AZURE_ACCOUNT = re.compile(r"^(?:abfs|wasb)s?://(?:([^/@]*)@[^/]*|[^/]*\.dfs\.[^/]*)", re.I)
 
 
 def file_key(location: str) -> tuple[str, str]:
@@ -52,9 +54,10 @@ def misread_among(io: FileIO, locations: Iterable[str], warnings: list[str]) -> 
 
 def folder_key(location: str) -> str:
     """The path, with its bucket and a final slash, so that `t/` is no prefix of `t2/`."""
-    path = (
-        os.path.realpath(local_path(location)) if is_local(location) else location.split("://")[1]
-    )
+    if is_local(location):
+        path = os.path.realpath(local_path(location))
+    else:
+        path = _AZURE_ACCOUNT.sub(r"://\1", location).split("://")[1]
     return posixpath.normpath("/" + path.strip("/")).rstrip("/") + "/"
 
 
