@@ -8,7 +8,7 @@ from contextlib import contextmanager
 _SECRETS = re.compile(
     r"(?<=://)[^/\s]*:[^\s]*(?=@)"
     r"|(?:(?<=password=)|(?<=token=)|(?<=secret=)|(?<=signature=)|(?<=credential=)|(?<=sig=)"
-    r"|(?<=sig%3D)|(?<=accountkey=)|(?<=bearer ))[^&\s'\"]+",
+    r"|(?<=sig%3D)|(?<=accountkey=)|(?<=bearer )(?=\S{12}))[^&\s'\"]+",
     re.IGNORECASE,
 )
 

@@ -31,7 +31,7 @@ def test_a_place_is_known_under_every_spelling(root):
         "https://host/lake/a?sv=2024&sig=hidden%3D&sp=r",
         "url=a%3Fsig%3Dhidden",
         "AccountName=a;AccountKey=hidden==",
-        "{'Authorization': 'Bearer hidden'}",
+        "{'Authorization': 'Bearer hidden-0123456789'}",
     ],
 )
 def test_their_secrets_are_left_out_of_errors(text):
