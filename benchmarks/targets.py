@@ -33,6 +33,8 @@ _SPEED_UPS = {
     "lineitem-sorted": 2,
     "tiny-files": 2.5,
     "standard-s3": 2,
+    "lineitem-s3": 3,
+    "tiny-files-s3": 3,
 }
 _SPEED_UPS_OVER_SPARK = {"large-shuffled": 2}
 _WARM_SPEED_UPS = {"lineitem": 4, "lineitem-spark": 4}
@@ -76,6 +78,10 @@ def standings(results: Sequence[Result]) -> Iterator[Standing]:
             seconds, peer = min(times)
             figure = f"{label}: times as fast as the fastest peer, {peer}"
             yield standing(figure, seconds / own[name], at_least=least)
+    fastest = sorted((right[peer]["call_seconds"], peer) for peer in PEERS if peer in right)
+    if fastest and "requests" in ours:
+        share = ours["requests"] / right[peer := fastest[0][1]]["requests"]
+        yield standing(f"Requests over those of {peer}", share, at_most=1)
     if (spark := right.get(SPARK.name)) and (least := _SPEED_UPS_OVER_SPARK.get(workload)):
         speed_up = spark["call_seconds"] / ours["call_seconds"]
         yield standing("Call: times as fast as spark", speed_up, at_least=least)

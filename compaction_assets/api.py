@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from os import PathLike
 from typing import TYPE_CHECKING, TypeAlias
 
-from compaction_assets import storage
 from compaction_assets.directory import Directory
 from compaction_assets.engine.machine import peak_memory_bytes
 from compaction_assets.errors import (
@@ -27,7 +26,6 @@ from compaction_assets.policy import Policy
 from compaction_assets.policy.resolution import LayeredPolicy
 from compaction_assets.report import Report, combine
 from compaction_assets.staging import recovery
-from compaction_assets.staging.records import InMemoryStagingArea
 from compaction_assets.target import Target
 
 if TYPE_CHECKING:
@@ -61,7 +59,8 @@ class StagedRewrite:
             report = _commit(self._compaction, self._uncommitted[0])
             self._so_far = combine(report.table, [self._so_far, report])
             del self._uncommitted[0]
-        return _unless_failed(self._so_far, self._failed)
+        report = replace(self._so_far, requests=self._compaction.requests)
+        return _unless_failed(report, self._failed)
 
     def discard(self) -> None:
         """Delete the new files, unless a commit has used them or still may."""
@@ -145,7 +144,8 @@ def run_to_end(
             raise
     if planned.groups:
         reports.append(Report(table=name, warnings=compaction.overrun(planned.memory.limits)))
-    report = replace(combine(name, reports), seconds=time.monotonic() - started)
+    seconds = time.monotonic() - started
+    report = replace(combine(name, reports), seconds=seconds, requests=compaction.requests)
     return _with_failures(report, failed), failed
 
 
@@ -156,15 +156,7 @@ def open_compaction(subject: Subject, policy: Policy | None, *, reload: bool = T
     target = _target_for(subject, policy)
     if reload:
         target.reload()
-    if storage.can_list(target.io):
-        return Compaction(target, LayeredPolicy.of(policy))
-    logger.warning(
-        "%s cannot list files, so staged rewrites of %s are kept in memory and will not survive "
-        "a crash. Subclass PyArrowFileIO or FsspecFileIO to keep them in storage.",
-        type(target.io).__name__,
-        target.name,
-    )
-    return Compaction(target, LayeredPolicy.of(policy), InMemoryStagingArea(target))
+    return Compaction(target, LayeredPolicy.of(policy))
 
 
 def failure_of(report: Report, failed: Sequence[FailedGroup]) -> Exception:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, astuple, dataclass, field, replace
 
 from compaction_assets import histogram
 from compaction_assets.histogram import Histogram
@@ -31,6 +31,29 @@ class CommitCost:
             manifests_reused=self.manifests_reused + other.manifests_reused,
             left_fast_path=tuple(dict.fromkeys(self.left_fast_path + other.left_fast_path)),
         )
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Requests:
+    """To an object store. Those of the catalog itself, and an SDK's own retries, are left out."""
+
+    get: int = 0
+    head: int = 0
+    put: int = 0
+    """With those that begin and complete a multipart upload, and copies."""
+    list: int = 0
+    delete: int = 0
+
+    @property
+    def total(self) -> int:
+        return sum(astuple(self))
+
+    def since(self, earlier: "Requests") -> "Requests":
+        return Requests(**{name: n - getattr(earlier, name) for name, n in asdict(self).items()})
+
+    def __str__(self) -> str:
+        kinds = (f"{count:,} {name.upper()}" for name, count in asdict(self).items() if count)
+        return ", ".join(kinds) or "none"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -130,6 +153,7 @@ class Report:
     peak_memory_bytes: int = 0
     """Resident in this process, since it started."""
     warnings: tuple[str, ...] = ()
+    requests: Requests = Requests()
 
     def leading_to(self, later: "Report") -> "Report":
         """Counted back from a later "before", which also has the files that arrived meanwhile."""
@@ -262,6 +286,7 @@ class MaintenanceReport:
     cleaned: RemovedMetadata | None = None
     skipped: str | None = None
     """Why no step was run, such as a pause."""
+    requests: Requests = Requests()
 
     @property
     def files_freed(self) -> int:

@@ -66,6 +66,7 @@ STANDARD = Appends(name="standard", partitions=8, appends=8, rows_per_file=30_00
 # The best case: mostly random text, whose pages are copied as they are.
 LARGE = replace(STANDARD, name="large", appends=80)
 SHUFFLED = Shuffled(name="large-shuffled", like=LARGE)
+_TINY_FILES = Appends(name="tiny-files", partitions=4, appends=500, rows_per_file=200)
 
 WORKLOADS: dict[str, Workload] = {
     workload.name: workload
@@ -79,7 +80,9 @@ WORKLOADS: dict[str, Workload] = {
         Repeating(name="large-repeating", like=LARGE, distinct_values=1_000),
         SHUFFLED,
         Sorted(name="lineitem-sorted", like=LINEITEM, by="l_partkey"),
-        Appends(name="tiny-files", partitions=4, appends=500, rows_per_file=200),
+        _TINY_FILES,
+        OnS3(name="lineitem-s3", like=LINEITEM, delay_ms=20),
+        OnS3(name="tiny-files-s3", like=_TINY_FILES, delay_ms=20),
         Upserts(name="upserts", partitions=4, commits=125, rows_per_file=10_000),
     )
 }

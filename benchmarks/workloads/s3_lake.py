@@ -37,7 +37,9 @@ class S3Lake(Lake):
         return {info.path.removeprefix(f"{BUCKET}/") for info in found if info.is_file}
 
     def _write_table(self) -> None:
+        delay, self._proxy.delay_seconds = self._proxy.delay_seconds, 0
         super()._write_table()
+        self._proxy.delay_seconds = delay
         for key in self._keys():
             self.local_path(f"{self.warehouse}/{key}")
 

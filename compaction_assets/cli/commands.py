@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from compaction_assets.cli import documents, lake_commands, messages
+from compaction_assets.cli import doctor, documents, lake_commands, messages
 from compaction_assets.cli.failures import Exit, explain
 from compaction_assets.cli.options import (
     CATALOG,
@@ -69,6 +69,7 @@ def program() -> None:
 program.command_class = CarefulCommand
 program.add_command(lake_commands.run)
 program.add_command(lake_commands.health)
+program.add_command(doctor.doctor)
 
 
 def _table_command(*own: click.Option) -> Callable[[Callable[..., Exit]], click.Command]:

@@ -24,6 +24,8 @@ _OPAQUE = frozenset(
 # By name, since importing the classes would slow `--help` down.
 _TOTALS: dict[str, tuple[str, ...]] = {
     "Plan": ("runs", "peak_fan_in"),
+    "Requests": ("total",),
+    "Diagnosis": ("can_compact",),
     "Priority": ("score",),
     "Report": (
         "files_before",

@@ -146,6 +146,8 @@ def _report(report: Report) -> _Lines:
     yield from _commit(report)
     if taken:
         yield f"Memory: peaked at {size(report.peak_memory_bytes)}"
+    if report.requests.total:
+        yield f"Requests: {report.requests}"
     yield from _left_alone(parts)
     yield from _reasons("Not committed, because of a conflict", report.conflicts.items())
     yield from _reasons("Failed", ((key, "see the error below") for key in report.failures))
@@ -182,6 +184,8 @@ def _maintenance(report: MaintenanceReport) -> _Lines:
             yield from (f"  {location}" for location in step.files[:_MAX_ROWS])
             if len(step.files) > _MAX_ROWS:
                 yield f"  and {len(step.files) - _MAX_ROWS:,} more; --json lists all"
+    if report.requests.total:
+        yield f"Requests: {report.requests}"
 
 
 def _statistics(label: str, noun: str, found: Statistics | None, dry_run: bool) -> _Lines:

@@ -116,7 +116,8 @@ class TableInventory:
         """The row count in its footer, or 0 for a file that is gone or cut off."""
 
         def count() -> int:
-            with self._io.new_input(location).open() as stream, suppress(pa.ArrowInvalid):
+            storage.count(self._io, location, "get")
+            with storage.open_input(self._io, location) as stream, suppress(pa.ArrowInvalid):
                 return int(pq.read_metadata(stream).num_rows)
             return 0
 

@@ -32,6 +32,8 @@ class TableRun:
     snapshots_expired: int = 0
     files_freed: int = 0
     bytes_freed: int = 0
+    requests: int = 0
+    """To an object store, for its compaction and its maintenance."""
     options: dict[str, Setting] = field(default_factory=dict)
     """Only in a dry run."""
 
@@ -49,6 +51,7 @@ class TableRun:
             bytes_added=work.bytes_added,
             delete_files_removed=work.delete_files_removed,
             snapshot_ids=report.snapshot_ids,
+            requests=self.requests + report.requests.total,
         )
 
     def with_maintenance(self, report: MaintenanceReport) -> "TableRun":
@@ -68,6 +71,7 @@ class TableRun:
             snapshots_expired=len(expiry.snapshot_ids) if expiry else 0,
             files_freed=report.files_freed,
             bytes_freed=report.bytes_freed,
+            requests=self.requests + report.requests.total,
         )
 
     def with_warnings(self, more: tuple[str, ...]) -> "TableRun":
@@ -93,7 +97,8 @@ class LakeRun:
 
     @property
     def totals(self) -> dict[str, int]:
-        return {name: sum(getattr(table, name) for table in self.tables) for name in COUNTS}
+        names = *COUNTS, "requests"
+        return {name: sum(getattr(table, name) for table in self.tables) for name in names}
 
 
 COUNTS = (

@@ -13,11 +13,13 @@ from pyiceberg.typedef import Identifier
 from compaction_assets.errors import CompactionError
 from compaction_assets.lake.config import LakeConfig
 from compaction_assets.lake.scope import Scope, protected_names
-from compaction_assets.lake.tables import Lake, LakeTable
+from compaction_assets.lake.tables import Connect, Lake, LakeTable
 from compaction_assets.orchestration.names import node_name
 from compaction_assets.orchestration.specs import AssetTable, Translation, health_spec
+from compaction_assets.pipeline.driver import Compaction
 from compaction_assets.policy import Policy
 from compaction_assets.policy.resolution import LayeredPolicy
+from compaction_assets.staging.records import StagingArea
 
 # A listing that is slow is used again, so that the sensors spend a twentieth of their time on it.
 _SLOW_LISTING_SECONDS, _REUSE_FACTOR, _LONGEST_REUSE_SECONDS = 1, 20, 300
@@ -82,6 +84,17 @@ class Location(Lake[AssetTable]):
         if now.unlisted and not now.tables.keys() >= set(names):
             raise CompactionError(" ".join(now.unlisted.values()))
         return now
+
+    def open(
+        self,
+        table: LakeTable,
+        options: Mapping[str, Any] | None = None,
+        connect: Connect | None = None,
+    ) -> Compaction:
+        """Steps are processes of their own, so they cannot stage in memory."""
+        compaction = super().open(table, options, connect)
+        compaction.staging = StagingArea(compaction.target)
+        return compaction
 
     def name_for(self, role: str) -> str:
         # The role comes first, because the UI's lists cut off the end of a name.

@@ -33,8 +33,9 @@ from compaction_assets.planning.memory import PROCESS_BYTES
 from compaction_assets.planning.plan import Plan, make_plan, why_paused
 from compaction_assets.policy.resolution import LayeredPolicy, ResolvedPolicy
 from compaction_assets.policy.table_properties import SOURCE, TableProperties, is_enabled
-from compaction_assets.report import Report, format_size
+from compaction_assets.report import Report, Requests, format_size
 from compaction_assets.staging import committing, intents, recovery
+from compaction_assets.staging.fallback import staging_for
 from compaction_assets.staging.records import STAGED, STARTED, StagingArea
 from compaction_assets.target import Inventory, Target
 
@@ -60,7 +61,8 @@ class Compaction:
         self, target: Target, given: LayeredPolicy, staging: StagingArea | None = None
     ) -> None:
         self.target, self.given = target, given
-        self.staging = staging or StagingArea(target)
+        self.staging = staging or staging_for(target, given.options)
+        self._earlier_requests = storage.requests_of(target.io)
         self.callers_bytes = callers_bytes()
         self._earlier_peak_bytes = machine.peak_memory_bytes()
 
@@ -89,6 +91,11 @@ class Compaction:
         if (enabled := is_enabled(own)) is not None:
             return None if enabled else why_paused(SOURCE)
         return None if given.options.enabled else why_paused(given.sources["enabled"])
+
+    @property
+    def requests(self) -> Requests:
+        """Since it was opened."""
+        return storage.requests_of(self.target.io).since(self._earlier_requests)
 
     def survey(self) -> recovery.Survey:
         """What earlier runs left in the staging folder. Writes nothing."""

@@ -29,6 +29,7 @@ from compaction_assets.policy.resolution import LayeredPolicy
 from compaction_assets.policy.table_properties import TableProperties
 from compaction_assets.report import Expired, Freed, MaintenanceReport, Statistics
 from compaction_assets.staging import intents
+from compaction_assets.staging.fallback import staging_for
 from compaction_assets.staging.records import STAGED, StagingArea
 
 _CLOCK_SLACK_SECONDS = 60
@@ -85,7 +86,11 @@ def maintain_target(
 ) -> MaintenanceReport:
     """`others` can be shared by all the tables of a run."""
     started, target = time.monotonic(), cast(IcebergTarget, compaction.target)
-    table, store, policy = target.handle, StagingArea(target), compaction.given.options
+    table, store, policy = (
+        target.handle,
+        staging_for(target, compaction.given.options),
+        compaction.given.options,
+    )
     if paused := compaction.paused:
         return MaintenanceReport(table=table.name, dry_run=dry_run, skipped=paused)
     options, warnings = options_for(compaction, layers)
@@ -165,6 +170,7 @@ def maintain_target(
         seconds=time.monotonic() - started,
         peak_memory_bytes=peak_memory_bytes(),
         warnings=tuple(dict.fromkeys(warnings)),
+        requests=compaction.requests,
     )
 
 

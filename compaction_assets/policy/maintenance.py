@@ -69,6 +69,11 @@ class Maintenance(Options):
     orphans_older_than: Age | None = Field(
         default=None, description="Delete files that nothing reaches and that are this old."
     )
+    orphan_inventory: Text | None = Field(
+        default=None,
+        description="A Parquet or CSV file, or S3 Inventory's manifest.json, in which to look for "
+        "orphans instead of listing the storage.",
+    )
     allow_recent_orphans: bool = Field(
         default=False, description="Allow an age under one day, which can break a running writer."
     )
@@ -98,6 +103,11 @@ class Maintenance(Options):
         if self.expire_snapshot_ids and "expire" in self.model_fields_set and not self.expire:
             raise InvalidPolicyError(
                 "expire_snapshot_ids cannot be given while expire is false. Remove one of them."
+            )
+        if self.orphan_inventory and self.orphan_age is None:
+            raise InvalidPolicyError(
+                "orphan_inventory cannot be given alone, since it only says where to look. Add "
+                "remove_orphans."
             )
         if self.retain_last and not self.expires:
             raise InvalidPolicyError(

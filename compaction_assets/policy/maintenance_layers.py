@@ -67,7 +67,11 @@ class MaintenanceLayers:
     def resolved(self) -> Maintenance | None:
         """None if there is nothing to do."""
         options = dict(self.options)
-        for switch, detail in (*_DETAILS, ("expire", "retain_last")):
+        for switch, detail in (
+            *_DETAILS,
+            ("expire", "retain_last"),
+            ("remove_orphans", "orphan_inventory"),
+        ):
             if _is_off(options, switch):
                 options.pop(detail, None)
         off = [step for step in STEPS if _is_off(options, step)]

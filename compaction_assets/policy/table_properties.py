@@ -32,6 +32,7 @@ _REFUSED = {
     **dict.fromkeys(ONLY_FOR["directory"], "it applies only to a directory"),
     **dict.fromkeys(("branch", "staging_location"), "it must be known before the table is read"),
     **dict.fromkeys(("rewrite_all", "expire_snapshot_ids"), "it is meant for a single run"),
+    "orphan_inventory": "it decides what is erased, so only the lake's settings may name one",
 }
 _SHARED_RESOURCES = ("memory_budget", "max_concurrent_groups")
 _HARMLESS = ("rewrite_manifests", "compute_stats", "compute_partition_stats")

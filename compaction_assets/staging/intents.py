@@ -7,6 +7,7 @@ intents. No lock is needed, and any step may be killed. When in doubt, an orphan
 A target that is not atomic needs none of this: it publishes and deletes outputs under one lock.
 """
 
+import logging
 import time
 from collections.abc import Collection
 
@@ -14,6 +15,8 @@ from compaction_assets import storage
 from compaction_assets.errors import CancelledError
 from compaction_assets.model import Rewrite, StagedRecord
 from compaction_assets.staging.records import INTENT, STAGED, STARTED, TOMBSTONE, StagingArea
+
+logger = logging.getLogger(__name__)
 
 LIFETIME_SECONDS = 12 * 3600
 """How long after its start a rewrite can be committed: well inside any age limit for orphans."""
@@ -134,10 +137,17 @@ def _is_uncommitted(store: StagingArea, rewrite_id: str) -> bool:
 
 
 def _find_outputs(store: StagingArea, rewrite: Rewrite) -> set[str]:
-    return {
-        file.location
-        for folder in rewrite.output_folders
-        for file in storage.list_files(store.target.io, folder, recursive=True)
-        if rewrite.id in file.location.rpartition("/")[2]
-        and file.location.endswith((".parquet", ".parquet.tmp"))
-    }
+    try:
+        return {
+            file.location
+            for folder in rewrite.output_folders
+            for file in storage.list_files(store.target.io, folder, recursive=True)
+            if rewrite.id in file.location.rpartition("/")[2]
+            and file.location.endswith((".parquet", ".parquet.tmp"))
+        }
+    except storage.StorageError as error:
+        # Otherwise every later run would try again, and in vain.
+        if not (storage.is_denial(error) and store.target.is_atomic):
+            raise
+        logger.warning("What the rewrite %s wrote is left as orphans. %s", rewrite.id, error)
+        return set()

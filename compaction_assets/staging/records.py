@@ -125,29 +125,3 @@ class StagingArea:
 
     def _list(self) -> "tuple[storage.ListedFile, ...]":
         return tuple(storage.list_files(self.target.io, self.target.staging_folder))
-
-
-class InMemoryStagingArea(StagingArea):
-    """Records in memory, for a FileIO that cannot list.
-
-    Such a process could not see another's intent, so it must not share a record with any.
-    """
-
-    def __init__(self, target: Publisher) -> None:
-        super().__init__(target)
-        self._files: dict[str, bytes] = {}
-
-    def exists(self, rewrite_id: str, kind: str) -> bool:
-        return self.location(rewrite_id, kind) in self._files
-
-    def remove(self, rewrite_id: str, kind: str) -> None:
-        self._files.pop(self.location(rewrite_id, kind), None)
-
-    def _write(self, location: str, data: bytes) -> None:
-        self._files[location] = data
-
-    def _read(self, location: str) -> bytes | None:
-        return self._files.get(location)
-
-    def _list(self) -> "tuple[storage.ListedFile, ...]":
-        return tuple(storage.ListedFile(location, float("inf")) for location in list(self._files))

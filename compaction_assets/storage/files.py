@@ -5,23 +5,27 @@ import re
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
 from pyiceberg.io import FileIO
 
 from compaction_assets.errors import CompactionError, describe
-from compaction_assets.storage import faults, fsspec_io, local
+from compaction_assets.storage import faults, local, objects
 from compaction_assets.storage.concurrency import Result, concurrently
 from compaction_assets.storage.disk_io import drop_from_cache
-from compaction_assets.storage.renewal import underlying
 from compaction_assets.storage.retries import retrying
+from compaction_assets.storage.tally import is_local
 
 _IN_DEFAULT_STAGING = re.compile(r"/_compaction(/[^/]+\.json)?$")
 
 
 class StorageError(CompactionError):
     """A file could not be read, written, listed or deleted."""
+
+    verb = "use"
 
 
 class MissingFileError(StorageError):
@@ -41,9 +45,11 @@ def accessing(location: str, verb: str) -> Iterator[None]:
                 f"Cannot read {location}: it does not exist. "
                 "Restore the file, or take it out of the table."
             ) from error
-        raise StorageError(
+        problem = StorageError(
             f"Cannot {verb} {location}: {describe(error).rstrip('.')}. {_remedy(location, error)}"
-        ) from error
+        )
+        problem.verb = verb
+        raise problem from error
 
 
 def _remedy(location: str, error: Exception) -> str:
@@ -80,19 +86,12 @@ def read_whole(io: FileIO, location: str, *, pooled: bool = True) -> Any:
             # The FileIO meets the same fault below, where it is retried or explained.
             pass
 
-    def read() -> Any:
-        with closing(io.new_input(location).open()) as stream:
-            return read_from(stream, None) if pooled else stream.read()
-
-    return request(io, location, "read", read)
+    data = request(io, location, "read", lambda: objects.read(io, location))
+    return data if pooled or isinstance(data, bytes) else data.to_pybytes()
 
 
 def is_plain_disk(io: FileIO, location: str) -> bool:
     return local.is_arrow_io(io, exactly=True) and is_local(location)
-
-
-def is_local(location: str) -> bool:
-    return "://" not in location or location.startswith("file:")
 
 
 def read_from(stream: Any, size_bytes: int | None) -> Any:
@@ -103,8 +102,7 @@ def read_from(stream: Any, size_bytes: int | None) -> Any:
 
 def write_bytes(io: FileIO, location: str, data: bytes, *, synced: bool = True) -> None:
     def write() -> None:
-        # Our names are unique, so the request that would check for an older file is saved.
-        with closing(io.new_output(location).create(True)) as stream:
+        with closing(objects.Upload(io, location)) as stream:
             stream.write(data)
 
     request(io, location, "write", write)
@@ -139,7 +137,7 @@ def size_of(io: FileIO, location: str) -> int | None:
 
     def measure() -> int | None:
         try:
-            return len(io.new_input(location))
+            return objects.size_of(io, location)
         except FileNotFoundError:
             return None
 
@@ -155,13 +153,13 @@ def sizes_of(io: FileIO, locations: Collection[str]) -> dict[str, int]:
 def delete(io: FileIO, location: str) -> None:
     def remove() -> None:
         with suppress(FileNotFoundError, NotADirectoryError):
-            if fsspec_io.deletes_in_bulk(current := underlying(io), location):
-                fsspec_io.delete_one(current, location)
-            else:
-                current.delete(location)
+            objects.delete(io, location)
 
     request(io, location, "delete", remove)
 
 
 def delete_all(io: FileIO, locations: Iterable[str]) -> None:
-    deque(concurrently(lambda location: delete(io, location), locations), maxlen=0)
+    with closing(
+        concurrently(partial(objects.delete_batch, io), objects.batches(locations), 8)
+    ) as left:
+        deque(concurrently(partial(delete, io), chain.from_iterable(left)), maxlen=0)

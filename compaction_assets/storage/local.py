@@ -28,6 +28,16 @@ def is_arrow_io(io: FileIO, *, exactly: bool = False) -> bool:
     return type(io) is kind if exactly else isinstance(io, kind)
 
 
+def has_arrows_own_methods(io: FileIO) -> bool:
+    """Whether nobody has put anything of their own between us and PyArrowFileIO's file systems."""
+    return is_arrow_io(io) and has_methods_of(io, "pyiceberg.io.pyarrow")
+
+
+def has_methods_of(io: FileIO, module: str) -> bool:
+    methods = io.new_input, io.new_output, io.delete
+    return all(getattr(method, "__module__", None) == module for method in methods)
+
+
 def plain_path(io: Any, location: str) -> str | None:
     """The path that this FileIO would open, if it is sure to do no more than that."""
     if os.name != "posix" or "new_input" in getattr(io, "__dict__", ()):

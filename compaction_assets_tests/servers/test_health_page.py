@@ -1,6 +1,5 @@
 """The page of `health --html`, in Chromium."""
 
-
 import pytest
 
 from compaction_assets.cli.commands import run

@@ -5,9 +5,7 @@ from contextlib import AbstractContextManager
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-import boto3
 from boto3.s3.transfer import TransferConfig
-from botocore.config import Config
 from botocore.exceptions import ClientError
 from pyiceberg.io import FileIO
 from pyiceberg.io.pyarrow import PyArrowFileIO
@@ -15,7 +13,9 @@ from pyiceberg.io.pyarrow import PyArrowFileIO
 from compaction_assets.directory.stores.lease import leased
 from compaction_assets.directory.stores.store import Folder, Identity, inside
 from compaction_assets.errors import InvalidPolicyError, UnsupportedTableError
-from compaction_assets.storage import MAX_CONCURRENT_REQUESTS, MissingFileError, accessing
+from compaction_assets.storage import MAX_CONCURRENT_REQUESTS, MissingFileError, accessing, count
+from compaction_assets.storage.s3_identity import S3Identity
+from compaction_assets.storage.tally import Kind
 
 _PROBE = ".compaction.probe"
 _MAX_COPY_BYTES = 5 * 2**30
@@ -38,18 +38,9 @@ class S3Store:
     def __init__(self, path: str, properties: Mapping[str, str]) -> None:
         self.root = "s3://" + path.partition("://")[2].rstrip("/")
         with accessing(self.root, "reach"):
-            session = boto3.Session(
-                aws_access_key_id=properties.get("s3.access-key-id"),
-                aws_secret_access_key=properties.get("s3.secret-access-key"),
-                aws_session_token=properties.get("s3.session-token"),
-                region_name=properties.get("s3.region"),
-            )
-            config = Config(
+            self._s3 = S3Identity.of(properties).boto3_client(
                 max_pool_connections=MAX_CONCURRENT_REQUESTS + 1,
                 retries={"mode": "standard", "max_attempts": 8},
-            )
-            self._s3 = session.client(
-                "s3", endpoint_url=properties.get("s3.endpoint"), config=config
             )
         # Both clients must talk to one store, wherever its settings came from.
         found = {"s3.region": self._s3.meta.region_name}
@@ -58,6 +49,12 @@ class S3Store:
         else:
             found["s3.resolve-region"] = "true"
         self.io: FileIO = _LiteralKeys({**found, **properties})
+        self._s3.meta.events.register("before-call.s3", self._count)
+
+    def _count(self, model: Any, **_: Any) -> None:
+        kinds: dict[str, Kind] = {"GET": "get", "HEAD": "head", "DELETE": "delete"}
+        kind = "list" if model.name.startswith("List") else kinds.get(model.http["method"], "put")
+        count(self.io, self.root, kind)
 
     def parents(self, folder: str) -> list[str]:
         parts = folder.split("/")

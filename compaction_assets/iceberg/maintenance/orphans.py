@@ -86,7 +86,8 @@ def remove_orphans(
     cutoff = cutoff_of(options.orphan_age, time.time())
     roots = _roots(table, warnings)
     reachable, in_use = ReachableFiles(table.io), _DataCount(table)
-    unreachable, telling = _list(table, roots, _keys_of(_reachable(table, reachable)), in_use)
+    stored = _stored(table, roots, options.orphan_inventory)
+    unreachable, telling = _list(stored, _keys_of(_reachable(table, reachable)), in_use)
     staging = read_staging()
     if not _may_still_erase(table):
         return Freed()
@@ -105,6 +106,8 @@ def remove_orphans(
     if kept := databases.among(file.location for file in orphans):
         warnings.append(f"{min(kept)} was left alone: it is a database file, maybe a catalog.")
         orphans = [file for file in orphans if file.location not in kept]
+    if options.orphan_inventory:
+        orphans = _still_there(table, orphans)
     if orphans:
         foreign = other_tables.seen_in_listing(table, roots, telling, unreachable)
         foreign |= {
@@ -180,12 +183,40 @@ def _keys_of(reachable: Iterable[str]) -> KeySet:
     return KeySet(with_link_targets())
 
 
+def _stored(
+    table: TableHandle, roots: Sequence[str], inventory: str | None
+) -> Iterator[ListedFile]:
+    if inventory:
+        # Imported late, since it needs pyarrow's CSV reader.
+        from compaction_assets.iceberg.maintenance.storage_inventory import files_under
+
+        yield from files_under(table.io, inventory, roots)
+        return
+    try:
+        for root in roots:
+            yield from storage.walk_files(table.io, root)
+    except storage.StorageError as error:
+        if storage.is_denial(error) and not storage.is_local(roots[0]):
+            error.args = (f"{error} If it may not be listed, give orphan_inventory.",)
+        raise
+
+
+def _still_there(table: TableHandle, orphans: Sequence[ListedFile]) -> list[ListedFile]:
+    """An inventory is old. A file that has another size now was written since."""
+    now = storage.sizes_of(table.io, [file.location for file in orphans])
+    return [
+        ListedFile(file.location, file.modified_at, now[file.location])
+        for file in orphans
+        if file.location in now and file.size_bytes in (0, now[file.location])
+    ]
+
+
 def _list(
-    table: TableHandle, roots: Sequence[str], reachable: KeySet, in_use: _DataCount
+    stored: Iterable[ListedFile], reachable: KeySet, in_use: _DataCount
 ) -> tuple[dict[str, ListedFile], list[str]]:
     """The files that are not reachable, and those that may be a sign of another table."""
     unreachable, telling = {}, []
-    for file in (file for root in roots for file in storage.walk_files(table.io, root)):
+    for file in stored:
         if file.location in reachable:
             in_use.add(file)
         else:

@@ -41,6 +41,8 @@ def of_report(report: MaintenanceReport) -> dict[str, Any]:
     if cleaned := report.cleaned:
         entries["unused_schemas"] = len(cleaned.schema_ids)
         entries["unused_partition_specs"] = len(cleaned.spec_ids)
+    if report.requests.total:
+        entries["requests"] = report.requests.total
     if report.warnings:
         entries["warnings"] = " ".join(report.warnings)
     if not report.dry_run:

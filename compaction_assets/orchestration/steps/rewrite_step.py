@@ -102,6 +102,8 @@ class _Work:
             for share, own in shares.items():
                 self._do(compaction, share, own)
                 self.result.done.append(share.rewrite_id)
+            if compaction.requests.total:
+                log.info(f"Requests to the storage of {portion.table}: {compaction.requests}.")
             for warning in compaction.overrun(self._limits):
                 log.warning(warning)
         except CancelledError:

@@ -106,6 +106,7 @@ class InputFile:
     def _fetch(self, start: int, end: int) -> memoryview:
         try:
             self._open().seek(start)
+            storage.count(self._io, self._location, "get")
             return memoryview(storage.read_from(self._stream, end - start)).cast("B")
         except Exception:
             # The next try may need new credentials.
@@ -114,7 +115,7 @@ class InputFile:
 
     def _open(self) -> Any:
         if self._stream is None:
-            self._stream = self._io.new_input(self._location).open()
+            self._stream = storage.open_input(self._io, self._location)
         return self._stream
 
 

@@ -6,7 +6,6 @@ from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
 from itertools import chain
-from typing import Any
 
 from msgspec.structs import replace
 from pyiceberg.io import FileIO
@@ -46,7 +45,7 @@ class OutputFile:
         self._thread = ThreadPoolExecutor(1, "compaction-write") if overlap else None
         self._writing: Future[None] | None = None
         with storage.accessing(location, "write"):
-            self._stream: Any = io.new_output(location).create(overwrite=True)
+            self._stream = storage.Upload(io, location)
 
     @property
     def size_bytes(self) -> int:
@@ -87,7 +86,7 @@ class OutputFile:
                 parts.append(with_both_zeros(chunk.bloom_filter, column.meta_data.type))
                 offset += len(chunk.bloom_filter)
         self.index_bytes = len(self._column_indexes) + len(self._offset_indexes)
-        self._write(parts)
+        self._write(parts, is_row_group=True)
 
     def close(self) -> WrittenFile:
         self._write_page_index()
@@ -172,13 +171,13 @@ class OutputFile:
         self._write([memoryview(self._column_indexes), memoryview(self._offset_indexes)])
         self._column_indexes, self._offset_indexes, self.index_bytes = bytearray(), bytearray(), 0
 
-    def _write(self, parts: list[Bytes]) -> None:
+    def _write(self, parts: list[Bytes], *, is_row_group: bool = False) -> None:
         self._written_bytes += sum(map(len, parts))
         if self._thread:
             self._wait(shutdown=False)
-            self._writing = self._thread.submit(self._send, parts)
+            self._writing = self._thread.submit(self._send, parts, is_row_group)
         else:
-            self._send(parts)
+            self._send(parts, is_row_group)
 
     def _wait(self, *, shutdown: bool) -> None:
         if self._thread and shutdown:
@@ -186,8 +185,11 @@ class OutputFile:
         if self._writing:
             self._writing.result()
 
-    def _send(self, parts: Iterable[Bytes]) -> None:
+    def _send(self, parts: Iterable[Bytes], is_row_group: bool) -> None:
         with storage.accessing(self._location, "write"):
+            # The last row group has had all the time in which this one was made.
+            if is_row_group:
+                self._stream.catch_up()
             for part in _coalesced(parts):
                 self._stream.write(part)
 
