@@ -1,6 +1,7 @@
 """A workload's table on S3. The cache keeps its objects as files, to fill each new server."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -19,7 +20,7 @@ class S3Lake(Lake):
         self.warehouse = f"s3://{BUCKET}"
         self.storage = s3_properties(proxy.server_address[1])
         self._proxy = proxy
-        self._s3 = s3_filesystem(s3_properties(port))
+        self._s3 = s3_filesystem(s3_properties(port), allow_delayed_open=True)
 
     def requests(self) -> int:
         return self._proxy.requests
@@ -48,10 +49,13 @@ class S3Lake(Lake):
         found = self._keys()
         for key in found - wanted:
             self._s3.delete_file(f"{BUCKET}/{key}")
-        for key in wanted - found:
-            with self._s3.open_output_stream(f"{BUCKET}/{key}", compression=None) as stream:
-                stream.write((self._files_folder / key).read_bytes())
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(self._upload, wanted - found))
         super()._restore(files)
+
+    def _upload(self, key: str) -> None:
+        with self._s3.open_output_stream(f"{BUCKET}/{key}", compression=None) as stream:
+            stream.write((self._files_folder / key).read_bytes())
 
 
 @contextmanager

@@ -11,8 +11,8 @@ from pyiceberg.table import Table
 from compaction_assets import storage
 from compaction_assets.engine.machine import default_budget_bytes, peak_memory_bytes
 from compaction_assets.errors import CompactionError, InvalidPolicyError, UnsupportedTableError
+from compaction_assets.iceberg.catalog.committable import refuse_uncommittable
 from compaction_assets.iceberg.catalog.handle import TableHandle
-from compaction_assets.iceberg.catalog.hive_locks import refuse_hive_without_locks
 from compaction_assets.iceberg.maintenance import retention
 from compaction_assets.iceberg.maintenance.expiry import Expiry
 from compaction_assets.iceberg.maintenance.manifests import ManifestRewrite
@@ -103,7 +103,7 @@ def maintain_target(
     refuse_encryption(table.table)
     needs_history = options.clean_expired_metadata
     if options.expires or options.rewrite_manifests or options.computes_stats or needs_history:
-        refuse_hive_without_locks(table.table)
+        refuse_uncommittable(table.table)
     erases = options.expires or options.orphan_age is not None
     if (erases or needs_history) and table.hides_snapshots:
         raise UnsupportedTableError(

@@ -79,12 +79,12 @@ def deletes_in_bulk(io: FileIO, location: str) -> bool:
 
 
 def delete_one(io: FileIO, location: str) -> None:
-    _filesystem(io, location).rm_file(location)
+    filesystem_of(io, location).rm_file(location)
 
 
 def files_in(io: FileIO, folder: str, *, recursive: bool) -> Iterator[tuple[str, float, int]]:
     """Each file's location, its time (0 if unknown) and its size."""
-    filesystem = _filesystem(io, folder)
+    filesystem = filesystem_of(io, folder)
     # A cached listing would hide another process's intents and tombstones, from later look-ups too.
     filesystem.dircache.use_listings_cache = False
     filesystem.invalidate_cache()
@@ -115,7 +115,7 @@ def _entries(filesystem: Any, path: str, recursive: bool) -> Iterator[dict[str, 
             yield from _entries(filesystem, entry["name"], recursive)
 
 
-def _filesystem(io: Any, location: str) -> Any:
+def filesystem_of(io: Any, location: str) -> Any:
     uri = urlparse(location)
     host = uri.hostname if uri.scheme.startswith(("abfs", "wasb")) else None
     if location.startswith(_S3) and (release := _s3fs_release()).startswith("0."):

@@ -9,7 +9,7 @@ import msgspec
 from pyarrow import fs as arrow_fs
 from pyiceberg.io import FileIO
 
-from compaction_assets.storage import fsspec_io, local
+from compaction_assets.storage import fsspec_io, local, tally
 from compaction_assets.storage.disk_io import DiskFileIO
 from compaction_assets.storage.files import StorageError, accessing, request
 from compaction_assets.storage.renewal import underlying
@@ -40,7 +40,10 @@ def list_files(io: FileIO, folder: str, *, recursive: bool = False) -> list[List
             return [ListedFile(*file) for file in files]
         return _through_arrow(current, folder, recursive)
 
-    return request(io, folder, "list", listed)
+    tally.count(io, folder, "list")
+    found = request(io, folder, "list", listed)
+    tally.count(io, folder, "list", len(found) // tally.KEYS_PER_REQUEST)
+    return found
 
 
 def walk_files(io: FileIO, folder: str) -> Iterator[ListedFile]:

@@ -25,7 +25,7 @@ def read(io: FileIO, location: str) -> Any:
         return bucket.read(key)
     if location.startswith(_S3) and _is_plain_fsspec(current):
         # With more than one connection, s3fs would first ask for the size.
-        return fsspec_io._filesystem(current, location).cat_file(location, max_concurrency=1)
+        return fsspec_io.filesystem_of(current, location).cat_file(location, max_concurrency=1)
     with closing(open_input(io, location)) as stream:
         return stream.read_buffer() if isinstance(stream, pa.NativeFile) else stream.read()
 
@@ -117,7 +117,7 @@ def delete_batch(io: FileIO, locations: list[str]) -> list[str]:
 
 def _delete_through_s3fs(io: FileIO, locations: list[str]) -> list[str]:
     """Not for a remote signer: pyiceberg does not show it the body, which holds the keys."""
-    filesystem = fsspec_io._filesystem(underlying(io), locations[0])
+    filesystem = fsspec_io.filesystem_of(underlying(io), locations[0])
     # XML would respell some characters.
     plain = {at.split("/", 3)[3]: at for at in locations if at.isprintable() and "?" not in at}
     order = {"Objects": [{"Key": key} for key in plain], "Quiet": True}

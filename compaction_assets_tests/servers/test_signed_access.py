@@ -164,3 +164,15 @@ def test_tables_in_one_process_keep_their_own_signers(keyless, rest_table, mirro
         assert [report.files_after for report in pool.map(compact, tables)] == [1, 1]
     assert "Trying again" not in caplog.text
     assert [rival.strays() for rival in rivals] == [set(), set()]
+
+
+@pytest.mark.parametrize("status", [400, 403])
+def test_a_signer_that_denies_listings(keyless, keeper, untidy, status, caplog):
+    keeper.listing_status, orphan = status, untidy.strays()
+    table = keyless.load_table(untidy.name)
+
+    assert compact(table).files_after == 1
+    assert maintain(table, expire_older_than="0s").files_freed > 5
+
+    assert "is staged in memory" in caplog.text
+    assert untidy.strays() == orphan

@@ -10,9 +10,7 @@ from pyiceberg.table.update import AssertTableUUID
 
 from compaction_assets import storage
 from compaction_assets.errors import CompactionError, describe
-from compaction_assets.iceberg.catalog.hive_locks import (
-    refuse_hive_without_locks as refuse_uncommittable,
-)
+from compaction_assets.iceberg.catalog.committable import refuse_uncommittable
 from compaction_assets.iceberg.catalog.sending import Failure, send_updates
 from compaction_assets.storage.faults import causes
 

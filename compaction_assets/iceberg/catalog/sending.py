@@ -43,6 +43,7 @@ _REFUSALS = (
     exceptions.ForbiddenError,
     exceptions.UnauthorizedError,
     exceptions.AuthorizationExpiredError,
+    exceptions.OAuthError,
     exceptions.NoSuchTableError,
     NotImplementedError,
     UnsupportedTableError,
