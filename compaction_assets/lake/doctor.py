@@ -19,7 +19,7 @@ from pyiceberg.typedef import Identifier
 from compaction_assets import storage
 from compaction_assets.errors import CompactionError
 from compaction_assets.iceberg.catalog import permissions
-from compaction_assets.iceberg.catalog.catalogs import load_table, namespaces_in, tables_in
+from compaction_assets.iceberg.catalog.catalogs import Listing, load_table
 from compaction_assets.iceberg.catalog.patterns import spelled
 from compaction_assets.iceberg.maintenance.other_tables import folders_of
 from compaction_assets.iceberg.maintenance.path_matching import local_path
@@ -98,11 +98,12 @@ def diagnose(lake: Lake[LakeTable], identifier: Identifier | None, policy: Polic
 
 def _first_table(catalog: Catalog, start: Identifier) -> Identifier | None:
     """Lists no more than it takes to find one."""
-    waiting = [start] if start else sorted(namespaces_in(catalog, ()))
+    listing = Listing(catalog, start)
+    waiting = [start] if start else sorted(listing.namespaces_in(()))
     for at in islice(waiting, _MOST_NAMESPACES):
-        if tables := tables_in(catalog, at):
+        if tables := listing.tables_in(at):
             return min(tables)
-        waiting += sorted(namespaces_in(catalog, at))
+        waiting += sorted(listing.namespaces_in(at, is_needed=False))
     return None
 
 

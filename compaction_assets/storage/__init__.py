@@ -24,6 +24,7 @@ from compaction_assets.storage.files import sizes_of as sizes_of
 from compaction_assets.storage.files import start_sync as start_sync
 from compaction_assets.storage.files import sync as sync
 from compaction_assets.storage.files import write_bytes as write_bytes
+from compaction_assets.storage.immutable import read_immutable as read_immutable
 from compaction_assets.storage.listing import ListedFile as ListedFile
 from compaction_assets.storage.listing import can_list as can_list
 from compaction_assets.storage.listing import list_files as list_files

@@ -61,6 +61,10 @@ def test_each_small_file_is_asked_for_once_and_no_folder_marker_is_put(
     rest_table, load, s3, file_io
 ):
     inputs = [file.location for file in rest_table.grow(files=20).live_files]
+    inputs += (
+        each.manifest_path
+        for each in rest_table.table.current_snapshot().manifests(rest_table.table.io)
+    )
 
     report = compact(load(**file_io))
 

@@ -197,7 +197,8 @@ def fetch_manifests(io: FileIO, manifests: Sequence[Manifest]) -> Iterator[Manif
         raise unsupported("The table uses encryption")
 
     def fetch(row: Manifest) -> ManifestFile:
-        return ManifestFile(row, storage.read_bytes(io, row.manifest_path))
+        # A commit reads again those that its plan has read.
+        return ManifestFile(row, storage.read_immutable(io, row.manifest_path))
 
     if manifests and storage.is_plain_disk(io, manifests[0].manifest_path):
         return storage.read_ahead(fetch, manifests, lambda _: 1, limit, is_slow=False)
