@@ -43,7 +43,11 @@ class CancelledError(CompactionError):
 
 def describe(error: BaseException) -> str:
     """Another library's error as one line, without the credentials that URLs may carry."""
-    return _SECRETS.sub("***", " ".join(str(error).split())) or type(error).__name__
+    return without_secrets(" ".join(str(error).split())) or type(error).__name__
+
+
+def without_secrets(text: str) -> str:
+    return _SECRETS.sub("***", text)
 
 
 def redact(error: BaseException) -> None:

@@ -177,7 +177,12 @@ class _StorageChecks:
 
     def _write(self, *locations: str) -> str:
         for location in locations:
-            storage.write_bytes(self._io, location, b"PAR1", synced=False)
+            try:
+                storage.write_bytes(self._io, location, b"PAR1", synced=False)
+            except storage.StorageError as error:
+                # It may have arrived all the same.
+                self._probes += [] if storage.is_denial(error) else [location]
+                raise
             self._probes.append(location)
             self._written_at = self._written_at or time.time()
         return "beside the data and the metadata"

@@ -10,6 +10,7 @@ from typing import TypeVar
 from compaction_assets import storage
 from compaction_assets.policy import Policy
 from compaction_assets.staging.records import STARTED, StagingArea
+from compaction_assets.storage.faults import is_expiry
 from compaction_assets.target import Publisher
 
 Result = TypeVar("Result")
@@ -75,7 +76,8 @@ class _InStorageOrMemory(StagingArea):
     def _gives_way(self, error: Exception, verb: str) -> bool:
         """Never once a record has been seen in storage, which memory would then contradict."""
         folder = self.target.staging_folder
-        if storage.is_denial(error) and not self._has_stored and not storage.is_local(folder):
+        is_denied = storage.is_denial(error) and not is_expiry(error)
+        if is_denied and not self._has_stored and not storage.is_local(folder):
             self._why_in_memory = f"The store does not let us {verb} {folder}"
         return bool(self._why_in_memory)
 

@@ -28,6 +28,7 @@ from compaction_assets.storage.immutable import read_immutable as read_immutable
 from compaction_assets.storage.listing import ListedFile as ListedFile
 from compaction_assets.storage.listing import can_list as can_list
 from compaction_assets.storage.listing import list_files as list_files
+from compaction_assets.storage.listing import look_up as look_up
 from compaction_assets.storage.listing import walk_files as walk_files
 from compaction_assets.storage.objects import Upload as Upload
 from compaction_assets.storage.objects import open_input as open_input

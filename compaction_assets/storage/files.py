@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 from pyiceberg.io import FileIO
 
-from compaction_assets.errors import CompactionError, describe
+from compaction_assets.errors import CompactionError, describe, without_secrets
 from compaction_assets.storage import faults, local, objects
 from compaction_assets.storage.concurrency import Result, concurrently
 from compaction_assets.storage.disk_io import drop_from_cache
@@ -40,6 +40,8 @@ def accessing(location: str, verb: str) -> Iterator[None]:
     except CompactionError:
         raise
     except Exception as error:
+        if "?" in location and not is_local(location):
+            location = without_secrets(location)
         if isinstance(error, FileNotFoundError) and verb == "read":
             raise MissingFileError(
                 f"Cannot read {location}: it does not exist. "

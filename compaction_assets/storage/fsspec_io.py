@@ -99,9 +99,22 @@ def files_in(io: FileIO, folder: str, *, recursive: bool) -> Iterator[tuple[str,
         name = entry["name"][len(path) :]
         # On S3, an empty object whose name ends in a slash stands for a folder.
         if entry["type"] == "file" and name and not name.endswith("/"):
-            time = next(filter(None, map(entry.get, _TIME_KEYS)), 0)
-            seconds = time.timestamp() if isinstance(time, datetime) else time
-            yield folder + name, seconds, entry["size"] or 0
+            yield _described(folder + name, entry)
+
+
+def file_at(io: FileIO, location: str) -> tuple[str, float, int] | None:
+    filesystem = filesystem_of(io, location)
+    filesystem.invalidate_cache()
+    try:
+        entry = filesystem.info(location)
+    except FileNotFoundError:
+        return None
+    return _described(location, entry) if entry["type"] == "file" else None
+
+
+def _described(location: str, entry: dict[str, Any]) -> tuple[str, float, int]:
+    time = next(filter(None, map(entry.get, _TIME_KEYS)), 0)
+    return location, time.timestamp() if isinstance(time, datetime) else time, entry["size"] or 0
 
 
 def _entries(filesystem: Any, path: str, recursive: bool) -> Iterator[dict[str, Any]]:

@@ -1,7 +1,7 @@
 """List a folder, which FileIO cannot, through the file system that lies under it."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -9,7 +9,8 @@ import msgspec
 from pyarrow import fs as arrow_fs
 from pyiceberg.io import FileIO
 
-from compaction_assets.storage import fsspec_io, local, tally
+from compaction_assets.storage import faults, fsspec_io, local, tally
+from compaction_assets.storage.concurrency import concurrently
 from compaction_assets.storage.disk_io import DiskFileIO
 from compaction_assets.storage.files import StorageError, accessing, request
 from compaction_assets.storage.renewal import underlying
@@ -28,11 +29,7 @@ def can_list(io: FileIO) -> bool:
 
 def list_files(io: FileIO, folder: str, *, recursive: bool = False) -> list[ListedFile]:
     """The files in a folder, each with the folder's own prefix. A missing folder is empty."""
-    if not can_list(io):
-        raise StorageError(
-            f"Cannot list {folder} through {type(underlying(io)).__name__}. "
-            "Use pyiceberg's PyArrowFileIO or FsspecFileIO, or a subclass of either."
-        )
+    _require_listing(io, folder)
 
     def listed() -> list[ListedFile]:
         if fsspec_io.is_one(current := underlying(io)):
@@ -73,15 +70,56 @@ def walk_files(io: FileIO, folder: str) -> Iterator[ListedFile]:
                         yield ListedFile(location, status.st_mtime, status.st_size)
 
 
+def look_up(io: FileIO, locations: Sequence[str]) -> tuple[list[ListedFile], list[str]]:
+    """Those that exist, and those that were denied, as a missing one is where we may not list."""
+
+    def ask(location: str) -> ListedFile | None:
+        tally.count(io, location, "head")
+        if fsspec_io.is_one(current := underlying(io)):
+            found = fsspec_io.file_at(current, location)
+            return found and ListedFile(*found)
+        filesystem, path = _in_arrow(current, location)
+        info = filesystem.get_file_info(path)
+        return _listed(location, info) if info.is_file else None
+
+    def answer(location: str) -> ListedFile | str | None:
+        _require_listing(io, location)
+        try:
+            return request(io, location, "look for", lambda: ask(location))
+        except StorageError as error:
+            if not faults.is_denial(error):
+                raise
+            return location
+
+    answers = list(concurrently(answer, locations))
+    files = [each for each in answers if isinstance(each, ListedFile)]
+    return files, [each for each in answers if isinstance(each, str)]
+
+
+def _require_listing(io: FileIO, location: str) -> None:
+    if not can_list(io):
+        raise StorageError(
+            f"Cannot list {location} through {type(underlying(io)).__name__}. "
+            "Use pyiceberg's PyArrowFileIO or FsspecFileIO, or a subclass of either."
+        )
+
+
 def _through_arrow(io: Any, folder: str, recursive: bool) -> list[ListedFile]:
-    if isinstance(io, DiskFileIO):
-        filesystem, path = arrow_fs.LocalFileSystem(), folder
-    else:
-        scheme, netloc, path = io.parse_location(folder, io.properties)
-        filesystem = io.fs_by_scheme(scheme, netloc)
+    filesystem, path = _in_arrow(io, folder)
     selector = arrow_fs.FileSelector(path, allow_not_found=True, recursive=recursive)
     return [
-        ListedFile(folder + info.path[len(path) :], (info.mtime_ns or 0) / 1e9, info.size or 0)
+        _listed(folder + info.path[len(path) :], info)
         for info in filesystem.get_file_info(selector)
         if info.is_file
     ]
+
+
+def _in_arrow(io: Any, location: str) -> tuple[Any, str]:
+    if isinstance(io, DiskFileIO):
+        return arrow_fs.LocalFileSystem(), location
+    scheme, netloc, path = io.parse_location(location, io.properties)
+    return io.fs_by_scheme(scheme, netloc), path
+
+
+def _listed(location: str, info: Any) -> ListedFile:
+    return ListedFile(location, (info.mtime_ns or 0) / 1e9, info.size or 0)

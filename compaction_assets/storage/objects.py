@@ -11,6 +11,7 @@ from pyiceberg.io import FileIO
 from compaction_assets.storage import fsspec_io, local, s3_shortcuts, tally
 from compaction_assets.storage.renewal import underlying
 from compaction_assets.storage.s3_shortcuts import UnansweredError
+from compaction_assets.storage.schemes import refuse_misread
 
 _ARROW_PART_BYTES, _FSSPEC_PART_BYTES = 10 * 2**20, 50 * 2**20
 _S3 = ("s3:", "s3a:", "s3n:")
@@ -49,6 +50,7 @@ class Upload:
 
     def __init__(self, io: FileIO, location: str) -> None:
         self._io, self._location, self._size_bytes = io, location, 0
+        refuse_misread(underlying(io), location)
         try:
             self._stream: Any = s3_shortcuts.create(underlying(io), location)
         except UnansweredError:
@@ -119,7 +121,8 @@ def _delete_through_s3fs(io: FileIO, locations: list[str]) -> list[str]:
     """Not for a remote signer: pyiceberg does not show it the body, which holds the keys."""
     filesystem = fsspec_io.filesystem_of(underlying(io), locations[0])
     # XML would respell some characters.
-    plain = {at.split("/", 3)[3]: at for at in locations if at.isprintable() and "?" not in at}
+    keys = {at.split("/", 3)[3]: at for at in locations if at.isprintable() and "?" not in at}
+    plain = {key: at for key, at in keys.items() if key == key.strip()}
     order = {"Objects": [{"Key": key} for key in plain], "Quiet": True}
     tally.count(io, locations[0], "delete")
     try:

@@ -26,6 +26,8 @@ Result = TypeVar("Result")
 _SCHEMES = ("s3://", "s3a://", "s3n://")
 # obstore refuses or respells these, and XML would respell some in a batch of deletes.
 _AWKWARD_KEY = re.compile(r"^/|/$|//|(^|/)\.\.?(/|$)|[\x00-\x1f\x7f]|^\s|\s$|^$")
+# The two clients do not heed the same ones.
+_ENDPOINT_VARIABLES = ("AWS_ENDPOINT", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3")
 _FAILURES_IN_A_ROW = 8
 _REQUEST_SECONDS = 60
 # boto3 renews temporary credentials ten minutes ahead, and obstore asks five ahead.
@@ -54,7 +56,8 @@ class Bucket:
         if endpoint := identity.endpoint:
             if identity.is_virtual_hosted:
                 endpoint = endpoint.replace("://", f"://{name}.", 1)
-            config |= {"endpoint": endpoint.rstrip("/")}
+            # Under its second name too, or the variable AWS_ENDPOINT_URL_S3 would win.
+            config |= dict.fromkeys(("endpoint", "aws_endpoint_url_s3"), endpoint.rstrip("/"))
         config["virtual_hosted_style_request"] = identity.is_virtual_hosted or not (
             endpoint or "." in name
         )
@@ -100,6 +103,8 @@ class Bucket:
 def locate(io: Any, location: str) -> tuple[Bucket, str]:
     """Its bucket and key. Raises `UnansweredError` where no shortcut applies."""
     if not (found := _parsed(io, location)):
+        raise UnansweredError
+    if not io.properties.get("s3.endpoint") and any(map(os.environ.get, _ENDPOINT_VARIABLES)):
         raise UnansweredError
     filesystem, path = found
     name, _, key = path.partition("/")

@@ -1,4 +1,6 @@
-"""Refuse the Azure locations that pyiceberg's FileIOs misread, with what to use instead."""
+"""Refuse the locations that pyiceberg's FileIOs misread, with what to use instead."""
+
+from typing import Any
 
 from pyiceberg.io import FileIO
 
@@ -23,3 +25,14 @@ def refuse_unreachable(io: FileIO, location: str) -> None:
         else "Move the table to abfss://, or name a FileIO of your own in py-io-impl."
     )
     raise CompactionError(f"Cannot reach {location}: pyiceberg's {problem}. {remedy}")
+
+
+def refuse_misread(io: Any, location: str) -> None:
+    """PyArrowFileIO cuts a URL at these, and would write over whatever has the shorter name."""
+    if not (("#" in location or "?" in location) and local.is_arrow_io(io)):
+        return
+    if not io.parse_location(location, io.properties)[2].endswith(location.rpartition("/")[2]):
+        raise CompactionError(
+            f"Cannot write in {location.rpartition('/')[0]}: pyiceberg's PyArrowFileIO cuts a "
+            "location at # or ?. Choose a location, write.data.path or staging_location without."
+        )

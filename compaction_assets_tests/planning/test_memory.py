@@ -6,23 +6,13 @@ from msgspec import Raw
 
 from compaction_assets import InvalidPolicyError, Policy
 from compaction_assets.model import FileGroup
-from compaction_assets.planning.memory import share_budget
+from compaction_assets.planning.memory import limits_of_step, most_steps, share_budget
 from compaction_assets.policy.resolution import LayeredPolicy
 
 MIB = 2**20
 
 
-def share(
-    budget_mib,
-    *,
-    cores=8,
-    groups=8,
-    group_mib=4_000,
-    steps=None,
-    columns=10,
-    location="a.parquet",
-    **options,
-):
+def groups_of(count, group_mib=4_000, location="a.parquet"):
     group = FileGroup(
         index=0,
         partition="",
@@ -33,11 +23,30 @@ def share(
         fingerprint="",
         payload=Raw(b"{}"),
     )
+    return [group] * count
+
+
+def policy_of(budget_mib, cores=8, **options):
     policy = Policy(memory_budget=budget_mib and budget_mib * MIB, **options)
-    policy = LayeredPolicy.of(policy).resolved(
+    return LayeredPolicy.of(policy).resolved(
         {"memory_budget": 2048 * MIB, "max_concurrent_groups": cores}
     )
-    return share_budget(policy, cores, [group] * groups, files=100, columns=columns, steps=steps)
+
+
+def share(
+    budget_mib, *, cores=8, groups=8, group_mib=4_000, columns=10, location="a.parquet", **options
+):
+    policy, groups = policy_of(budget_mib, cores, **options), groups_of(groups, group_mib, location)
+    return share_budget(policy, cores, groups, files=100, columns=columns)
+
+
+def limits(budget_mib, steps=None, columns=10, **options):
+    """Of a file group in one process, or in one of as many of `steps` as the budget allows."""
+    if not steps:
+        return share(budget_mib, columns=columns, **options).limits
+    policy = policy_of(budget_mib, **options)
+    steps = min(steps, policy.max_concurrent_groups, most_steps(policy, 100, columns))
+    return limits_of_step(policy, 8, groups_of(8), 100, columns, steps)
 
 
 def figures_in(refusal):
@@ -45,14 +54,22 @@ def figures_in(refusal):
 
 
 def test_shares_never_add_up_to_more_than_the_budget():
-    for budget, cores, steps in product([512, 1024, 2048, 65_536], [1, 2, 64], [None, 1, 8]):
-        memory = share(budget, cores=cores, steps=steps)
-        limits, at_once = memory.limits, memory.groups_at_once
+    for budget, cores in product([512, 1024, 2048, 65_536], [1, 2, 64]):
+        memory = share(budget, cores=cores)
+        each, at_once = memory.limits, memory.groups_at_once
 
-        assert 1 <= at_once <= min(cores, steps or cores)
-        assert at_once * limits.threads <= cores
-        assert at_once * limits.work_bytes + (at_once if steps else 1) * 160 * MIB <= budget * MIB
+        assert 1 <= at_once <= cores
+        assert at_once * each.threads <= cores
+        assert at_once * each.work_bytes + 160 * MIB <= budget * MIB
         assert memory.expected_peak_bytes <= memory.budget_bytes == budget * MIB
+
+
+def test_shares_of_steps_never_add_up_to_more_than_the_budget():
+    for budget, steps in product([512, 1024, 2048, 65_536], [1, 8]):
+        each = limits(budget, steps)
+
+        assert 1 <= each.most_groups <= steps
+        assert each.most_groups * (each.work_bytes + 280 * MIB) <= budget * MIB
 
 
 def test_more_budget_runs_more_groups_at_once():
@@ -70,7 +87,7 @@ def test_max_concurrent_groups_gives_way_to_the_budget():
 
 
 def test_each_step_pays_for_a_process_of_its_own():
-    assert share(1024, steps=8, max_concurrent_groups=8).groups_at_once == 2
+    assert limits(1024, steps=8, max_concurrent_groups=8).most_groups == 2
     assert share(1024, max_concurrent_groups=8).groups_at_once > 4
 
 
@@ -81,22 +98,22 @@ def test_small_groups_are_not_expected_to_fill_the_budget():
 @pytest.mark.parametrize(("columns", "steps"), [(10, None), (34_000, None), (10, 4)])
 def test_refusal_names_the_very_least_budget(columns, steps):
     with pytest.raises(InvalidPolicyError) as refusal:
-        share(100, columns=columns, steps=steps)
+        limits(100, columns=columns, steps=steps)
     [least] = figures_in(refusal)
 
-    assert share(least, columns=columns, steps=steps).groups_at_once == 1
+    assert limits(least, columns=columns, steps=steps).work_bytes >= 96 * MIB
     with pytest.raises(InvalidPolicyError):
-        share(least - 1, columns=columns, steps=steps)
+        limits(least - 1, columns=columns, steps=steps)
 
 
 @pytest.mark.parametrize("steps", [None, 4])
 def test_budget_named_for_a_large_value_is_not_shared_away_among_more_groups(steps):
     with pytest.raises(InvalidPolicyError, match=r"a\.parquet") as refusal:
-        share(400, steps=steps).limits.demand(300 * MIB, "a.parquet")
+        limits(400, steps).demand(300 * MIB, "a.parquet")
     least, alone = figures_in(refusal)
 
-    share(least, steps=steps).limits.demand(300 * MIB, "a.parquet")
-    share(alone, steps=steps, max_concurrent_groups=1).limits.demand(300 * MIB, "a.parquet")
+    limits(least, steps).demand(300 * MIB, "a.parquet")
+    limits(alone, steps, max_concurrent_groups=1).demand(300 * MIB, "a.parquet")
 
 
 def test_more_groups_than_cores_wait_on_an_object_store():
@@ -106,6 +123,6 @@ def test_more_groups_than_cores_wait_on_an_object_store():
 
 @pytest.mark.parametrize(("columns", "is_transcoded"), [(8_500, True), (34_000, False)])
 def test_a_wide_table_is_transcoded_only_with_room_for_each_column(columns, is_transcoded):
-    limits = share(1024, groups=1, columns=columns).limits
+    alone = share(1024, groups=1, columns=columns).limits
 
-    assert bool(limits.transcoding_threads) == is_transcoded
+    assert bool(alone.transcoding_threads) == is_transcoded

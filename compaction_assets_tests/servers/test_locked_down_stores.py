@@ -3,6 +3,7 @@
 import gzip
 import json
 import re
+import time
 from datetime import UTC, datetime, timedelta
 from urllib.parse import quote_plus, unquote
 
@@ -11,12 +12,13 @@ import pyarrow.parquet as pq
 import pytest
 from pyiceberg.catalog import load_catalog
 
-from compaction_assets import CompactionError, Policy, compact, maintain, prepare
+from compaction_assets import CompactionError, Policy, compact, maintain, prepare, storage
 from compaction_assets.cli.commands import run
 from compaction_assets_tests.kit.servers.fault_proxy import Answer, proxy
 from compaction_assets_tests.kit.servers.s3_server import BUCKET, s3_properties
 from compaction_assets_tests.servers.installed import catalog_variables
 from compaction_assets_tests.servers.s3_faults import s3_error
+from compaction_assets_tests.servers.s3_tables import S3Table
 
 pytestmark = pytest.mark.servers
 
@@ -36,7 +38,15 @@ def restricted(s3_port, rest_uri):
 
         def properties(*rules: str) -> dict[str, str]:
             denied = s3_error(403, "AccessDenied", "Access Denied")
-            s3.rule = lambda r: denied if any(RULES[each](r) for each in rules) else r.forward()
+
+            def rule(request):
+                if any(RULES[each](request) for each in rules):
+                    return denied
+                answer = request.forward()
+                # Amazon does not tell who may not list that a key is missing.
+                return denied if answer.status == 404 and "no listing" in rules else answer
+
+            s3.rule = rule
             return {"uri": rest_uri, **s3_properties(s3.port)}
 
         yield properties
@@ -55,6 +65,30 @@ def test_table_is_compacted_and_expired_all_the_same(rest_table, restricted, fil
     assert "is staged in memory" in caplog.text
     assert "if this run is killed, its work is lost and its files stay as orphans" in caplog.text
     assert not rest_table.strays()
+
+
+def test_sql_catalog_writes_its_metadata_without_a_listing(
+    restricted, s3_port, mirror, file_io, tmp_path
+):
+    sql = {"uri": f"sqlite:///{tmp_path}/catalog.db", "warehouse": f"s3://{BUCKET}/sql"}
+    rival = S3Table(load_catalog("sql", **sql, **s3_properties(s3_port)), mirror).grow()
+    table = load_catalog("sql", **restricted("no listing") | sql | file_io).load_table(rival.name)
+
+    assert compact(table).files_after == 1
+    assert rival.compactions == 1
+    assert not rival.strays()
+
+
+def test_data_path_that_pyarrow_would_cut_is_refused(rest_table, restricted, monkeypatch, capsys):
+    rest_table.mirror.put(bystander := f"{rest_table.grow().location}/team", b"not ours")
+    table = load_catalog("rest", **restricted()).load_table(rest_table.name)
+    table.transaction().set_properties({"write.data.path": f"{bystander}#2"}).commit_transaction()
+
+    with pytest.raises(CompactionError, match="cuts a location at #"):
+        compact(table)
+
+    assert doctor(monkeypatch, capsys, restricted(), rest_table.name)[1]["write"][0] == "failed"
+    assert storage.read_bytes(table.io, bystander) == b"not ours"
 
 
 def test_staging_folder_that_was_asked_for_must_work(rest_table, restricted):
@@ -78,10 +112,11 @@ def test_rewrite_that_is_staged_on_disk_outlives_its_process(rest_table, restric
 
 
 @pytest.mark.parametrize("kind", ["Parquet", "CSV"])
-def test_s3_inventory_stands_in_for_a_listing(rest_table, restricted, kind):
+def test_s3_inventory_stands_in_for_a_listing(rest_table, restricted, file_io, kind):
     mirror, then = rest_table.mirror, datetime.now(UTC) - timedelta(days=9)
     mirror.put(orphan := f"{rest_table.grow().location}/data/a b+c.parquet", b"PAR1")
     keys = [location.split("/", 3)[3] for location in mirror.stored(rest_table.location)]
+    keys.append(orphan.split("/", 3)[3] + ".gone")
     part = f"inventory/{rest_table.name}/0.{'parquet' if kind == 'Parquet' else 'csv.gz'}"
     buffer = pa.BufferOutputStream()
     if kind == "Parquet":
@@ -100,14 +135,23 @@ def test_s3_inventory_stands_in_for_a_listing(rest_table, restricted, kind):
         "files": [{"key": part}],
     }
     mirror.put(inventory := f"s3://{BUCKET}/{part}.manifest.json", json.dumps(manifest).encode())
-    table = load_catalog("rest", **restricted("no listing")).load_table(rest_table.name)
+    table = load_catalog("rest", **restricted("no listing"), **file_io).load_table(rest_table.name)
+    at_once = {"orphans_older_than": "0s", "allow_recent_orphans": True}
+    time.sleep(1)  # S3 rounds a file's time to the second.
 
     with pytest.raises(CompactionError, match="give orphan_inventory"):
         maintain(table, remove_orphans=True)
-    report = maintain(table, remove_orphans=True, orphan_inventory=inventory)
+    young = maintain(table, remove_orphans=True, orphan_inventory=inventory)
+    report = maintain(table, **at_once, orphan_inventory=inventory)
 
-    assert report.orphans.files == (orphan,)
+    assert (young.orphans.files, report.orphans.files) == ((), (orphan,))
+    assert "gone, or may not be read: 1" in " ".join(report.warnings)
     assert not rest_table.strays()
+    mirror.s3.delete_file(
+        next(f"{BUCKET}/{k}" for k in sorted(keys) if "/00000-" in k and ".json" in k)
+    )
+    with pytest.raises(CompactionError, match="Give a newer inventory"):
+        maintain(table, **at_once, orphan_inventory=inventory)
 
 
 def doctor(monkeypatch, capsys, properties, name) -> tuple[int, dict]:

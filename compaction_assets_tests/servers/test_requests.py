@@ -77,6 +77,20 @@ def test_each_small_file_is_asked_for_once_and_no_folder_marker_is_put(
     assert report.requests.get == s3.counts["get"]
 
 
+@pytest.mark.parametrize("variable", ["AWS_ENDPOINT", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"])
+def test_endpoint_in_the_settings_beats_one_in_a_variable(
+    rest_table, load, s3_port, monkeypatch, variable
+):
+    rest_table.grow()
+    with proxy(s3_port) as server:
+        other = Watched(server)
+        monkeypatch.setenv(variable, server.uri)
+
+        assert compact(load()).files_after == 1
+
+    assert other.seen == []
+
+
 def test_expiry_deletes_in_batches_and_counts_its_requests(rest_table, load, s3, file_io):
     rest_table.grow(files=40).drop_an_orphan()
     compact(rest_table.table)

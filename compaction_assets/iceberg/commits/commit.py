@@ -35,7 +35,10 @@ _STILL_NEEDED = "its equality deletes also apply to a data file that was not rea
 
 
 class Commit(SnapshotProducer):
-    _if_refused = "The table is unchanged, and the rewrite stays staged for the next run."
+    _if_refused = (
+        "The table is unchanged, and the rewrite stays staged for the next run, "
+        "unless it was staged in memory."
+    )
 
     def __init__(
         self,

@@ -6,17 +6,21 @@
 import copy
 from collections.abc import Callable
 from functools import cache, partial
+from types import SimpleNamespace
 from typing import Any
 
 import pyarrow.parquet as pq
 from pyiceberg.avro.decoder import new_decoder as new_decoder
 from pyiceberg.catalog import Catalog
 from pyiceberg.conversions import from_json, to_json
+from pyiceberg.io import FileIO
 from pyiceberg.table import CommitTableResponse, StagedTable, Table
 from pyiceberg.types import PrimitiveType, TimestampNanoType, TimestamptzNanoType
 from pyiceberg.utils.datetime import micros_to_timestamp, timestamp_to_nanos, timestamptz_to_nanos
 
 from compaction_assets.iceberg.compat.stored_json import keeping_the_unknown
+from compaction_assets.storage import underlying
+from compaction_assets.storage.schemes import refuse_misread
 
 ParquetReader = pq.ParquetReader
 """What lies under `ParquetFile`, which costs more to open."""
@@ -36,6 +40,21 @@ _NO_COMMITS = {
     "pyiceberg.catalog.bigquery_metastore": "pyiceberg cannot commit to a BigQuery metastore",
     "pyiceberg.catalog.noop": "the table was loaded from a file, and not from a catalog",
 }
+
+
+class _WithoutLooking:
+    """Creates a file without asking if it exists, which S3 denies to whoever may not list.
+
+    A metadata file has a UUID in its name.
+    """
+
+    def __init__(self, io: FileIO) -> None:
+        self._io = io
+
+    def new_output(self, location: str) -> Any:
+        refuse_misread(underlying(self._io), location)
+        file = self._io.new_output(location)
+        return SimpleNamespace(location=location, create=lambda overwrite: file.create(True))
 
 
 class WatchedCommit:
@@ -76,6 +95,8 @@ class WatchedCommit:
         try:
             if self._base and "metadata" in options:
                 options["metadata"] = keeping_the_unknown(self._base, options["metadata"])
+            if "://" in options.get("metadata_path", "").removeprefix("file://"):
+                options["io"] = _WithoutLooking(options["io"])
             return step(*args, **options)
         except Exception as error:
             self.error_before_swap = error

@@ -107,7 +107,8 @@ def remove_orphans(
         warnings.append(f"{min(kept)} was left alone: it is a database file, maybe a catalog.")
         orphans = [file for file in orphans if file.location not in kept]
     if options.orphan_inventory:
-        orphans = _still_there(table, orphans)
+        orphans = _in_own_folders(table, orphans, "an inventory may lack its metadata", warnings)
+        orphans = _still_old(table, orphans, cutoff, staging, warnings)
     if orphans:
         foreign = other_tables.seen_in_listing(table, roots, telling, unreachable)
         foreign |= {
@@ -115,6 +116,8 @@ def remove_orphans(
             *others.claims(table, roots, warnings),
         }
         orphans = _outside(foreign, orphans, table.name, warnings)
+        if others.has_unknown(table):
+            orphans = _in_own_folders(table, orphans, "not all tables could be read", warnings)
         misread = misread_among(table.io, (file.location for file in orphans), warnings)
         # All that may have taken minutes, and an old file can be added to a table.
         if not _may_still_erase(table):
@@ -188,9 +191,9 @@ def _stored(
 ) -> Iterator[ListedFile]:
     if inventory:
         # Imported late, since it needs pyarrow's CSV reader.
-        from compaction_assets.iceberg.maintenance.storage_inventory import files_under
+        from compaction_assets.iceberg.maintenance.storage_inventory import files_of
 
-        yield from files_under(table.io, inventory, roots)
+        yield from files_of(table, inventory, roots)
         return
     try:
         for root in roots:
@@ -201,14 +204,32 @@ def _stored(
         raise
 
 
-def _still_there(table: TableHandle, orphans: Sequence[ListedFile]) -> list[ListedFile]:
-    """An inventory is old. A file that has another size now was written since."""
-    now = storage.sizes_of(table.io, [file.location for file in orphans])
-    return [
-        ListedFile(file.location, file.modified_at, now[file.location])
-        for file in orphans
-        if file.location in now and file.size_bytes in (0, now[file.location])
-    ]
+def _still_old(
+    table: TableHandle,
+    orphans: Sequence[ListedFile],
+    cutoff: float,
+    staging: Staging,
+    warnings: list[str],
+) -> list[ListedFile]:
+    """An inventory only names candidates. Each may have gone since, or been written again."""
+    now, denied = storage.look_up(table.io, [file.location for file in orphans])
+    if denied:
+        warnings.append(
+            f"Files of the inventory that are gone, or may not be read: {len(denied):,}, such as "
+            f"{min(denied)}."
+        )
+    return [f for f in now if 0 < f.modified_at < cutoff and not _is_protected(f, staging)]
+
+
+def _in_own_folders(
+    table: TableHandle, orphans: Sequence[ListedFile], doubt: str, warnings: list[str]
+) -> list[ListedFile]:
+    """Elsewhere under its location, a table that we cannot see may be at home."""
+    own = tuple(map(folder_key, other_tables.folders_of(table.metadata)))
+    folders = {file.location.rpartition("/")[0] for file in orphans}
+    if spared := {folder for folder in folders if not folder_key(folder).startswith(own)}:
+        warnings.append(f"{min(spared)} was left alone: it may be another table's, and {doubt}.")
+    return [file for file in orphans if file.location.rpartition("/")[0] not in spared]
 
 
 def _list(

@@ -120,6 +120,10 @@ class OtherTables:
                 found |= {key for key, is_written, name in same if is_written and name != own}
         return found
 
+    def has_unknown(self, table: TableHandle) -> bool:
+        """Whether `claims` had to pass over a table or a namespace."""
+        return bool(self._closed or self._errors.keys() - {table.table.name()})
+
     def _from(self, first: str, end: str) -> list[tuple[str, bool, Identifier]]:
         return self._sorted[bisect_left(self._sorted, (first,)) : bisect_left(self._sorted, (end,))]
 

@@ -15,8 +15,9 @@ import pyarrow.parquet as pq
 from pyiceberg.io import FileIO
 
 from compaction_assets import storage
-from compaction_assets.errors import CompactionError, describe
-from compaction_assets.iceberg.maintenance.other_tables import is_metadata
+from compaction_assets.errors import CompactionError, describe, without_secrets
+from compaction_assets.iceberg.catalog.handle import TableHandle
+from compaction_assets.iceberg.maintenance.other_tables import folders_of, is_metadata
 from compaction_assets.iceberg.maintenance.path_matching import local_path
 from compaction_assets.storage import ListedFile
 
@@ -33,22 +34,50 @@ _COLUMNS = {
 _SCHEME = r"^(file:(//)?|[a-z0-9]+://)"
 
 
-def files_under(io: FileIO, inventory: str, roots: Sequence[str]) -> Iterator[ListedFile]:
+def files_of(table: TableHandle, inventory: str, roots: Sequence[str]) -> Iterator[ListedFile]:
+    """Its metadata files tell who else uses these folders, so they are taken as they are now."""
+    folder, then = folders_of(table.metadata)[1], []
+    for file in _files_under(table.io, inventory, roots):
+        if is_metadata(file.location) and file.location.rpartition("/")[0] == folder:
+            then.append(file.location)
+        else:
+            yield file
+    if not then and folder.startswith(tuple(roots)):
+        raise CompactionError(
+            f"The inventory {without_secrets(inventory)} has no metadata file under {folder}, so "
+            "it is not a whole one of the table. No orphan was removed. Give one that lists every "
+            f"file under {roots[0]}."
+        )
+    try:
+        now = storage.list_files(table.io, folder)
+    except storage.StorageError as error:
+        if not storage.is_denial(error):
+            raise
+        now = _metadata_without_listing(table, then)
+    yield from (file for file in now if is_metadata(file.location))
+
+
+def _metadata_without_listing(table: TableHandle, then: Sequence[str]) -> list[ListedFile]:
+    now, _ = storage.look_up(table.io, then)
+    gone = set(then) - {file.location for file in now}
+    erases_its_own = table.metadata.properties.get("write.metadata.delete-after-commit.enabled", "")
+    if gone and erases_its_own.lower() != "true":
+        raise CompactionError(
+            f"{min(gone)} has gone since the inventory was made, and may have been another "
+            "table's. No orphan was removed. Give a newer inventory."
+        )
+    return now
+
+
+def _files_under(io: FileIO, inventory: str, roots: Sequence[str]) -> Iterator[ListedFile]:
     """Each with the spelling of its root, whatever scheme the inventory uses."""
-    shows_metadata, starts = False, {f"{_without_scheme(root)}/": f"{root}/" for root in roots}
+    starts = {f"{_without_scheme(root)}/": f"{root}/" for root in roots}
     for paths, times, sizes in _batches(io, inventory):
         for start, root in starts.items():
             inside = pc.and_(pc.starts_with(paths, start), pc.invert(pc.ends_with(paths, "/")))
             own = (column.filter(inside).to_pylist() for column in (paths, times, sizes))
             for path, seconds, size_bytes in zip(*own, strict=True):
-                shows_metadata |= is_metadata(path)
                 yield ListedFile(root + path[len(start) :], seconds or 0, size_bytes or 0)
-    # Only by their metadata can the files of other tables among ours be told from orphans.
-    if not shows_metadata:
-        raise CompactionError(
-            f"The inventory {inventory} has no metadata file under {roots[0]}, so it is not a "
-            "whole one of that folder. No orphan was removed. Give one that lists every file there."
-        )
 
 
 def _batches(io: FileIO, inventory: str) -> Iterator[tuple[Any, Any, Any]]:
@@ -65,9 +94,10 @@ def _explaining(inventory: str) -> Iterator[None]:
         yield
     except (OSError, ValueError, LookupError, TypeError, pa.ArrowException) as error:
         raise CompactionError(
-            f"Cannot use the inventory {inventory}: {describe(error).rstrip('.')}. No orphan was "
-            "removed. Give Parquet, or CSV with commas, that has the columns file_path and "
-            "last_modified, or S3 Inventory's manifest.json."
+            f"Cannot use the inventory {without_secrets(inventory)}: "
+            f"{describe(error).rstrip('.')}. No orphan was removed. Give Parquet, or CSV with "
+            "commas, that has the columns file_path and last_modified, or S3 Inventory's "
+            "manifest.json."
         ) from None
 
 

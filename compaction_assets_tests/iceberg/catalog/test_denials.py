@@ -84,6 +84,15 @@ def test_any_other_fault_stops_the_removal(lake, table, fail, method, error):
         maintain(table, **ORPHANS)
 
 
+def test_a_closed_table_may_keep_its_data_under_our_location(table, fail):
+    (theirs := local(f"{table.location()}/pay/a.parquet")).parent.mkdir()
+    theirs.touch()
+    fail("list_tables", DENIALS[0], lambda at: "hr" in at)
+
+    assert len(maintain(table, **ORPHANS).orphans.files) == 1
+    assert theirs.exists()
+
+
 def test_a_closed_root_does_not_hide_the_tables_own_namespace(lake, table, fail):
     inner = f"{table.location()}/data/inner"
     guest = lake.fragmented(name="guest", files=1, properties={"write.data.path": inner})

@@ -1,5 +1,6 @@
 """Orphan removal from an inventory, as tools write one and as people save one."""
 
+import os
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -21,6 +22,7 @@ class Stocked:
     def add(self, name: str) -> Path:
         (path := self.root / name).parent.mkdir(parents=True, exist_ok=True)
         path.write_text("PAR1")
+        os.utime(path, (OLD.timestamp(),) * 2)
         return path
 
     def files(self) -> list[Path]:
@@ -91,9 +93,10 @@ def test_file_that_was_committed_or_written_again_since_is_kept(stocked):
             p for p in stocked.files() if p.stat().st_size > 4 and p.suffix == ".parquet"
         ).read_bytes()
     )
-    inventory = stocked.csv("file_path,last_modified,size", '"{path}",{time},{size}')
+    os.utime(added, (OLD.timestamp(),) * 2)
+    inventory = stocked.csv()
 
-    stocked.orphan.write_text("another file")
+    stocked.orphan.write_text("PAR2")
     stocked.table.add_files([str(added)])
 
     assert not stocked.remove(inventory)
@@ -116,6 +119,39 @@ def test_inventory_that_could_be_misread_erases_nothing(stocked, saved, message)
         stocked.remove(stocked.csv(**saved))
 
     assert stocked.orphan.exists()
+
+
+def test_table_whose_metadata_the_inventory_lacks_keeps_its_files(stocked):
+    stocked.add("inner/data/live.parquet")
+    inventory = stocked.csv()
+    stocked.add("inner/metadata/v1.metadata.json")
+
+    assert stocked.remove(inventory) == {stocked.orphan}
+
+
+def test_metadata_is_taken_as_it_is_now(stocked):
+    inventory = stocked.csv()
+    stocked.add("metadata/00001-a.metadata.json").write_text('{"table-uuid": "another"}')
+
+    with pytest.raises(CompactionError, match="belongs to another table in the same folder"):
+        stocked.remove(inventory)
+
+
+def test_row_for_a_folder_or_a_file_that_has_gone_is_passed_over(stocked):
+    gone, folder = stocked.add("data/gone.parquet"), stocked.add("data/day=1")
+    inventory = stocked.csv()
+    gone.unlink()
+    folder.unlink()
+    folder.mkdir()
+
+    assert stocked.remove(inventory) == {stocked.orphan}
+
+
+def test_signature_in_the_inventorys_address_is_not_shown(stocked):
+    with pytest.raises(CompactionError, match=r"inventory\.csv\?sig=\*\*\*") as error:
+        stocked.remove("nowhere://host/inventory.csv?sig=SECRET")
+
+    assert "SECRET" not in str(error.value)
 
 
 def test_slips(stocked):
