@@ -155,10 +155,14 @@ def limits_of_step(
     columns: int,
     steps: int,
     most_bytes: int | None = None,
+    workers: int = 1,
 ) -> Limits:
-    """For a process that takes its groups one by one, with one of `steps` shares of the budget."""
+    """For a process that takes its groups one by one, with one of `steps` shares of the budget.
+
+    A larger budget could be shared among up to `workers`, which a refusal must allow for.
+    """
     shared = files * _BYTES_PER_FILE
     own = min((policy.memory_budget - shared) // steps, most_bytes or policy.memory_budget)
     alone = policy.model_copy(update={"memory_budget": shared + own})
     planned = share_budget(alone, cores, groups, files=files, columns=columns, is_step=True)
-    return replace(planned.limits, most_groups=steps)
+    return replace(planned.limits, most_groups=max(steps, workers))

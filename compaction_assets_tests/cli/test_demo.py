@@ -110,7 +110,7 @@ def test_definitions_have_assets_for_every_part_and_run_by_themselves(tmp_path):
     defs = compaction_definitions(**demo_lake.settings(tmp_path))
 
     keys = {key.to_user_string() for key in defs.resolve_all_asset_keys()}
-    assert keys == {"access_logs/rewritten", "access_logs/compacted"} | {
+    assert keys == {"access_logs/rewritten", "access_logs/compacted", "compaction/demo/health"} | {
         f"shop/{table}/{asset}"
         for table in ("events", "customers", "orders")
         for asset in ("rewritten", "compacted", "maintained")

@@ -45,8 +45,9 @@ def limits(budget_mib, steps=None, columns=10, **options):
     if not steps:
         return share(budget_mib, columns=columns, **options).limits
     policy = policy_of(budget_mib, **options)
-    steps = min(steps, policy.max_concurrent_groups, most_steps(policy, 100, columns))
-    return limits_of_step(policy, 8, groups_of(8), 100, columns, steps)
+    workers = min(steps, policy.max_concurrent_groups)
+    steps = min(workers, most_steps(policy, 100, columns))
+    return limits_of_step(policy, 8, groups_of(8), 100, columns, steps, workers=workers)
 
 
 def figures_in(refusal):
@@ -65,11 +66,10 @@ def test_shares_never_add_up_to_more_than_the_budget():
 
 
 def test_shares_of_steps_never_add_up_to_more_than_the_budget():
-    for budget, steps in product([512, 1024, 2048, 65_536], [1, 8]):
-        each = limits(budget, steps)
+    for budget, workers in product([512, 1024, 2048, 65_536], [1, 8]):
+        steps = min(workers, most_steps(policy_of(budget), 100, 10))
 
-        assert 1 <= each.most_groups <= steps
-        assert each.most_groups * (each.work_bytes + 280 * MIB) <= budget * MIB
+        assert steps * (limits(budget, workers).work_bytes + 280 * MIB) <= budget * MIB
 
 
 def test_more_budget_runs_more_groups_at_once():
@@ -87,7 +87,7 @@ def test_max_concurrent_groups_gives_way_to_the_budget():
 
 
 def test_each_step_pays_for_a_process_of_its_own():
-    assert limits(1024, steps=8, max_concurrent_groups=8).most_groups == 2
+    assert most_steps(policy_of(1024, max_concurrent_groups=8), 100, 10) == 2
     assert share(1024, max_concurrent_groups=8).groups_at_once > 4
 
 

@@ -96,8 +96,9 @@ def limits_here(
     steps = task.steps if is_shared else 1
     cores = max(1, machine.cores() // (task.steps if task.shares_machine else 1))
     most_bytes = None if task.shares_machine else machine.usable_bytes()
+    sharing = workers(policy, is_local=task.shares_machine) if is_shared else 1
     return memory.limits_of_step(
-        policy, cores, groups, portion.files, portion.columns, steps, most_bytes
+        policy, cores, groups, portion.files, portion.columns, steps, most_bytes, sharing
     )
 
 
