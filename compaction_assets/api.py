@@ -36,6 +36,11 @@ Subject: TypeAlias = "Table | Directory | str | PathLike[str]"
 
 logger = logging.getLogger(__name__)
 
+_IN_AN_EARLIER_ORDER = (
+    "What an earlier run had staged was committed first, in the order that it gave the rows. If "
+    "that run did not sort as this one does, run again with rewrite_all."
+)
+
 
 @dataclass(repr=False, eq=False)
 class StagedRewrite:
@@ -128,6 +133,8 @@ def run_to_end(
         # What conflicted is planned again below, so it is no conflict of this run.
         landed = (replace(part, conflict=None) for part in recovered.partitions if part.work.is_any)
         reports.append(replace(recovered, partitions=tuple(landed)))
+        if recovered.work.groups and compaction.given.options.strategy != "binpack":
+            reports.append(Report(table=name, warnings=(_IN_AN_EARLIER_ORDER,)))
         # A killed committer's intents can go now, and others may have staged more meanwhile.
         found = compaction.sweep(replace(compaction.survey(), warnings=found.warnings))
         compaction.target.reload()

@@ -32,27 +32,30 @@ def doctor(
 ) -> Exit:
     """Check the catalog, storage and clocks. It names what is missing, and touches no data.
 
-    TABLE is namespace.table. Without it, the first that is found stands for all. It writes three
-    tiny files under the table, and deletes them again. The exit code is 1 if a check fails.
+    TABLE is namespace.table. Without it, the first that is found stands for all, and --config
+    also opens each table and folder of those settings. It writes three tiny files under the
+    table, and deletes them again. The exit code is 1 if a check fails.
     """
     from compaction_assets.iceberg.catalog.patterns import Pattern
-    from compaction_assets.lake.doctor import diagnose
+    from compaction_assets.lake.doctor import diagnose, diagnose_settings
     from compaction_assets.lake.tables import Lake, LakeTable
+    from compaction_assets.policy.resolution import LayeredPolicy
 
     pattern, policy = Pattern.parse(table), policy_from(options)
     if table is not None and (not pattern or pattern.is_wild):
         raise InvalidPolicyError(
-            f"TABLE cannot be {table!r}: give one as namespace.table, or none."
+            f"TABLE cannot be {table!r}: give one as namespace.table, or none. For a folder, "
+            "use compact-directory --dry-run."
         )
     identifier = pattern.parts if pattern else None
     lake = Lake[LakeTable](catalog=catalog, properties={}, tables={})
     if config:
         lake = configured(config, None, options, catalog)[1].lake
-        tables = (each for each in lake.tables.values() if not each.path)
-        if own := next((each for each in tables if identifier in (None, each.identifier)), None):
-            identifier = own.identifier
-            policy = Policy(staging_location=own.policy.options.staging_location)
-    found = diagnose(lake, identifier, policy)
+    own = (each.policy for each in lake.tables.values() if each.identifier == identifier)
+    if config and not identifier:
+        found = diagnose_settings(lake)
+    else:
+        found = diagnose(lake, identifier, next(own, LayeredPolicy.of(policy)))
     if as_json:
         documents.print_json(found)
     else:

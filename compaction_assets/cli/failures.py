@@ -68,6 +68,9 @@ def explain(error: BaseException, *, is_directory: bool = False) -> Failure:
             return Failure(Exit.OUTCOME_UNKNOWN, str(error))
         case CompactionError():
             return Failure(Exit.FAILED, naming_flags(str(error)))
+    # pyiceberg reads its settings as it is imported, with a parser that nothing else here uses.
+    if any(kind.__module__.startswith("strictyaml") for kind in type(error).__mro__):
+        return Failure(Exit.USAGE, f"Cannot read .pyiceberg.yaml: {describe(error)}. Correct it.")
     return Failure(
         Exit.FAILED,
         f"Unexpected {type(error).__name__}: {describe(error)}. "

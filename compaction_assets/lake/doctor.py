@@ -8,7 +8,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Literal
 
@@ -27,7 +27,9 @@ from compaction_assets.iceberg.manifests.entries import fetch_manifests
 from compaction_assets.iceberg.manifests.manifest_list import read_manifest_list
 from compaction_assets.iceberg.target import IcebergTarget
 from compaction_assets.lake.tables import Lake, LakeTable
+from compaction_assets.pipeline.driver import Compaction
 from compaction_assets.policy import Policy
+from compaction_assets.policy.resolution import LayeredPolicy
 
 Status = Literal["ok", "limited", "failed", "unknown"]
 """With `limited`, compaction works, but something else does not."""
@@ -35,6 +37,7 @@ Status = Literal["ok", "limited", "failed", "unknown"]
 _MOST_NAMESPACES = 100
 # Maintenance allows for this much.
 _CLOCK_SLACK_SECONDS = 60
+_NO_TABLE = "The catalog shows no table, so storage was not tried. Check its uri and its name."
 _NO_STAGING = (
     "Rewrites are staged in memory, so a killed run leaves orphans, and Dagster needs "
     "staging_location."
@@ -61,7 +64,32 @@ class Diagnosis:
         return all(check.status != "failed" for check in self.checks)
 
 
-def diagnose(lake: Lake[LakeTable], identifier: Identifier | None, policy: Policy) -> Diagnosis:
+def diagnose_settings(lake: Lake[LakeTable]) -> Diagnosis:
+    """Every table and folder is opened. The first table's storage stands for all."""
+    connect, entries = lake.connector(), list(lake.tables.values())
+
+    def problem_of(entry: LakeTable) -> str | None:
+        try:
+            lake.open(entry, connect=connect).policy  # noqa: B018
+        except CompactionError as error:
+            return lake.explain(error)
+        return None
+
+    problems = dict(zip(lake.tables, storage.concurrently(problem_of, entries), strict=True))
+    checks = [Check("settings", "failed", f"{n}: {text}") for n, text in problems.items() if text]
+    if not entries:
+        checks.append(Check("settings", "failed", "They match no table. Check their spelling."))
+    opened = Check("settings", "ok", f"tables and folders that open: all {len(entries):,}")
+    sound = (each for name, each in lake.tables.items() if not (each.path or problems[name]))
+    if not (first := next(sound, None)):
+        return Diagnosis(lake.catalog, None, tuple(checks or [opened]))
+    found = diagnose(lake, first.identifier, first.policy)
+    return replace(found, checks=(*(checks or [opened]), *found.checks))
+
+
+def diagnose(
+    lake: Lake[LakeTable], identifier: Identifier | None, policy: LayeredPolicy
+) -> Diagnosis:
     """With no table named, the first that the catalog lists stands for all."""
     checks, table = list[Check](), None
 
@@ -84,15 +112,17 @@ def diagnose(lake: Lake[LakeTable], identifier: Identifier | None, policy: Polic
         table = load_table(catalog, identifier) if identifier else None
     except CompactionError as error:
         refused("load table", "failed", "load", error)
-    if not identifier:
-        checks.append(Check("load table", "unknown", "None was found, so storage was not tried."))
+    if not identifier and checks[-1].status == "ok":
+        checks.append(Check("load table", "failed", _NO_TABLE))
     if table:
         checks.append(Check("load table", "ok", f"format version {table.format_version}"))
         try:
             checks.append(_committing(table))
         except Exception as error:
             refused("commit", "failed", "commit", error)
-        checks += _StorageChecks(IcebergTarget(table, policy), policy, lake.explain).run()
+        target = IcebergTarget(table, policy.options)
+        checks.append(_options(Compaction(target, policy)))
+        checks += _StorageChecks(target, policy.options, lake.explain).run()
     return Diagnosis(lake.catalog, spelled(identifier) if identifier else None, tuple(checks))
 
 
@@ -105,6 +135,14 @@ def _first_table(catalog: Catalog, start: Identifier) -> Identifier | None:
             return min(tables)
         waiting += sorted(listing.namespaces_in(at, is_needed=False))
     return None
+
+
+def _options(compaction: Compaction) -> Check:
+    try:
+        limit = compaction.paused or next(iter(compaction.policy.warnings), None)
+    except CompactionError as error:
+        return Check("options", "failed", str(error))
+    return Check("options", "limited" if limit else "ok", limit or "its properties can be used")
 
 
 def _committing(table: Table) -> Check:

@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -28,10 +31,9 @@ def test_sound_table_passes_and_is_left_as_it_was(lake, doctor, named):
     folder = Path(lake.fragmented().location().removeprefix("file://"))
     before = set(folder.rglob("*"))
 
-    code, notes = doctor(*named)
+    code, found = doctor(*named)
 
-    assert (code, [*notes]) == (0, ["commit"])
-    assert "It needs UPDATE on iceberg_tables" in notes["commit"]
+    assert (code, {check["status"] for check in found["checks"]}) == (0, {"ok"})
     assert set(folder.rglob("*")) == before
 
 
@@ -60,3 +62,62 @@ def test_catalog_that_cannot_be_opened_is_the_only_check(capsys):
     headline, check = capsys.readouterr().out.splitlines()
     assert headline == "The catalog nope: a check failed."
     assert check.startswith("failed   catalog      Cannot open the catalog 'nope'")
+
+
+def test_catalog_without_tables_fails(doctor):
+    code, notes = doctor()
+
+    assert (code, notes["load table"][:34]) == (1, "failed: The catalog shows no table")
+
+
+@pytest.mark.parametrize(
+    ("properties", "code", "said"),
+    [
+        ({"compaction.min_imput_files": "2"}, 1, "failed: "),
+        ({"compaction.enabled": "false"}, 0, "limited: paused by"),
+    ],
+)
+def test_properties_that_stop_a_compaction(lake, doctor, properties, code, said):
+    lake.fragmented(properties=properties)
+
+    found = doctor()
+
+    assert (found[0], found[1]["options"][: len(said)]) == (code, said)
+
+
+def test_database_that_takes_no_update(lake, monkeypatch, capsys):
+    lake.fragmented()
+    uri = lake.properties["uri"].replace(":///", ":///file:") + "?mode=ro&uri=true"
+    monkeypatch.setenv("PYICEBERG_CATALOG__LAKE__URI", uri)
+
+    assert run(["doctor", "--catalog=lake"]) == 1
+    assert "Missing: UPDATE on iceberg_tables" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("listed", "said"),
+    [
+        ("tables: [db.events, db.gone]", "db.gone: The catalog 'lake' has no table"),
+        ("directories: {logs: /no/such/folder}", "/no/such/folder"),
+        ("tables: [db.x*]", "They match no table"),
+    ],
+)
+def test_all_that_the_settings_name_is_opened(lake, doctor, tmp_path, listed, said):
+    lake.fragmented()
+    (file := tmp_path / "lake.yaml").write_text(f"catalog: lake\n{listed}")
+
+    code, notes = doctor(f"--config={file}")
+
+    assert (code, [*notes]) == (1, ["settings"])
+    assert said in notes["settings"]
+
+
+def test_catalog_settings_that_are_no_yaml(tmp_path):
+    (tmp_path / ".pyiceberg.yaml").write_text("catalog:\n\tdefault: x\n")
+    command = [Path(sys.executable).with_name("compaction-assets"), "doctor"]
+
+    done = subprocess.run(
+        command, env=os.environ | {"PYICEBERG_HOME": str(tmp_path)}, capture_output=True, text=True
+    )
+
+    assert (done.returncode, "Cannot read .pyiceberg.yaml" in done.stderr) == (2, True)

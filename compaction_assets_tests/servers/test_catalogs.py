@@ -141,7 +141,7 @@ def test_glues_denials_are_a_warning_for_a_neighbour_and_certain_for_a_commit(
     assert not [path for path in rival.strays() if path.endswith(".metadata.json")]
 
 
-def test_a_store_that_forbids_foreign_files_needs_a_staging_location(table_bucket, file_io, mirror):
+def test_a_store_that_forbids_foreign_files(table_bucket, file_io, mirror, caplog):
     rival = S3Table(load_catalog("weed", **table_bucket), mirror)
     table = load_catalog("weed", **table_bucket, **file_io).load_table(rival.name)
     with table.update_spec() as spec:
@@ -149,8 +149,8 @@ def test_a_store_that_forbids_foreign_files_needs_a_staging_location(table_bucke
     rival.grow()
     before = mirror.stored(rival.location)
 
-    with pytest.raises(CompactionError, match="set staging_location"):
-        compact(table)
+    prepare(table).discard()
+    assert "is staged in memory" in caplog.text
     assert mirror.stored(rival.location) == before
 
     policy = Policy(staging_location=f"s3://{BUCKET}/staging")

@@ -55,7 +55,9 @@ def open_catalog(name: str, properties: Mapping[str, str] | None = None) -> Cata
     except Exception as error:
         problem = describe(error)
         if not properties and name.lower() not in (known := Config().get_known_catalogs()):
-            problem = f"only {', '.join(known)} can be named" if known else "none is configured"
+            problem = (
+                f"the configured ones are {', '.join(known)}" if known else "none is configured"
+            )
         raise CompactionError(
             f"Cannot open the catalog {name!r}: {problem}. Check its name, and its "
             "settings in .pyiceberg.yaml or the PYICEBERG_CATALOG__* variables."

@@ -2,6 +2,7 @@
 
 import re
 import uuid
+from typing import Any
 
 from pyiceberg import exceptions
 from pyiceberg.catalog import Catalog
@@ -42,7 +43,9 @@ _IN_STORES = {
         "blobs/delete, or d in a SAS token",
     ),
 }
-_DENIED_BY_CATALOG = re.compile(r"AccessDeniedException|permission denied for|command denied to")
+_DENIED_BY_CATALOG = re.compile(
+    r"AccessDeniedException|permission denied for|command denied to|readonly database"
+)
 
 
 def needed_in(catalog: Catalog, action: str) -> str:
@@ -72,6 +75,9 @@ def missing_in(catalog: Catalog, action: str, error: Exception) -> str | None:
 def try_committing(table: Table) -> bool:
     """Raises if we may not. False where only a commit that lands could tell."""
     refuse_uncommittable(table)
+    if type(table.catalog).__name__ == "SqlCatalog":
+        _update_no_row(table.catalog)
+        return True
     if type(table.catalog).__name__ != "RestCatalog":
         return False
     # It has no update, and a requirement that cannot hold. A server checks our rights first.
@@ -79,3 +85,15 @@ def try_committing(table: Table) -> bool:
     if isinstance(answer, Failure) and not answer.lost_a_race:
         raise CompactionError(f"The catalog refuses: {describe(answer.error)}.") from answer.error
     return True
+
+
+def _update_no_row(catalog: Any) -> None:
+    """A database checks our rights even so."""
+    try:
+        with catalog.engine.connect() as connection:
+            connection.exec_driver_sql(
+                "UPDATE iceberg_tables SET metadata_location = metadata_location WHERE 1 = 0"
+            )
+    except Exception as error:
+        cause = getattr(error, "orig", error)
+        raise CompactionError(f"The catalog refuses: {describe(cause)}.") from error

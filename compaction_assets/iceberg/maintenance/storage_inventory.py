@@ -1,6 +1,7 @@
 """Read what a store holds from an inventory, where listing it is too slow or is not allowed."""
 
 import json
+import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -71,13 +72,21 @@ def _metadata_without_listing(table: TableHandle, then: Sequence[str]) -> list[L
 
 def _files_under(io: FileIO, inventory: str, roots: Sequence[str]) -> Iterator[ListedFile]:
     """Each with the spelling of its root, whatever scheme the inventory uses."""
-    starts = {f"{_without_scheme(root)}/": f"{root}/" for root in roots}
+    starts = {f"{start}/": f"{root}/" for root in roots for start in _spellings(root)}
     for paths, times, sizes in _batches(io, inventory):
         for start, root in starts.items():
             inside = pc.and_(pc.starts_with(paths, start), pc.invert(pc.ends_with(paths, "/")))
             own = (column.filter(inside).to_pylist() for column in (paths, times, sizes))
             for path, seconds, size_bytes in zip(*own, strict=True):
                 yield ListedFile(root + path[len(start) :], seconds or 0, size_bytes or 0)
+
+
+def _spellings(root: str) -> set[str]:
+    """On a disk, `find` gives paths as it was given them."""
+    if not storage.is_local(root):
+        return {_without_scheme(root)}
+    relative = os.path.relpath(path := local_path(root))
+    return {_without_scheme(root), os.path.abspath(path), relative, f"./{relative}"}
 
 
 def _batches(io: FileIO, inventory: str) -> Iterator[tuple[Any, Any, Any]]:
@@ -172,10 +181,15 @@ def _seconds(times: Any) -> Any:
     if not pa.types.is_timestamp(times.type):
         if not (pa.types.is_string(times.type) or pa.types.is_large_string(times.type)):
             raise ValueError(f"its times are of the type {times.type}, and not timestamps")
+        # find writes more digits than any timestamp has.
+        whole = pc.replace_substring_regex(times, r"(:\d\d)\.\d+", r"\1")
         try:
-            times = times.cast(pa.timestamp("ns", "UTC"))
+            times = whole.cast(pa.timestamp("s", "UTC"))
         except pa.ArrowInvalid:
-            raise ValueError("its times must have a zone, as in 2026-01-31T09:00:00Z") from None
+            raise ValueError(
+                "its times must have a zone, and look like 2026-01-31T09:00:00Z. Its first is "
+                f"{times.drop_null()[0].as_py()!r}"
+            ) from None
     per_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[times.type.unit]
     return pc.divide(times.cast(pa.int64()).cast(pa.float64(), safe=False), float(per_second))
 

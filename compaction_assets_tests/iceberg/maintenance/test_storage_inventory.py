@@ -55,6 +55,7 @@ def stocked(lake, tmp_path):
     "saved",
     [
         {},
+        {"line": '"{path}",2020-01-31T09:00:00.5009045240Z'},
         {"start": "\ufeff", "end": "\r\n"},
         {"header": "Last-Modified, Location", "line": '{time},"file://{path}"'},
         {"header": "path,last_modified,size", "line": '"file:{path}",{time},'},
@@ -119,6 +120,15 @@ def test_inventory_that_could_be_misread_erases_nothing(stocked, saved, message)
         stocked.remove(stocked.csv(**saved))
 
     assert stocked.orphan.exists()
+
+
+@pytest.mark.parametrize("start", ["", "./"])
+def test_paths_may_be_relative(stocked, monkeypatch, start):
+    monkeypatch.chdir(stocked.root.parent)
+    inventory = Path(stocked.csv())
+    inventory.write_text(inventory.read_text().replace(f"{stocked.root.parent}/", start))
+
+    assert stocked.remove(str(inventory)) == {stocked.orphan}
 
 
 def test_table_whose_metadata_the_inventory_lacks_keeps_its_files(stocked):
