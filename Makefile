@@ -21,7 +21,8 @@ test-java: .venv/java-installed
 	$(BIN)/pytest -m java compaction_assets_tests/java $(ARGS)
 
 test-servers: .venv/servers-installed
-	$(BIN)/pytest -m servers -rP --show-capture=stdout compaction_assets_tests/servers $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m servers -rfEP --show-capture=stdout \
+		compaction_assets_tests/servers $(ARGS)
 
 bench: .venv/installed
 	$(BIN)/python -m benchmarks $(ARGS)

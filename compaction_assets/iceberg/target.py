@@ -38,6 +38,7 @@ from compaction_assets.parquet.limits import Limits
 from compaction_assets.policy import Policy
 from compaction_assets.policy.resolution import ResolvedPolicy, Setting
 from compaction_assets.policy.table_properties import is_enabled, options_among
+from compaction_assets.storage.schemes import refuse_misread
 from compaction_assets.target import OpenGroup
 
 
@@ -184,6 +185,8 @@ class IcebergTarget:
 
     def check_writable(self, groups: Sequence[FileGroup]) -> None:
         refuse_uncommittable(self._planned.table)
+        for group in groups[:1]:
+            refuse_misread(storage.underlying(self.io), self.output_locator(group)("0.parquet"))
         if self._passed_over:
             self._passed_over.refuse_if_named(path for g in groups for path in _data_files(g))
 

@@ -73,7 +73,7 @@ class Upload:
 
 
 def delete(io: FileIO, location: str) -> None:
-    current = underlying(io)
+    refuse_misread(current := underlying(io), location)
     tally.count(io, location, "delete")
     with suppress(UnansweredError):
         bucket, key = s3_shortcuts.locate(current, location)
@@ -104,6 +104,7 @@ def delete_batch(io: FileIO, locations: list[str]) -> list[str]:
     if _is_plain_fsspec(current) and "s3.signer" not in current.properties:
         return _delete_through_s3fs(io, locations)
     for location in locations:
+        refuse_misread(current, location)
         try:
             bucket, key = s3_shortcuts.locate(current, location)
             keys.append(key)

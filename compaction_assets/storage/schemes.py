@@ -28,11 +28,11 @@ def refuse_unreachable(io: FileIO, location: str) -> None:
 
 
 def refuse_misread(io: Any, location: str) -> None:
-    """PyArrowFileIO cuts a URL at these, and would write over whatever has the shorter name."""
+    """PyArrowFileIO cuts a URL at these, and would write over or delete whatever has the shorter name."""
     if not (("#" in location or "?" in location) and local.is_arrow_io(io)):
         return
     if not io.parse_location(location, io.properties)[2].endswith(location.rpartition("/")[2]):
         raise CompactionError(
-            f"Cannot write in {location.rpartition('/')[0]}: pyiceberg's PyArrowFileIO cuts a "
+            f"Cannot use {location.rpartition('/')[0]}: pyiceberg's PyArrowFileIO cuts a "
             "location at # or ?. Choose a location, write.data.path or staging_location without."
         )

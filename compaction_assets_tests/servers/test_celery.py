@@ -139,7 +139,7 @@ def test_killed_step_fails_its_run_and_another_does_the_rest(cluster, table, pro
     assert_nothing_leaked(cluster, properties, {})
 
 
-def test_backfill_survives_the_death_of_a_whole_worker(cluster, table, properties, capsys):
+def test_backfill_survives_the_death_of_a_whole_worker(cluster, table, properties):
     run, (dead, survivor) = launch_and_hold(cluster, table), cluster.workers
     process, kept = cluster.process_of(run), finish_step_of(survivor, cluster, run, table)
 
@@ -149,8 +149,7 @@ def test_backfill_survives_the_death_of_a_whole_worker(cluster, table, propertie
     ending = cluster.ending(run)
     assert "has given no sign of life for 75 s" in cluster.story(run)
     successor = finish_successor(cluster, run)
-    with capsys.disabled():
-        print(f"\nFrom the kill to the snapshot: {table.commit_times()[-1] - killed_at:.0f} s")
+    print(f"From the kill to the snapshot: {table.commit_times()[-1] - killed_at:.0f} s")
     assert set(cluster.workers_by_step(successor).values()) == {"celery@b"}
     assert kept < table.live()
     assert_done(table)

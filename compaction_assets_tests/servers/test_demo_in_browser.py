@@ -36,7 +36,7 @@ class Demo:
             return [text for pattern in patterns if not re.search(pattern, text)]
 
         try:
-            wait_until(lambda: not missing(), 100)
+            wait_until(lambda: not missing(), 240)
         except AssertionError:
             pytest.fail(f"{patterns} are not all in: {missing()[:1]}")
 

@@ -15,7 +15,7 @@ FOLDER = f"{BUCKET}/maintained"
 PARTITIONS = ORPHANS = 40
 
 
-def test_every_step_works_on_s3_and_deletes_go_concurrently(s3_port, tmp_path):
+def test_every_step_works_on_s3_and_deletes_go_in_batches(s3_port, tmp_path):
     s3 = s3_filesystem(s3_properties(s3_port))
 
     def catalog(port):
@@ -44,9 +44,7 @@ def test_every_step_works_on_s3_and_deletes_go_concurrently(s3_port, tmp_path):
         distant = catalog(proxy.server_address[1]).load_table("db.t")
         merged = maintain(distant, rewrite_manifests=True).manifests
         expiry = maintain(distant, expire_older_than="0s").expiry
-        expired_at_once = proxy.most_at_once.pop("DELETE")
         orphans = maintain(distant, orphans_older_than="0s", allow_recent_orphans=True).orphans
-        removed_at_once = proxy.most_at_once.pop("DELETE")
 
     assert (merged.before, merged.after) == (2, 1)
     assert {path for path in expiry.files if path.endswith(".parquet")} == replaced
@@ -54,6 +52,7 @@ def test_every_step_works_on_s3_and_deletes_go_concurrently(s3_port, tmp_path):
     removed = before.keys() - stored().keys()
     assert removed == {*expiry.files, *orphans.files}
     assert expiry.size_bytes + orphans.size_bytes == sum(map(before.get, removed))
-    assert min(expired_at_once, removed_at_once) >= 8
+    assert "DELETE" not in proxy.most_at_once
+    assert proxy.most_at_once["POST"] == 1
     ids = direct.load_table("db.t").scan().to_arrow()["id"].to_pylist()
     assert sorted(ids) == sorted(2 * list(range(PARTITIONS)))

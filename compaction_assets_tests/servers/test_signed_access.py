@@ -69,7 +69,8 @@ def test_a_token_that_expires_after_every_call(status, login, keeper, front, unt
 
     def rule(request):
         answer = keeper(request)
-        if "/tables" in request.path:
+        # Other tables are loaded side by side, and would end each other's new tokens.
+        if request.path.endswith(("/tables", untidy.table.name()[-1])):
             keeper.expire_all()
         return answer
 
