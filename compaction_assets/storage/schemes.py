@@ -28,7 +28,7 @@ def refuse_unreachable(io: FileIO, location: str) -> None:
 
 
 def refuse_misread(io: Any, location: str) -> None:
-    """PyArrowFileIO cuts a URL at these, and would write over or delete whatever has the shorter name."""
+    """PyArrowFileIO cuts a URL, and would write over or delete whatever has the shorter name."""
     if not (("#" in location or "?" in location) and local.is_arrow_io(io)):
         return
     if not io.parse_location(location, io.properties)[2].endswith(location.rpartition("/")[2]):
