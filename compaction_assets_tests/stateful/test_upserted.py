@@ -39,7 +39,7 @@ RULES = {
     "undone equality deletes": (Conversion, "equality_undone", lambda _: None, 66),
     "positions at the head": (Conversion, "positions_at_head", as_planned, 53),
     "files that were not read": (light_snapshot, "equalities_replaced", all_that_were_read, 10),
-    "other files in shared positions": (Conversion, "shared_positions_replaced", all_shared, 578),
+    "other files in shared positions": (Conversion, "shared_positions_replaced", all_shared, 590),
     "the label": (light_snapshot, "_CONVERTING", Operation.REPLACE, 24),
     "the sequence number": (Conversion, "rewritten_deletes", under_the_old_number, 2),
 }

@@ -123,7 +123,10 @@ def test_table_that_has_moved_on_in_another_catalog_keeps_its_new_files(make, co
 
 
 @pytest.mark.parametrize("error", [ConnectionError("reset"), ForbiddenError("not yours")])
-def test_neighbour_that_cannot_be_loaded_stops_the_removal_unless_it_never_can(make, error):
+def test_neighbour_that_cannot_be_loaded_stops_the_removal_unless_it_never_can(
+    make, error, monkeypatch
+):
+    monkeypatch.setattr("compaction_assets.storage.retries.FIRST_WAIT_SECONDS", 0)
     table = make(sql=True)
     make("other", sql=True)
     table.append()
