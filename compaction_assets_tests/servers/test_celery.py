@@ -54,6 +54,7 @@ def table(cluster, properties, request):
     return ShopTable(RestCatalog("prod", **properties), request.node.name[5:25])
 
 
+@pytest.mark.long
 def test_materialize_compacts_a_range_on_both_workers(cluster, table_with_assets, properties):
     table, (first, second), staged = table_with_assets, cluster.workers, {}
     wait_until(lambda: len(cluster.query("SELECT 1 FROM dynamic_partitions")) >= DAYS)
@@ -92,6 +93,7 @@ def test_materialize_compacts_a_range_on_both_workers(cluster, table_with_assets
     assert_nothing_leaked(cluster, properties, staged)
 
 
+@pytest.mark.long
 def test_terminated_backfill_leaves_nothing_and_is_not_resumed(cluster, table):
     run, (first, second) = launch_and_hold(cluster, table), cluster.workers
     process, step = cluster.process_of(run), psutil.Process(second.waiting_at("rewrite"))
@@ -109,6 +111,7 @@ def test_terminated_backfill_leaves_nothing_and_is_not_resumed(cluster, table):
     assert table.commit_times() == cluster.successors(run) == []
 
 
+@pytest.mark.long
 def test_commit_sensor_commits_what_a_rewrite_run_staged(cluster, table):
     run = cluster.launch(table.name, "rewrite")
     assert cluster.ending(run) == "SUCCESS", cluster.story(run)
@@ -124,6 +127,7 @@ def test_commit_sensor_commits_what_a_rewrite_run_staged(cluster, table):
     assert_done(table)
 
 
+@pytest.mark.long
 def test_killed_step_fails_its_run_and_another_does_the_rest(cluster, table, properties):
     run, (victim, survivor) = launch_and_hold(cluster, table), cluster.workers
     kept = finish_step_of(survivor, cluster, run, table)

@@ -14,7 +14,7 @@ from compaction_assets_tests.manual.pages import IS_UPDATING, ROOT
 from compaction_assets_tests.orchestration.site import wait_until
 from compaction_assets_tests.servers.installed import Shell
 
-pytestmark = pytest.mark.servers
+pytestmark = [pytest.mark.servers, pytest.mark.long]
 
 REPOSITORY = {
     "repositoryName": "__repository__",
