@@ -43,14 +43,14 @@ def bytes_held_by_readers(compact: Callable[[], object]) -> int:
             samples.append(pa.total_allocated_bytes())
             yield batch
 
-    def drain(rows: Any) -> None:
+    def drain(rows: Any, _: object) -> None:
         deque(rows._batches(), maxlen=0)
         raise _Drained
 
     before = pa.total_allocated_bytes()
     with (
         patch.object(_Rows, "_chained", sampled),
-        patch.object(_Rows, "segments", drain),
+        patch.object(_Rows, "write", drain),
         suppress(_Drained),
     ):
         compact()
