@@ -53,9 +53,9 @@ def without_secrets(text: str) -> str:
 def redact(error: BaseException) -> None:
     """For an error that a traceback will show. pyarrow's quote Azure's URLs, with the SAS token."""
     if any(isinstance(part, str) and _SECRETS.search(part) for part in error.args):
-        error.args = tuple(_SECRETS.sub("***", a) if isinstance(a, str) else a for a in error.args)
+        error.args = tuple(without_secrets(a) if isinstance(a, str) else a for a in error.args)
     if isinstance(error, OSError) and isinstance(error.strerror, str):
-        error.strerror = _SECRETS.sub("***", error.strerror)
+        error.strerror = without_secrets(error.strerror)
 
 
 @contextmanager

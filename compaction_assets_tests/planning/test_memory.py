@@ -66,10 +66,13 @@ def test_shares_never_add_up_to_more_than_the_budget():
 
 
 def test_shares_of_steps_never_add_up_to_more_than_the_budget():
-    for budget, workers in product([512, 1024, 2048, 65_536], [1, 8]):
-        steps = min(workers, most_steps(policy_of(budget), 100, 10))
+    for budget, cores, workers in product([512, 1024, 2048, 65_536], [1, 2, 64], [1, 8]):
+        policy = policy_of(budget, cores)
+        steps = min(workers, cores, most_steps(policy, 100, 10))
+        each = limits_of_step(policy, cores // steps, groups_of(8), 100, 10, steps)
 
-        assert steps * (limits(budget, workers).work_bytes + 280 * MIB) <= budget * MIB
+        assert steps * each.threads <= cores
+        assert steps * (each.work_bytes + 280 * MIB) <= budget * MIB
 
 
 def test_more_budget_runs_more_groups_at_once():
@@ -102,6 +105,10 @@ def test_refusal_names_the_very_least_budget(columns, steps):
     [least] = figures_in(refusal)
 
     assert limits(least, columns=columns, steps=steps).work_bytes >= 96 * MIB
+    if steps:
+        assert most_steps(policy_of(least), 100, columns) == 1
+    else:
+        assert share(least, columns=columns).groups_at_once == 1
     with pytest.raises(InvalidPolicyError):
         limits(least - 1, columns=columns, steps=steps)
 

@@ -19,7 +19,7 @@ from pyiceberg.types import PrimitiveType, TimestampNanoType, TimestamptzNanoTyp
 from pyiceberg.utils.datetime import micros_to_timestamp, timestamp_to_nanos, timestamptz_to_nanos
 
 from compaction_assets.iceberg.compat.stored_json import keeping_the_unknown
-from compaction_assets.storage import underlying
+from compaction_assets.storage import is_local, underlying
 from compaction_assets.storage.schemes import refuse_misread
 
 ParquetReader = pq.ParquetReader
@@ -95,7 +95,7 @@ class WatchedCommit:
         try:
             if self._base and "metadata" in options:
                 options["metadata"] = keeping_the_unknown(self._base, options["metadata"])
-            if "://" in options.get("metadata_path", "").removeprefix("file://"):
+            if not is_local(options.get("metadata_path", "")):
                 options["io"] = _WithoutLooking(options["io"])
             return step(*args, **options)
         except Exception as error:

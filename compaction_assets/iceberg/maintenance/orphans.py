@@ -99,9 +99,8 @@ def remove_orphans(
     orphans = [
         file
         for file in unreachable.values()
-        if 0 < file.modified_at < cutoff
+        if _is_due(file, cutoff, staging)
         and any(_is_plainly_inside(root, file.location) for root in roots)
-        and not _is_protected(file, staging)
     ]
     if kept := databases.among(file.location for file in orphans):
         warnings.append(f"{min(kept)} was left alone: it is a database file, maybe a catalog.")
@@ -218,7 +217,7 @@ def _still_old(
             f"Files of the inventory that are gone, or may not be read: {len(denied):,}, such as "
             f"{min(denied)}."
         )
-    return [f for f in now if 0 < f.modified_at < cutoff and not _is_protected(f, staging)]
+    return [file for file in now if _is_due(file, cutoff, staging)]
 
 
 def _in_own_folders(
@@ -226,10 +225,8 @@ def _in_own_folders(
 ) -> list[ListedFile]:
     """Elsewhere under its location, a table that we cannot see may be at home."""
     own = tuple(map(folder_key, other_tables.folders_of(table.metadata)))
-    folders = {file.location.rpartition("/")[0] for file in orphans}
-    if spared := {folder for folder in folders if not folder_key(folder).startswith(own)}:
-        warnings.append(f"{min(spared)} was left alone: it may be another table's, and {doubt}.")
-    return [file for file in orphans if file.location.rpartition("/")[0] not in spared]
+    why = f"it may be another table's, and {doubt}"
+    return _sparing(lambda folder: not folder.startswith(own), why, orphans, warnings)
 
 
 def _list(
@@ -270,6 +267,10 @@ def _is_plainly_inside(root: str, location: str) -> bool:
     )
 
 
+def _is_due(file: ListedFile, cutoff: float, staging: Staging) -> bool:
+    return 0 < file.modified_at < cutoff and not _is_protected(file, staging)
+
+
 def _is_protected(file: ListedFile, staging: Staging) -> bool:
     name = file.location.rpartition("/")[2]
     if ours := _OUR_OUTPUT.match(name) or _OUR_RECORD.fullmatch(name):
@@ -283,11 +284,18 @@ def _is_protected(file: ListedFile, staging: Staging) -> bool:
 def _outside(
     foreign: Collection[str], orphans: Sequence[ListedFile], table: str, warnings: list[str]
 ) -> list[ListedFile]:
-    prefixes, folders = tuple(foreign), {file.location.rpartition("/")[0] for file in orphans}
-    shared = {folder for folder in folders if folder_key(folder).startswith(prefixes)}
-    if shared:
-        warnings.append(f"{min(shared)} was left alone: {table} may not own all its files.")
-    return [file for file in orphans if file.location.rpartition("/")[0] not in shared]
+    prefixes, why = tuple(foreign), f"{table} may not own all its files"
+    return _sparing(lambda folder: folder.startswith(prefixes), why, orphans, warnings)
+
+
+def _sparing(
+    is_spared: Callable[[str], bool], why: str, orphans: Sequence[ListedFile], warnings: list[str]
+) -> list[ListedFile]:
+    """`is_spared` is given each folder's key."""
+    folders = {file.location.rpartition("/")[0] for file in orphans}
+    if spared := {folder for folder in folders if is_spared(folder_key(folder))}:
+        warnings.append(f"{min(spared)} was left alone: {why}.")
+    return [file for file in orphans if file.location.rpartition("/")[0] not in spared]
 
 
 def _next_versions(table: TableHandle, unreachable: Iterable[str]) -> list[str]:

@@ -17,6 +17,7 @@ from pyiceberg.io import FileIO
 
 from compaction_assets import storage
 from compaction_assets.errors import CompactionError, describe, without_secrets
+from compaction_assets.iceberg import properties
 from compaction_assets.iceberg.catalog.handle import TableHandle
 from compaction_assets.iceberg.maintenance.other_tables import folders_of, is_metadata
 from compaction_assets.iceberg.maintenance.path_matching import local_path
@@ -61,8 +62,10 @@ def files_of(table: TableHandle, inventory: str, roots: Sequence[str]) -> Iterat
 def _metadata_without_listing(table: TableHandle, then: Sequence[str]) -> list[ListedFile]:
     now, _ = storage.look_up(table.io, then)
     gone = set(then) - {file.location for file in now}
-    erases_its_own = table.metadata.properties.get("write.metadata.delete-after-commit.enabled", "")
-    if gone and erases_its_own.lower() != "true":
+    erases_its_own = properties.is_true(
+        table.metadata.properties, "write.metadata.delete-after-commit.enabled"
+    )
+    if gone and not erases_its_own:
         raise CompactionError(
             f"{min(gone)} has gone since the inventory was made, and may have been another "
             "table's. No orphan was removed. Give a newer inventory."
