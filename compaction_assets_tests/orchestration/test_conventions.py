@@ -148,7 +148,7 @@ def test_quick_copy_of_an_asset_is_the_same_as_dagsters_own():
             slow.specs_by_key,
             [*slow.check_specs],
         )
-        assert [*map(quick.get_spec_for_check_key, quick.check_keys)] == [
-            *map(slow.get_spec_for_check_key, slow.check_keys)
-        ]
+        assert {key: quick.get_spec_for_check_key(key) for key in quick.check_keys} == {
+            key: slow.get_spec_for_check_key(key) for key in slow.check_keys
+        }
         assert "origin" not in asset.get_asset_spec().metadata
