@@ -1,11 +1,16 @@
 """Refuse the locations that pyiceberg's FileIOs misread, with what to use instead."""
 
+import re
 from typing import Any
 
 from pyiceberg.io import FileIO
 
 from compaction_assets.errors import CompactionError
 from compaction_assets.storage import fsspec_io, local
+
+# PyArrowFileIO parses a location as a URL, which cuts or drops these. fsspec expands patterns too.
+_URL_SYNTAX = re.compile(r"[#?\t\r\n]")
+_PATTERN_SYNTAX = re.compile(r"[#?\t\r\n*\[]")
 
 
 def refuse_unreachable(io: FileIO, location: str) -> None:
@@ -27,12 +32,18 @@ def refuse_unreachable(io: FileIO, location: str) -> None:
     raise CompactionError(f"Cannot reach {location}: pyiceberg's {problem}. {remedy}")
 
 
+def special_characters(io: FileIO) -> re.Pattern[str]:
+    """Those for which this FileIO might take a location to mean another file."""
+    return _URL_SYNTAX if local.is_arrow_io(io) else _PATTERN_SYNTAX
+
+
 def refuse_misread(io: Any, location: str) -> None:
-    """PyArrowFileIO cuts a URL, and would write over or delete whatever has the shorter name."""
-    if not (("#" in location or "?" in location) and local.is_arrow_io(io)):
+    """PyArrowFileIO would write over or delete whatever has the name without them."""
+    if not ((special := _URL_SYNTAX.findall(location)) and local.is_arrow_io(io)):
         return
-    if not io.parse_location(location, io.properties)[2].endswith(location.rpartition("/")[2]):
+    if _URL_SYNTAX.findall(io.parse_location(location, io.properties)[2]) != special:
         raise CompactionError(
-            f"Cannot use {location.rpartition('/')[0]}: pyiceberg's PyArrowFileIO cuts a "
-            "location at # or ?. Choose a location, write.data.path or staging_location without."
+            f"Cannot use {location!r}: pyiceberg's PyArrowFileIO cuts a location at # or ?, and "
+            "drops tabs and line breaks. Choose a location, write.data.path or staging_location "
+            "without."
         )

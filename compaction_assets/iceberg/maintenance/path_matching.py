@@ -11,13 +11,10 @@ from urllib.parse import unquote
 
 import numpy as np
 from pyiceberg.io import FileIO
-from pyiceberg.io.pyarrow import PyArrowFileIO
 
 from compaction_assets.storage import is_local, underlying
+from compaction_assets.storage.schemes import special_characters
 
-# PyArrowFileIO parses a location as a URL, which cuts or drops these. fsspec expands patterns too.
-_URL_SYNTAX = re.compile(r"[#?\t\r\n]")
-_PATTERN_SYNTAX = re.compile(r"[#?\t\r\n*\[]")
 # One container is written with the account's dfs host, with its blob host, or with neither.
 _AZURE_ACCOUNT = re.compile(r"^(?:abfs|wasb)s?://(?:([^/@]*)@[^/]*|[^/]*\.dfs\.[^/]*)", re.I)
 
@@ -42,8 +39,7 @@ class KeySet:
 
 def misread_among(io: FileIO, locations: Iterable[str], warnings: list[str]) -> set[str]:
     """Those for which the FileIO might delete another file."""
-    syntax = _URL_SYNTAX if isinstance(underlying(io), PyArrowFileIO) else _PATTERN_SYNTAX
-    misread = set(filter(syntax.search, locations))
+    misread = set(filter(special_characters(underlying(io)).search, locations))
     if misread:
         warnings.append(
             f"Unused files left in place: {len(misread):,}, such as {min(misread)!r}. A special "
