@@ -9,6 +9,7 @@ from pyiceberg.io import FileIO
 from compaction_assets.storage.files import read_bytes
 from compaction_assets.storage.tally import is_local
 
+# For the whole process, so that it does not grow with the tables that are open.
 _MOST_BYTES = 8 * 2**20
 
 
@@ -31,7 +32,8 @@ def read_immutable(io: FileIO, location: str) -> bytes:
             return data
     data = read_bytes(io, location)
     with _lock:
-        if location not in memory and memory.size_bytes + len(data) <= _MOST_BYTES:
+        held_bytes = sum(each.size_bytes for each in _memories.values())
+        if location not in memory and held_bytes + len(data) <= _MOST_BYTES:
             memory[location] = data
             memory.size_bytes += len(data)
     return data

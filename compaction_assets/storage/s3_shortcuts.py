@@ -91,7 +91,10 @@ class Bucket:
             raise UnansweredError
         try:
             return send()
-        except Exception as error:
+        except BaseException as error:
+            # A panic in Rust, as on a malformed answer, is no Exception and cannot be imported.
+            if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
+                raise
             is_missing = isinstance(error, FileNotFoundError)
             if is_missing and may_be_missing and self._is_proven:
                 # Its text would quote the address that was asked for.
