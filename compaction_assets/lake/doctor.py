@@ -26,7 +26,7 @@ from compaction_assets.iceberg.maintenance.path_matching import local_path
 from compaction_assets.iceberg.manifests.entries import fetch_manifests
 from compaction_assets.iceberg.manifests.manifest_list import read_manifest_list
 from compaction_assets.iceberg.target import IcebergTarget
-from compaction_assets.lake.tables import Lake, LakeTable
+from compaction_assets.lake.tables import Connect, Lake, LakeTable
 from compaction_assets.pipeline.driver import Compaction
 from compaction_assets.policy import Policy
 from compaction_assets.policy.resolution import LayeredPolicy
@@ -83,12 +83,15 @@ def diagnose_settings(lake: Lake[LakeTable]) -> Diagnosis:
     sound = (each for name, each in lake.tables.items() if not (each.path or problems[name]))
     if not (first := next(sound, None)):
         return Diagnosis(lake.catalog, None, tuple(checks or [opened]))
-    found = diagnose(lake, first.identifier, first.policy)
+    found = diagnose(lake, first.identifier, first.policy, connect)
     return replace(found, checks=(*(checks or [opened]), *found.checks))
 
 
 def diagnose(
-    lake: Lake[LakeTable], identifier: Identifier | None, policy: LayeredPolicy
+    lake: Lake[LakeTable],
+    identifier: Identifier | None,
+    policy: LayeredPolicy,
+    connect: Connect | None = None,
 ) -> Diagnosis:
     """With no table named, the first that the catalog lists stands for all."""
     checks, table = list[Check](), None
@@ -98,7 +101,7 @@ def diagnose(
         checks.append(Check(name, status, lake.explain(error).partition("\n")[0], missing))
 
     try:
-        catalog = lake.connector()()
+        catalog = (connect or lake.connector())()
     except CompactionError as error:
         return Diagnosis(lake.catalog, None, (Check("catalog", "failed", lake.explain(error)),))
     checks.append(Check("catalog", "ok", f"opened as a {type(catalog).__name__}"))
