@@ -1,4 +1,4 @@
-"""Where a partition's new files go."""
+"""Where a table's new files go."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -44,6 +44,11 @@ def data_locator(
         return "/".join(filter(None, (hashed, owner, name)))
 
     return locate
+
+
+def metadata_location(metadata: TableMetadata, name: str) -> str:
+    provider = load_location_provider(metadata.location, metadata.properties)
+    return provider.new_metadata_location(name)
 
 
 def _with_data_path(properties: Mapping[str, str]) -> dict[str, str]:

@@ -21,7 +21,7 @@ from compaction_assets.iceberg.group import find_deleted_rows, open_group
 from compaction_assets.iceberg.inventory import TableInventory
 from compaction_assets.iceberg.layout import TableLayout
 from compaction_assets.iceberg.live_rows import LiveRows
-from compaction_assets.iceberg.locations import data_locator
+from compaction_assets.iceberg.locations import data_locator, metadata_location
 from compaction_assets.iceberg.partitions import partitionings
 from compaction_assets.iceberg.refusals import refuse_encryption
 from compaction_assets.iceberg.scope import Scope
@@ -40,6 +40,11 @@ from compaction_assets.policy.resolution import ResolvedPolicy, Setting
 from compaction_assets.policy.table_properties import is_enabled, options_among
 from compaction_assets.storage.schemes import refuse_misread
 from compaction_assets.target import OpenGroup
+
+_MISREAD_INPUT = (
+    "If a file has just that name, set the catalog property "
+    "py-io-impl=pyiceberg.io.fsspec.FsspecFileIO. If not, write its rows again with pyiceberg."
+)
 
 
 class _Version:
@@ -186,7 +191,12 @@ class IcebergTarget:
     def check_writable(self, groups: Sequence[FileGroup]) -> None:
         refuse_uncommittable(self._planned.table)
         for group in groups[:1]:
-            refuse_misread(storage.underlying(self.io), self.output_locator(group)("0.parquet"))
+            refuse_misread(self.io, self.output_locator(group)("0.parquet"))
+            refuse_misread(self.io, metadata_location(self.handle.metadata, "0.avro"))
+        for planned in (payloads.group_payload(group.payload) for group in groups):
+            # Another file's rows could pass for theirs.
+            for entry in (*planned.inputs, *planned.deletes):
+                refuse_misread(self.io, entry.location, _MISREAD_INPUT)
         if self._passed_over:
             self._passed_over.refuse_if_named(path for g in groups for path in _data_files(g))
 

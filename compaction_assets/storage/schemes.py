@@ -7,10 +7,15 @@ from pyiceberg.io import FileIO
 
 from compaction_assets.errors import CompactionError
 from compaction_assets.storage import fsspec_io, local
+from compaction_assets.storage.renewal import underlying
 
 # PyArrowFileIO parses a location as a URL, which cuts or drops these. fsspec expands patterns too.
 _URL_SYNTAX = re.compile(r"[#?\t\r\n]")
 _PATTERN_SYNTAX = re.compile(r"[#?\t\r\n*\[]")
+_DROPPED = re.compile(r"[\t\r\n]")
+_CHOOSE_ANOTHER = (
+    "Choose a location, write.data.path, write.metadata.path or staging_location without."
+)
 
 
 def refuse_unreachable(io: FileIO, location: str) -> None:
@@ -34,16 +39,31 @@ def refuse_unreachable(io: FileIO, location: str) -> None:
 
 def special_characters(io: FileIO) -> re.Pattern[str]:
     """Those for which this FileIO might take a location to mean another file."""
-    return _URL_SYNTAX if local.is_arrow_io(io) else _PATTERN_SYNTAX
+    return _URL_SYNTAX if local.is_arrow_io(underlying(io)) else _PATTERN_SYNTAX
 
 
-def refuse_misread(io: Any, location: str) -> None:
-    """PyArrowFileIO would write over or delete whatever has the name without them."""
-    if not ((special := _URL_SYNTAX.findall(location)) and local.is_arrow_io(io)):
-        return
-    if _URL_SYNTAX.findall(io.parse_location(location, io.properties)[2]) != special:
+def without_dropped(location: str) -> str:
+    """Where PyArrowFileIO puts what it is told to put here."""
+    return _DROPPED.sub("", location)
+
+
+def readings(location: str) -> tuple[str, ...]:
+    """The file that it names, and the one that PyArrowFileIO may take it for."""
+    if not _URL_SYNTAX.search(location):
+        return (location,)
+    return location, _URL_SYNTAX.split(without_dropped(location))[0]
+
+
+def is_misread(io: Any, location: str) -> bool:
+    if not ((special := _URL_SYNTAX.findall(location)) and local.is_arrow_io(io := underlying(io))):
+        return False
+    return _URL_SYNTAX.findall(io.parse_location(location, io.properties)[2]) != special
+
+
+def refuse_misread(io: FileIO, location: str, remedy: str = _CHOOSE_ANOTHER) -> None:
+    """PyArrowFileIO would read, write over or delete another file."""
+    if is_misread(io, location):
         raise CompactionError(
             f"Cannot use {location!r}: pyiceberg's PyArrowFileIO cuts a location at # or ?, and "
-            "drops tabs and line breaks. Choose a location, write.data.path or staging_location "
-            "without."
+            f"drops tabs and line breaks. {remedy}"
         )

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from pyiceberg import exceptions
+from pyiceberg.io import FileIO
 from pyiceberg.table import CommitTableResponse, Table
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.refs import SnapshotRefType
@@ -34,6 +35,7 @@ from compaction_assets.iceberg.catalog import calls, denials
 from compaction_assets.iceberg.catalog.catalogs import load_table
 from compaction_assets.iceberg.catalog.committable import refuse_uncommittable
 from compaction_assets.iceberg.compat import WatchedCommit
+from compaction_assets.storage.schemes import is_misread
 
 _JITTER = 1.5
 _VERSION = re.compile(r".*/(\d+)-[^/]+\.metadata\.json")
@@ -157,13 +159,13 @@ def _version(location: str) -> int | None:
     return int(found[1]) if (found := _VERSION.fullmatch(location)) else None
 
 
-def outdated_metadata(before: TableMetadata, after: TableMetadata) -> set[str]:
+def outdated_metadata(io: FileIO, before: TableMetadata, after: TableMetadata) -> set[str]:
     """The metadata files that a commit pushed out of the log, if the table wants them deleted."""
     wanted = properties.is_true(after.properties, "write.metadata.delete-after-commit.enabled")
     if not wanted or not properties.may_erase(after.properties):
         return set()
     logs = [{entry.metadata_file for entry in version.metadata_log} for version in (before, after)]
-    return logs[0] - logs[1]
+    return {location for location in logs[0] - logs[1] if not is_misread(io, location)}
 
 
 @dataclass(frozen=True, slots=True)

@@ -237,7 +237,8 @@ class SnapshotProducer(ABC):
             for sent in by_list.values():
                 self._new_manifests.track(*sent.own_files)
             self._new_manifests.keep(by_list[landed_list].own_files)
-        self._new_manifests.track(*outdated_metadata(sent_over.metadata, self._table.metadata))
+        outdated = outdated_metadata(self._table.io, sent_over.metadata, self._table.metadata)
+        self._new_manifests.track(*outdated)
 
 
 def _with_row_ids(rows: Sequence[Manifest], next_row_id: int) -> tuple[list[Manifest], int]:

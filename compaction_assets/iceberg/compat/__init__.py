@@ -19,7 +19,7 @@ from pyiceberg.types import PrimitiveType, TimestampNanoType, TimestamptzNanoTyp
 from pyiceberg.utils.datetime import micros_to_timestamp, timestamp_to_nanos, timestamptz_to_nanos
 
 from compaction_assets.iceberg.compat.stored_json import keeping_the_unknown
-from compaction_assets.storage import is_local, underlying
+from compaction_assets.storage import is_local
 from compaction_assets.storage.schemes import refuse_misread
 
 ParquetReader = pq.ParquetReader
@@ -52,7 +52,7 @@ class _WithoutLooking:
         self._io = io
 
     def new_output(self, location: str) -> Any:
-        refuse_misread(underlying(self._io), location)
+        refuse_misread(self._io, location)
         file = self._io.new_output(location)
         return SimpleNamespace(location=location, create=lambda overwrite: file.create(True))
 

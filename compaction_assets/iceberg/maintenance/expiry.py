@@ -88,7 +88,7 @@ class Expiry:
         misread = misread_among(table.io, every, self._warnings)
         kinds = [[file for file in files if file[0] not in misread] for files in kinds]
         if dry_run:
-            kinds.append(self._sized(_leaving_the_log(planned)))
+            kinds.append(self._sized(_leaving_the_log(table.io, planned)))
         else:
             sent = self._commit(expiring)
             left = {snapshot.snapshot_id for snapshot in table.metadata.snapshots}
@@ -130,7 +130,8 @@ class Expiry:
         # Snapshots that were spared or made meanwhile.
         kinds = _without(kinds, needed.of(table.metadata))
         if sent_over:
-            kinds.append(self._sized(outdated_metadata(sent_over[-1].metadata, table.metadata)))
+            outdated = outdated_metadata(table.io, sent_over[-1].metadata, table.metadata)
+            kinds.append(self._sized(outdated))
         for files in kinds:
             storage.delete_all(table.io, (location for location, _ in files))
         return kinds
@@ -258,13 +259,13 @@ def _send(
     return send_updates(table, requirements, updates)
 
 
-def _leaving_the_log(metadata: TableMetadata) -> set[str]:
+def _leaving_the_log(io: FileIO, metadata: TableMetadata) -> set[str]:
     """The metadata files that one more commit would have deleted."""
     most = properties.number(
         metadata.properties, "write.metadata.previous-versions-max", 100, least=0
     )
     staying = metadata.metadata_log[max(len(metadata.metadata_log) + 1 - max(most, 1), 0) :]
-    return outdated_metadata(metadata, metadata.model_copy(update={"metadata_log": staying}))
+    return outdated_metadata(io, metadata, metadata.model_copy(update={"metadata_log": staying}))
 
 
 def _without(kinds: list[list[Sized]], needed: Iterable[str]) -> list[list[Sized]]:

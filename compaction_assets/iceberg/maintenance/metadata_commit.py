@@ -38,7 +38,7 @@ def commit_metadata(table: TableHandle, change_now: Callable[[], Change | None])
         )
         if not isinstance(answer, Failure):
             table.committed(answer.metadata, answer.metadata_location)
-            storage.delete_all(table.io, outdated_metadata(before, table.metadata))
+            storage.delete_all(table.io, outdated_metadata(table.io, before, table.metadata))
             return
         if (wait := next(waits, None)) is not None and (answer.lost_a_race or answer.is_unknown):
             time.sleep(wait)

@@ -20,6 +20,7 @@ from compaction_assets.iceberg.catalog.catalogs import Listing, UnknownTableErro
 from compaction_assets.iceberg.catalog.denials import is_closed
 from compaction_assets.iceberg.catalog.handle import TableHandle
 from compaction_assets.iceberg.maintenance.path_matching import folder_key
+from compaction_assets.storage.schemes import without_dropped
 
 _DATA_PATHS = ("write.data.path", "write.object-storage.path", "write.folder-storage.path")
 _OTHER_FORMATS = re.compile(r"/(?:_delta_log|\.hoodie|_spark_metadata)/")
@@ -91,7 +92,7 @@ class OtherTables:
         self._catalog, self._listed_at = catalog, -math.inf
         self._unseen: list[Identifier] = []
         self._seen: dict[Identifier, tuple[str, ...] | CompactionError] = {}
-        """The keys of its location, its data folder and its metadata folder."""
+        """The key of its location, then those of the folders that it writes to."""
         self._sorted: list[tuple[str, bool, Identifier]] = []
         """Each key, whether the table writes there, and the table."""
         self._errors: dict[Identifier, CompactionError] = {}
@@ -163,7 +164,7 @@ class OtherTables:
             return ()
         except CompactionError as error:
             return error
-        return tuple(map(folder_key, (other.location, *folders_of(other))))
+        return folder_key(other.location), *_written_to(other.location, other.properties)
 
 
 def _is_lasting(error: CompactionError) -> bool:
@@ -177,9 +178,14 @@ def _folders(location: str, properties: Mapping[str, str]) -> tuple[str, str]:
     return data.rstrip("/"), metadata.rstrip("/")
 
 
+def _written_to(location: str, properties: Mapping[str, str]) -> set[str]:
+    folders = _folders(location, properties)
+    return set(map(folder_key, (*folders, *map(without_dropped, folders))))
+
+
 def _claims(location: str, properties: Mapping[str, str], roots: Sequence[str]) -> set[str]:
     """Another table's folders. One that merely encloses ours has only those that it writes to."""
-    claims = set(map(folder_key, _folders(location, properties)))
+    claims = _written_to(location, properties)
     if folder_key(location).startswith(tuple(map(folder_key, roots))):
         claims.add(folder_key(location))
     return claims

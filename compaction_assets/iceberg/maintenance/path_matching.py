@@ -7,13 +7,14 @@ import unicodedata
 from bisect import bisect_left
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import chain
 from urllib.parse import unquote
 
 import numpy as np
 from pyiceberg.io import FileIO
 
-from compaction_assets.storage import is_local, underlying
-from compaction_assets.storage.schemes import special_characters
+from compaction_assets.storage import is_local
+from compaction_assets.storage.schemes import readings, special_characters
 
 # One container is written with the account's dfs host, with its blob host, or with neither.
 _AZURE_ACCOUNT = re.compile(r"^(?:abfs|wasb)s?://(?:([^/@]*)@[^/]*|[^/]*\.dfs\.[^/]*)", re.I)
@@ -29,7 +30,8 @@ class KeySet:
     """Locations by the hash of their `file_key`, in 8 bytes each. A collision spares a file."""
 
     def __init__(self, locations: Iterable[str]) -> None:
-        self._hashes = np.sort(np.fromiter(map(hash, map(file_key, locations)), np.int64)).data
+        keys = map(file_key, chain.from_iterable(map(readings, locations)))
+        self._hashes = np.sort(np.fromiter(map(hash, keys), np.int64)).data
 
     def __contains__(self, location: str) -> bool:
         wanted = hash(file_key(location))
@@ -39,7 +41,7 @@ class KeySet:
 
 def misread_among(io: FileIO, locations: Iterable[str], warnings: list[str]) -> set[str]:
     """Those for which the FileIO might delete another file."""
-    misread = set(filter(special_characters(underlying(io)).search, locations))
+    misread = set(filter(special_characters(io).search, locations))
     if misread:
         warnings.append(
             f"Unused files left in place: {len(misread):,}, such as {min(misread)!r}. A special "

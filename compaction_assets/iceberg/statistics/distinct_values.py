@@ -11,7 +11,6 @@ from itertools import chain
 from typing import Any
 
 import pyarrow as pa
-from pyiceberg.table.locations import load_location_provider
 from pyiceberg.table.snapshots import Snapshot
 from pyiceberg.table.statistics import BlobMetadata, StatisticsFile
 from pyiceberg.table.update import SetStatisticsUpdate
@@ -26,6 +25,7 @@ from compaction_assets.iceberg.commits.summary import is_append, keeps_rows
 from compaction_assets.iceberg.deletes.delete_index import DeleteIndex
 from compaction_assets.iceberg.layout import TableLayout
 from compaction_assets.iceberg.live_rows import LiveRows
+from compaction_assets.iceberg.locations import metadata_location
 from compaction_assets.iceberg.manifests.entries import DATA, Entry, PartitionId, fetch_manifests
 from compaction_assets.iceberg.manifests.list_checks import read_checked_list
 from compaction_assets.iceberg.partitions import partitionings
@@ -179,11 +179,10 @@ class DistinctValues:
             for field in self._fields
         ]
         data, footer_bytes = puffin.file_of((b.model_dump(), found[b.fields[0]]) for b in described)
-        provider = load_location_provider(self._metadata.location, self._metadata.properties)
         file = StatisticsFile(
             snapshot_id=head.snapshot_id,
-            statistics_path=provider.new_metadata_location(
-                f"{head.snapshot_id}-{uuid.uuid4()}.stats"
+            statistics_path=metadata_location(
+                self._metadata, f"{head.snapshot_id}-{uuid.uuid4()}.stats"
             ),
             file_size_in_bytes=len(data),
             file_footer_size_in_bytes=footer_bytes,

@@ -12,7 +12,6 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pyiceberg.table.locations import load_location_provider
 from pyiceberg.table.snapshots import Snapshot
 from pyiceberg.table.statistics import PartitionStatisticsFile
 from pyiceberg.table.update import SetPartitionStatisticsUpdate
@@ -23,6 +22,7 @@ from compaction_assets.iceberg import columns
 from compaction_assets.iceberg.catalog.handle import TableHandle
 from compaction_assets.iceberg.commits.history import lineage_of
 from compaction_assets.iceberg.fan_out import partition_values
+from compaction_assets.iceberg.locations import metadata_location
 from compaction_assets.iceberg.manifests.entries import (
     DATA,
     EQUALITY_DELETES,
@@ -196,11 +196,10 @@ class PartitionCounts:
             store_schema=False,
         )
         data, snapshot_id = bytes(sink.getvalue()), self._head.snapshot_id
-        provider = load_location_provider(self._metadata.location, self._metadata.properties)
         name = f"partition-stats-{snapshot_id}-{uuid.uuid4()}.parquet"
         file = PartitionStatisticsFile(
             snapshot_id=snapshot_id,
-            statistics_path=provider.new_metadata_location(name),
+            statistics_path=metadata_location(self._metadata, name),
             file_size_in_bytes=len(data),
         )
         update = SetPartitionStatisticsUpdate(partition_statistics=file)

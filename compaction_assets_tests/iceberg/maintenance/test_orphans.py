@@ -81,6 +81,10 @@ def test_age_under_a_day_needs_the_override(table, age):
         ("data/c=a%2Fb/a.parquet", "file://{}/data/c=a%252Fb/a.parquet"),
         ("data/c=a/b/a.parquet", "file://{}/data/c=a%2Fb/a.parquet"),
         ("data/c=a%23b/a.parquet", "file://{}/data/c=a#b/a.parquet"),
+        ("data/a.parquet", "file://{}/data\n/a.parquet"),
+        ("data/a.parquet", "file://{}/da\tta/a.parquet\r"),
+        ("data/a", "file://{}/data/a#b/c.parquet"),
+        ("data\n/a.parquet", "file://{}/data\n/a.parquet"),
         ("data/u\u0308.parquet", "file://{}/data/\u00fc.parquet"),
     ],
 )

@@ -63,9 +63,10 @@ def test_table_of_another_catalog_at_the_same_location_keeps_its_files(make, met
 
 
 @pytest.mark.parametrize("key", ["write.data.path", "write.object-storage.path"])
-def test_folder_that_another_table_of_the_catalog_writes_to_is_left(make, key):
+@pytest.mark.parametrize("ending", ["/", "\n", "/\r\n"])
+def test_folder_that_another_table_of_the_catalog_writes_to_is_left(make, key, ending):
     table = make(sql=True)
-    make("other", sql=True, properties={key: f"file:{table.folder}/data/"})
+    make("other", sql=True, properties={key: f"file:{table.folder}/data{ending}"})
     table.append()
     table.stray("data/theirs.parquet")
     orphan = table.stray("metadata/old.avro")
