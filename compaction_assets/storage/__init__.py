@@ -6,7 +6,6 @@ from compaction_assets.storage.concurrency import concurrently as concurrently
 from compaction_assets.storage.concurrency import in_background as in_background
 from compaction_assets.storage.concurrency import read_ahead as read_ahead
 from compaction_assets.storage.disk_io import DiskFileIO as DiskFileIO
-from compaction_assets.storage.disk_io import drop_from_cache as drop_from_cache
 from compaction_assets.storage.faults import is_denial as is_denial
 from compaction_assets.storage.faults import is_passing as is_passing
 from compaction_assets.storage.files import MissingFileError as MissingFileError
@@ -21,7 +20,6 @@ from compaction_assets.storage.files import read_whole as read_whole
 from compaction_assets.storage.files import request as request
 from compaction_assets.storage.files import size_of as size_of
 from compaction_assets.storage.files import sizes_of as sizes_of
-from compaction_assets.storage.files import start_sync as start_sync
 from compaction_assets.storage.files import sync as sync
 from compaction_assets.storage.files import write_bytes as write_bytes
 from compaction_assets.storage.immutable import read_immutable as read_immutable
@@ -30,6 +28,7 @@ from compaction_assets.storage.listing import can_list as can_list
 from compaction_assets.storage.listing import list_files as list_files
 from compaction_assets.storage.listing import look_up as look_up
 from compaction_assets.storage.listing import walk_files as walk_files
+from compaction_assets.storage.local import start_sync as start_sync
 from compaction_assets.storage.objects import Upload as Upload
 from compaction_assets.storage.objects import open_input as open_input
 from compaction_assets.storage.renewal import RenewingFileIO as RenewingFileIO

@@ -15,7 +15,6 @@ from pyiceberg.io import FileIO
 from compaction_assets.errors import CompactionError, describe, without_secrets
 from compaction_assets.storage import faults, local, objects
 from compaction_assets.storage.concurrency import Result, concurrently
-from compaction_assets.storage.disk_io import drop_from_cache
 from compaction_assets.storage.retries import retrying
 from compaction_assets.storage.tally import is_local
 
@@ -114,24 +113,11 @@ def write_bytes(io: FileIO, location: str, data: bytes, *, synced: bool = True) 
 
 def sync(location: str) -> None:
     """Make a local file outlast a power cut, as an object store's does once it is written."""
-    if path := _posix_path(location):
+    if path := local.posix_path(location):
         # A FileIO of the user's own may keep the file somewhere else.
         with accessing(location, "flush"), suppress(FileNotFoundError):
             local.sync(path)
             local.sync(os.path.dirname(path) or ".")
-
-
-def start_sync(location: str) -> None:
-    """So that the disk works while the next file is made, and `sync` has little to wait for."""
-    if path := _posix_path(location):
-        with suppress(OSError), open(path, "rb") as file:
-            drop_from_cache(file.fileno())
-
-
-def _posix_path(location: str) -> str | None:
-    return (
-        re.sub(r"^file:(//)?", "", location) if is_local(location) and os.name == "posix" else None
-    )
 
 
 def size_of(io: FileIO, location: str) -> int | None:

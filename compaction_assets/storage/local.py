@@ -8,12 +8,14 @@ import errno
 import os
 import re
 import sys
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
 from pyiceberg.io import FileIO
 
 from compaction_assets.storage.disk_io import DiskFileIO
+from compaction_assets.storage.tally import is_local
 
 # pyiceberg parses a location as a URL. These are the ones that it takes just as they are.
 _PLAIN = re.compile(r"(?:file:(?://)?)?((?:/(?!\.\.?(?:/|$))[^/?#;\t\r\n]+)+)")
@@ -85,3 +87,16 @@ def sync(path: str) -> None:
             raise
     finally:
         os.close(descriptor)
+
+
+def start_sync(location: str) -> None:
+    """Starts writing a local file's changed pages, and frees the rest: fresh ones cost far more."""
+    if (path := posix_path(location)) and hasattr(os, "posix_fadvise"):
+        with suppress(OSError), open(path, "rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def posix_path(location: str) -> str | None:
+    return (
+        re.sub(r"^file:(//)?", "", location) if is_local(location) and os.name == "posix" else None
+    )

@@ -14,6 +14,7 @@ from compaction_assets.storage.s3_shortcuts import UnansweredError
 from compaction_assets.storage.schemes import refuse_misread
 
 _ARROW_PART_BYTES, _FSSPEC_PART_BYTES = 10 * 2**20, 50 * 2**20
+_WRITE_BEHIND_BYTES = 16 * 2**20
 _S3 = ("s3:", "s3a:", "s3n:")
 
 
@@ -50,7 +51,8 @@ class Upload:
 
     def __init__(self, io: FileIO, location: str) -> None:
         self._io, self._location, self._size_bytes = io, location, 0
-        refuse_misread(underlying(io), location)
+        self._unsynced_bytes = 0
+        refuse_misread(io, location)
         try:
             self._stream: Any = s3_shortcuts.create(underlying(io), location)
         except UnansweredError:
@@ -59,6 +61,11 @@ class Upload:
     def write(self, data: Any) -> None:
         self._size_bytes += len(data)
         self._stream.write(data)
+        self._unsynced_bytes += len(data)
+        # So that the disk works meanwhile, and the flush at the end has little to wait for.
+        if self._unsynced_bytes >= _WRITE_BEHIND_BYTES:
+            self._unsynced_bytes = 0
+            local.start_sync(self._location)
 
     def catch_up(self) -> None:
         """pyarrow sends parts to S3 in the background, and would queue them without limit."""

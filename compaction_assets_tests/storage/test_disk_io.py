@@ -1,15 +1,18 @@
 import random
+from contextlib import closing
 
 import pytest
+from pyiceberg.io.pyarrow import PyArrowFileIO
 
 from compaction_assets import storage
 
 
-def test_bytes_come_back_whole_across_writes_behind(tmp_path):
-    io, location = storage.DiskFileIO(), str(tmp_path / "new #1?" / "a%20b:c")
-    parts = [random.Random(size).randbytes(size) for size in (3, 9 * 2**20, 100, 8 * 2**20, 7)]
+@pytest.mark.parametrize("io", [storage.DiskFileIO(), PyArrowFileIO()])
+def test_bytes_come_back_whole_across_writes_behind(tmp_path, io):
+    location = str(tmp_path / "new #1?" / "a%20b:c")
+    parts = [random.Random(size).randbytes(size) for size in (3, 17 * 2**20, 100, 16 * 2**20, 7)]
 
-    with io.new_output(location).create() as stream:
+    with closing(storage.Upload(io, location)) as stream:
         for part in parts:
             stream.write(memoryview(part))
 

@@ -29,7 +29,7 @@ from compaction_assets.errors import (
     UnsupportedTableError,
     describe,
 )
-from compaction_assets.storage import DiskFileIO, accessing, drop_from_cache, is_local
+from compaction_assets.storage import DiskFileIO, accessing, is_local, start_sync
 from compaction_assets.storage.local import sync
 
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
@@ -104,8 +104,7 @@ class LocalStore:
             originals = [os.stat(name) for name in inputs]
             sync(location)
             for name in (location, *inputs):
-                with suppress(OSError), open(name, "rb") as file:
-                    drop_from_cache(file.fileno())
+                start_sync(name)
             # Only root may give a file away, and some file systems have no modes.
             with suppress(OSError):
                 os.chmod(location, reduce(and_, (stat.S_IMODE(s.st_mode) for s in originals)))
