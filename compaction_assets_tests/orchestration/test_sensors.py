@@ -190,7 +190,11 @@ def test_partition_is_requested_when_its_quiet_period_ends(site, skip_ahead):
     site.create(days=[1])
     defs = site.definitions(policy={"quiet_period": "1h"})
 
-    assert not site.tick(defs, "rewrite").run_requests
+    for _ in range(2):
+        tick = site.tick(defs, "rewrite")
+        assert not tick.run_requests
+        assert tick.skip_message.startswith(f"{TABLE}: waiting until 20")
+        assert "quiet_period" in tick.skip_message
     skip_ahead(3601)
     assert requested(site.tick(defs, "rewrite")) == {TABLE: ["day=1"]}
 

@@ -92,6 +92,15 @@ def request_rewrites(jobs: Jobs, waiting: dict[str, _Need], tick: Tick) -> None:
         for name in _worst_first(tick.memos)[:1]:
             cap = lake.config.max_runs_in_flight
             tick.note(name, f"waiting its turn, since max_runs_in_flight is {cap}")
+    _note_next_release(tick)
+
+
+def _note_next_release(tick: Tick) -> None:
+    """Only the first, since a lake of streams has hundreds that would hide the other notes."""
+    held = ((memo.until, name) for name, memo in tick.memos.items() if memo.until)
+    if (first := min(held, default=None)) and not tick.has_note(first[1]):
+        when = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(first[0]))
+        tick.note(first[1], f"waiting until {when}, for quiet_period, min_interval or another try")
 
 
 def _worst_first(memos: dict[str, Memo]) -> list[str]:

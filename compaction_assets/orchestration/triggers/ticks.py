@@ -133,6 +133,9 @@ class Tick:
     def note(self, name: str, text: str) -> None:
         self._notes[name] = f"{text}."
 
+    def has_note(self, name: str) -> bool:
+        return name in self._notes
+
     def result(self, idle: str) -> dg.SensorResult:
         notes = dict.fromkeys(self._polls.unfinished, "it is still being read.") | self._notes
         said = [*sorted(self._errors.items()), *sorted(notes.items())]
