@@ -11,6 +11,7 @@ from rich.table import Column, Table
 from compaction_assets.cli.messages import printable
 from compaction_assets.cli.options import naming_flags
 from compaction_assets.planning.plan import PartitionPlan, Plan
+from compaction_assets.planning.rules import AWAITING_COMMIT
 from compaction_assets.report import (
     TRANSCODED,
     MaintenanceReport,
@@ -95,6 +96,8 @@ def _plan(plan: Plan) -> _Lines:
         if memory.may_take_more:
             yield "  A plan cannot know how far values expand. Large ones may fill the budget."
         yield from _reasons("Selected", ((part.key, part.reason) for part in taken))
+    elif any(AWAITING_COMMIT in part.reason for part in plan.partitions):
+        yield f"{plan.table}: a staged rewrite awaits its commit; nothing else to compact."
     else:
         yield f"{plan.table}: {_nothing(plan.partitions)}."
     yield from _left_alone([part.as_report() for part in plan.partitions])

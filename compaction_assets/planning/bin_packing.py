@@ -4,7 +4,13 @@ from collections.abc import Container, Sequence
 
 from compaction_assets.model import Choice, InputFile
 from compaction_assets.planning.fingerprints import fingerprint_for, is_arranged, is_unchanged
-from compaction_assets.planning.rules import UNCHANGED, Rules, once_quiet, pack_smallest_first
+from compaction_assets.planning.rules import (
+    AWAITING_COMMIT,
+    UNCHANGED,
+    Rules,
+    once_quiet,
+    pack_smallest_first,
+)
 from compaction_assets.policy import Policy
 from compaction_assets.policy.resolution import ResolvedPolicy
 from compaction_assets.report import format_size
@@ -21,7 +27,7 @@ def choose(
 ) -> Choice:
     usable = [file for file in files if not file.refusal]
     if any(file.location in held for file in usable):
-        return Choice("its files are rewritten, and await their commit")
+        return Choice(AWAITING_COMMIT)
     if not usable:
         return Choice("none of its files can be used")
     groups, reason = _choose_groups(usable, rules, policy)

@@ -11,6 +11,7 @@ from compaction_assets.planning import tiny_targets
 from compaction_assets.policy.resolution import ResolvedPolicy
 from compaction_assets.report import format_size
 
+AWAITING_COMMIT = "its files are rewritten, and await their commit"
 UNCHANGED = "unchanged since it was compacted"
 
 

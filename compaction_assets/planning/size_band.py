@@ -11,7 +11,13 @@ from dataclasses import replace
 from compaction_assets.model import Choice, InputFile
 from compaction_assets.planning.fingerprints import fingerprint_for, is_unchanged
 from compaction_assets.planning.layers import to_merge
-from compaction_assets.planning.rules import UNCHANGED, Rules, once_quiet, pack_smallest_first
+from compaction_assets.planning.rules import (
+    AWAITING_COMMIT,
+    UNCHANGED,
+    Rules,
+    once_quiet,
+    pack_smallest_first,
+)
 from compaction_assets.policy import Policy
 from compaction_assets.policy.resolution import ResolvedPolicy
 from compaction_assets.report import format_count
@@ -32,9 +38,7 @@ def choose(
     usable = [file for file in files if not file.refusal]
     free = [file for file in usable if file.location not in held]
     if len(free) < len(usable):
-        refusals.append(
-            f"{len(usable) - len(free)} of its files are rewritten, and await their commit"
-        )
+        refusals.append(f"{len(usable) - len(free)} of {AWAITING_COMMIT}")
 
     def because(reason: str) -> str:
         return "; ".join([reason, *refusals] if free else refusals)

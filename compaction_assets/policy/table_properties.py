@@ -177,7 +177,9 @@ def _asks_for(step: str, lake: Maintenance | None) -> bool:
 def _parsed(key: str, name: str, text: str) -> Any:
     if name not in _MODELS:
         known = [PREFIX + each for each in _MODELS if each not in _REFUSED]
-        raise InvalidPolicyError(no_such("table property", key, known))
+        raise InvalidPolicyError(
+            f"Rename or remove the table property {key}. {no_such('option', key, known)}"
+        )
     if name in _REFUSED:
         raise InvalidPolicyError(
             f"The table property {key} cannot be used, as {_REFUSED[name]}. Remove it."

@@ -2,6 +2,7 @@ from dataclasses import fields
 
 import pytest
 
+from compaction_assets import prepare
 from compaction_assets.report import Report
 
 
@@ -14,6 +15,12 @@ def test_plan_gives_reasons_and_changes_nothing(cli, shop):
     assert "would rewrite 11 files" in outcome.out
     assert "city=Pune: only 2 small files" in outcome.out
     assert shop.state() == before
+
+
+def test_plan_opens_with_a_staged_rewrite_if_that_is_all(cli, shop):
+    prepare(shop.table)
+
+    assert cli("plan", "db.orders").out.startswith("db.orders: a staged rewrite awaits its commit")
 
 
 def test_plan_as_json_lists_each_groups_files_and_nothing_opaque(cli, shop):
