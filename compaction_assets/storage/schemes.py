@@ -54,10 +54,14 @@ def readings(location: str) -> tuple[str, ...]:
     return location, _URL_SYNTAX.split(without_dropped(location))[0]
 
 
-def is_misread(io: Any, location: str) -> bool:
-    if not ((special := _URL_SYNTAX.findall(location)) and local.is_arrow_io(io := underlying(io))):
+def is_misread(io: FileIO, location: str) -> bool:
+    if not (special := _URL_SYNTAX.findall(location)):
         return False
-    return _URL_SYNTAX.findall(io.parse_location(location, io.properties)[2]) != special
+    current: Any = underlying(io)
+    if not local.is_arrow_io(current):
+        return False
+    _, _, path = current.parse_location(location, current.properties)
+    return _URL_SYNTAX.findall(path) != special
 
 
 def refuse_misread(io: FileIO, location: str, remedy: str = _CHOOSE_ANOTHER) -> None:

@@ -8,6 +8,7 @@ from pyiceberg.io.pyarrow import PyArrowFileIO
 
 from compaction_assets import storage
 from compaction_assets.storage import objects
+from compaction_assets_tests.kit.servers.s3_server import s3_properties
 
 FILE = bytes(3 * 2**20)
 ABOUT_ANOTHER_KEY = (
@@ -44,14 +45,7 @@ def store():
 
 
 def io_of(store):
-    return PyArrowFileIO(
-        {
-            "s3.endpoint": f"http://127.0.0.1:{store.server_port}",
-            "s3.region": "us-east-1",
-            "s3.access-key-id": "dummy",
-            "s3.secret-access-key": "dummy",
-        }
-    )
+    return PyArrowFileIO(s3_properties(store.server_port))
 
 
 def test_batch_with_a_senseless_answer_is_left_to_single_deletes(store):
