@@ -3,6 +3,7 @@
 import gc
 import logging
 import multiprocessing
+import socket
 import time
 import traceback
 import uuid
@@ -198,6 +199,16 @@ def test_a_compaction_outlasts_throttling(cloud, rival, catalog, front, hasty, c
     assert compact(table).files_after == 1
     assert "Trying again" in caplog.text
     assert rival.strays() == set()
+
+
+@pytest.mark.parametrize("cloud", ["azure-pyarrow"], indirect=True)
+@pytest.mark.parametrize(("length", "status"), [(0, b"503"), (1, b"100")])
+def test_the_proxy_asks_for_a_body_only_if_there_is_one(length, status, front):
+    front.gate = Gate(ERRORS["azure"]["throttled"], times=1)
+    with socket.create_connection(("127.0.0.1", front.port)) as client:
+        client.sendall(b"PUT /a HTTP/1.1\r\nExpect: 100-continue\r\n")
+        client.sendall(b"Content-Length: %d\r\n\r\n" % length)
+        assert client.recv(100).split()[1] == status
 
 
 def test_vended_tokens_are_renewed(cloud, rival, catalog, front, hasty, caplog, monkeypatch):

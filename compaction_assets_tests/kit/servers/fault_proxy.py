@@ -77,6 +77,11 @@ class _Connection(BaseHTTPRequestHandler):
         with suppress(ConnectionError):
             super().handle()
 
+    def handle_expect_100(self) -> bool:
+        # With no body to wait for, the answer would follow at once. If Azure's C++ client gets
+        # both in one read, it takes the end of the headers for XML, and aborts the process.
+        return self.headers["Content-Length"] == "0" or super().handle_expect_100()
+
     def relay(self) -> None:
         upstream = self.server.upstream_port
         answer = self.server.rule(
