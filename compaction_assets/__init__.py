@@ -75,7 +75,7 @@ def __getattr__(name: str) -> Any:
     for module, names in _LAZY.items():
         if name in names:
             with starting_up():
-                # Kept, since Dagster asks many times, and `starting_up` is not free.
+                # Kept, since Dagster asks many times.
                 found = globals()[name] = getattr(import_module(f"{__name__}.{module}"), name)
             return found
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
