@@ -18,7 +18,7 @@ test-slow: .venv/installed
 	$(BIN)/pytest -n 3 --dist loadgroup -m slow compaction_assets_tests
 
 test-java: .venv/java-installed
-	$(BIN)/pytest -m java compaction_assets_tests/java $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile -m java compaction_assets_tests/java $(ARGS)
 
 test-servers: .venv/servers-installed
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m servers -rfEP --show-capture=stdout \

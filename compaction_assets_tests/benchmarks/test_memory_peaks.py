@@ -17,6 +17,8 @@ from benchmarks.suites.memory_tables import (
 from benchmarks.suites.memory_uneven import RandomTable
 from compaction_assets import InvalidPolicyError, Policy, compact, plan
 
+pytestmark = pytest.mark.slow
+
 
 def least_budget(action, table, budget):
     with pytest.raises(InvalidPolicyError, match="memory_budget") as refusal:
@@ -37,7 +39,6 @@ def least_budget(action, table, budget):
     ],
     ids=lambda value: getattr(value, "name", ""),
 )
-@pytest.mark.slow
 def test_least_budget_that_a_refusal_names_is_enough_and_holds(site, recipe, options):
     recipe.build(site.catalog)
 

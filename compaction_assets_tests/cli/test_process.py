@@ -81,6 +81,7 @@ def test_compact_needs_no_dagster_and_draws_its_bar_beside_the_json(shop):
 
 
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+@pytest.mark.slow
 def test_interrupt_removes_what_was_written(shop, name):
     before = shop.state()
 

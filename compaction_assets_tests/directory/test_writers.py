@@ -59,6 +59,7 @@ def test_tiny_files_come_through_unchanged(tmp_path, writer):
 
 
 @pytest.mark.parametrize("writer", ["pyarrow", "duckdb", "no float16"])
+@pytest.mark.slow
 def test_large_files_come_through_unchanged_and_filters_find_their_rows(tmp_path, writer):
     fill(tmp_path, (WRITERS | DIALECTS)[writer], LARGE, 5, LARGE)
 

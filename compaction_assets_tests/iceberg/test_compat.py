@@ -60,6 +60,7 @@ assert len(look()) > len(before), "a registration would have gone unnoticed"
 """
 
 
+@pytest.mark.slow
 def test_importing_every_module_patches_nothing():
     result = subprocess.run([sys.executable, "-c", IMPORT_EVERYTHING], capture_output=True)
     assert result.returncode == 0, result.stderr.decode()

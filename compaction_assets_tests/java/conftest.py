@@ -25,7 +25,10 @@ SETTINGS = {
     # Counts and extremes must come from the rows, not from the metrics under test.
     "spark.sql.iceberg.aggregate-push-down.enabled": "false",
     # The tables are tiny, so compiling and shuffling would be most of the time.
-    "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1",
+    "spark.driver.extraJavaOptions": (
+        "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xms1g -XX:ReservedCodeCacheSize=240m"
+    ),
+    "spark.sql.codegen.factoryMode": "NO_CODEGEN",
     "spark.sql.codegen.wholeStage": "false",
     "spark.sql.adaptive.enabled": "false",
     "spark.sql.shuffle.partitions": "1",

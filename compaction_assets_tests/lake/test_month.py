@@ -1,6 +1,9 @@
+import pytest
+
 from compaction_assets_tests.lake.month import Month
 
 
+@pytest.mark.slow
 def test_days_of_a_changing_lake_end_with_exact_rows_and_the_broken_tables_named(tmp_path):
     month = Month(tmp_path, tables=14)
 

@@ -33,6 +33,7 @@ BEFOREHAND = {
 }
 
 
+@pytest.mark.slow
 def test_tutorial_works_in_a_shell_from_an_empty_folder(tmp_path):
     script = ["set -e"]
     for each in examples_in(TUTORIAL):

@@ -109,6 +109,7 @@ def test_new_table_is_compacted_and_maintained_before_it_has_assets(shared_site)
 
 
 @pytest.mark.parametrize("listed_as", [TABLE, "db.*"])
+@pytest.mark.slow
 def test_dropped_table_gets_no_run_and_fails_none_that_was_queued(shared_site, listed_as):
     site = shared_site
     site.create(), site.create("kept.events", days=())
@@ -134,6 +135,7 @@ def test_dropped_table_gets_no_run_and_fails_none_that_was_queued(shared_site, l
         {"tables": ["db.*", "arch.*"], "exclude": ["db.audit"]},
     ],
 )
+@pytest.mark.slow
 def test_protected_table_that_is_renamed_is_not_erased_under_a_pattern(shared_site, protection):
     site = shared_site
     site.create("db.audit", days=[1])
@@ -150,6 +152,7 @@ def test_protected_table_that_is_renamed_is_not_erased_under_a_pattern(shared_si
     assert all(path.exists() for path in inputs)
 
 
+@pytest.mark.slow
 def test_limit_on_files_holds_for_all_the_runs_of_a_tick_together(shared_site):
     site = shared_site
     names = fragment(site, a=2000, b=1, c=2, d=3000)
@@ -162,6 +165,7 @@ def test_limit_on_files_holds_for_all_the_runs_of_a_tick_together(shared_site):
 
 
 @pytest.mark.parametrize("is_by_hand", [False, True])
+@pytest.mark.slow
 def test_no_group_begins_after_the_window_has_closed(
     shared_site, monkeypatch, skip_ahead, is_by_hand
 ):

@@ -1,6 +1,4 @@
-"""Random histories never change a row. `HISTORY_SEEDS=500:600` picks other seeds."""
-
-import os
+"""Random histories never change a row."""
 
 import pytest
 from msgspec.structs import replace
@@ -10,11 +8,10 @@ from compaction_assets.iceberg.commits import dangling_deletes, validation
 from compaction_assets.staging import intents
 from compaction_assets_tests.stateful.history import run_history
 from compaction_assets_tests.stateful.model import BrokenTableError
+from compaction_assets_tests.stateful.seeds import seeds
 
-SEEDS = range(*map(int, os.environ.get("HISTORY_SEEDS", "0:100").split(":")))
 
-
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", seeds(100))
 def test_every_retained_snapshot_keeps_its_rows(seed):
     run_history(seed)
 

@@ -1,6 +1,5 @@
-"""Random histories with maintenance in them. `HISTORY_SEEDS=500:600` picks other seeds."""
+"""Random histories with maintenance in them."""
 
-import os
 from dataclasses import replace
 
 import pytest
@@ -11,12 +10,11 @@ from compaction_assets.pipeline import maintenance
 from compaction_assets_tests.stateful.history import run_history
 from compaction_assets_tests.stateful.maintained import MaintainedHistory
 from compaction_assets_tests.stateful.model import BrokenTableError
-
-SEEDS = range(*map(int, os.environ.get("HISTORY_SEEDS", "0:50").split(":")))
+from compaction_assets_tests.stateful.seeds import seeds
 
 
 # In these two, orphans are removed while a commit carries deletes over.
-@pytest.mark.parametrize("seed", sorted({*SEEDS, 54, 217}))
+@pytest.mark.parametrize("seed", seeds(50, 54, 217))
 def test_every_retained_snapshot_stays_readable(seed):
     run_history(seed, MaintainedHistory)
 

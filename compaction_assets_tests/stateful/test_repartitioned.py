@@ -1,6 +1,4 @@
-"""Random histories with repartitioning in them. `HISTORY_SEEDS=500:600` picks other seeds."""
-
-import os
+"""Random histories with repartitioning in them."""
 
 import pytest
 
@@ -8,11 +6,10 @@ from compaction_assets.iceberg.commits import commit, validation
 from compaction_assets_tests.stateful.history import run_history
 from compaction_assets_tests.stateful.model import BrokenTableError
 from compaction_assets_tests.stateful.repartitioned import RepartitionedHistory
+from compaction_assets_tests.stateful.seeds import seeds
 
-SEEDS = range(*map(int, os.environ.get("HISTORY_SEEDS", "0:30").split(":")))
 
-
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", seeds(30))
 def test_every_retained_snapshot_keeps_its_rows(seed):
     run_history(seed, RepartitionedHistory)
 

@@ -1,6 +1,4 @@
-"""Random histories with the light tier in them. `HISTORY_SEEDS=500:600` picks other seeds."""
-
-import os
+"""Random histories with the light tier in them."""
 
 import pytest
 from pyiceberg.table.snapshots import Operation
@@ -9,12 +7,11 @@ from compaction_assets.iceberg.commits import conversion, light_snapshot
 from compaction_assets.iceberg.commits.conversion import Conversion
 from compaction_assets_tests.stateful.history import run_history
 from compaction_assets_tests.stateful.model import BrokenTableError
+from compaction_assets_tests.stateful.seeds import seeds
 from compaction_assets_tests.stateful.upserted import UpsertedHistory
 
-SEEDS = range(*map(int, os.environ.get("HISTORY_SEEDS", "0:40").split(":")))
 
-
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", seeds(40))
 def test_every_retained_snapshot_keeps_its_rows(seed):
     run_history(seed, UpsertedHistory)
 

@@ -144,6 +144,7 @@ def test_a_compiler_that_fails_is_quoted_and_not_run_again(cached, monkeypatch, 
     ],
     ids=["small job", "tight budget", "large job"],
 )
+@pytest.mark.slow
 def test_only_a_job_that_transcodes_imports_llvmlite_and_none_imports_numba(
     folder, budget, is_worth_it, expected
 ):
