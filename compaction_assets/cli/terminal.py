@@ -87,7 +87,8 @@ def _plan(plan: Plan) -> _Lines:
             steps.append(f"merge or drop {count(len(deletes), 'delete file')}")
         yield f"{plan.table}: would {', and '.join(steps)}."
         headers = ("Partition", "Files", "Size", "To rewrite", "File groups")
-        yield _table(headers, plan.partitions, taken, _plan_cells, _files_to_rewrite)
+        shown = [part for part in plan.partitions if part.files or part.is_taken]
+        yield _table(headers, shown, taken, _plan_cells, _files_to_rewrite)
         if any(part.files_to_move for part in taken):
             yield "Files that move are pooled, and their file group counts in its first partition"
         yield from _sorting(plan)
@@ -134,7 +135,9 @@ def _report(report: Report) -> _Lines:
         done = f"rewrote {done}, {rows}" if work.files_removed else "rewrote no data file"
         yield f"{report.table}: {done}, in {report.seconds:.1f} s."
         headers = ("Partition", "Files before", "Files after", "Size before", "Size after")
-        yield _table(headers, parts, taken, _report_cells, _files_removed)
+        # Deletes that apply to the whole table are a partition with no data file.
+        shown = [part for part in parts if part.files_before or part.work.is_any]
+        yield _table(headers, shown, taken, _report_cells, _files_removed)
         yield from _sorting(work)
         if work.rows_deduplicated:
             yield f"Dropped {count(work.rows_deduplicated, 'duplicate row')}"

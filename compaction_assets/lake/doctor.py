@@ -35,6 +35,7 @@ Status = Literal["ok", "limited", "failed", "unknown"]
 """With `limited`, compaction works, but something else does not."""
 
 _MOST_NAMESPACES = 100
+_MOST_FOLDERS = 10_000
 # Maintenance allows for this much.
 _CLOCK_SLACK_SECONDS = 60
 _NO_TABLE = "The catalog shows no table, so storage was not tried. Check its uri and its name."
@@ -155,6 +156,18 @@ def _committing(table: Table) -> Check:
     return Check("commit", "unknown", f"Only a real commit can tell. It needs {needed}.")
 
 
+def _read_only_partition(data: str) -> Check | None:
+    """On a disk, a writer under another account makes folders that only it may write in."""
+    if not storage.is_local(data):
+        return None
+    for parent, names, _ in islice(os.walk(local_path(data)), _MOST_FOLDERS):
+        for folder in (os.path.join(parent, name) for name in sorted(names) if "=" in name):
+            if not os.access(folder, os.W_OK | os.X_OK):
+                detail = f"We may not write in {folder}, so that partition cannot be compacted."
+                return Check("write", "failed", detail, permissions.needed_at(folder, "write"))
+    return None
+
+
 class _StorageChecks:
     def __init__(
         self, target: IcebergTarget, policy: Policy, explain: Callable[[Exception], str]
@@ -174,7 +187,8 @@ class _StorageChecks:
             yield self._try("read", metadata, self._read)
             # Named as writers name theirs, since a table bucket takes nothing else.
             probes = f"{own}/{token}.parquet", f"{metadata}/{token}-m0.avro"
-            yield self._try("write", data, lambda: self._write(*probes))
+            writing = self._try("write", data, lambda: self._write(*probes))
+            yield (writing.status == "ok" and _read_only_partition(data)) or writing
             then = "Orphan removal needs orphan_inventory."
             yield self._try("list", data, lambda: self._list(own), then)
             then = "" if self._needs_staging or storage.is_local(staging) else _NO_STAGING

@@ -25,6 +25,7 @@ from compaction_assets.report import format_count
 # Over 1,000 equal appends, compacted after every 10, this writes each byte 4.4 times where a
 # plain size band writes it 18 times. At 1.0, two files of nearly equal size would never merge.
 _OUTWEIGHS = 1.25
+_FEW_DELETES = ", and deleted rows are under delete_ratio_threshold"
 
 
 def choose(
@@ -54,7 +55,8 @@ def choose(
     candidates = free if policy.deduplicate_by else list(filter(rules.is_candidate, free))
     groups = [free] if policy.deduplicate_by else choose_groups(candidates, rules)
     if not groups:
-        return Choice(because(_why_no_group(candidates, rules)))
+        deletes = _FEW_DELETES if any(file.deleted_rows for file in free) else ""
+        return Choice(because(_why_no_group(candidates, rules) + deletes))
     # Where order matters, outputs can make candidates of their neighbours.
     watched = free if rules.arrangement else candidates
     is_urgent = any(rules.has_many_deletes(file) or file.is_foreign for file in candidates)

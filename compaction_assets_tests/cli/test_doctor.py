@@ -121,3 +121,19 @@ def test_catalog_settings_that_are_no_yaml(tmp_path):
     )
 
     assert (done.returncode, "Cannot read .pyiceberg.yaml" in done.stderr) == (2, True)
+
+
+def test_partition_folder_that_is_read_only(lake, request):
+    table = lake.fragmented(["Oslo"])
+    (folder := Path(table.location().removeprefix("file://"), "data/city=Rome")).mkdir(0o555)
+    as_a_user = [] if os.geteuid() else ["setpriv", "--bounding-set=-dac_override"]
+    command = [Path(sys.executable).with_name("compaction-assets"), "doctor"]
+
+    done = subprocess.run(
+        [*as_a_user, *command, request.getfixturevalue("catalog_flag"), "--json"],
+        capture_output=True,
+    )
+
+    [check] = (each for each in json.loads(done.stdout)["checks"] if each["status"] != "ok")
+    assert (done.returncode, check["name"]) == (1, "write")
+    assert f"may not write in {folder}," in check["detail"]
