@@ -10,7 +10,7 @@ from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
 
 from compaction_assets import storage
 from compaction_assets.errors import CompactionError, InvalidPolicyError, PausedError
-from compaction_assets.iceberg import payloads, properties
+from compaction_assets.iceberg import payloads, properties, relative_paths
 from compaction_assets.iceberg.catalog.committable import refuse_uncommittable
 from compaction_assets.iceberg.catalog.handle import TableHandle
 from compaction_assets.iceberg.commits import history
@@ -193,10 +193,15 @@ class IcebergTarget:
         for group in groups[:1]:
             refuse_misread(self.io, self.output_locator(group)("0.parquet"))
             refuse_misread(self.io, metadata_location(self.handle.metadata, "0.avro"))
+        metadata, head, adrift = self._planned.table.metadata, self._planned.head, []
         for planned in (payloads.group_payload(group.payload) for group in groups):
             # Another file's rows could pass for theirs.
             for entry in (*planned.inputs, *planned.deletes):
                 refuse_misread(self.io, entry.location, _MISREAD_INPUT)
+                if relative_paths.is_adrift(metadata, entry.location):
+                    adrift.append(entry)
+        if adrift and head:
+            relative_paths.refuse_namesakes(self.io, metadata, head, adrift)
         if self._passed_over:
             self._passed_over.refuse_if_named(path for g in groups for path in _data_files(g))
 

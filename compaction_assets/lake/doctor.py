@@ -22,7 +22,6 @@ from compaction_assets.iceberg.catalog import permissions
 from compaction_assets.iceberg.catalog.catalogs import Listing, load_table
 from compaction_assets.iceberg.catalog.patterns import spelled
 from compaction_assets.iceberg.maintenance.other_tables import folders_of
-from compaction_assets.iceberg.maintenance.path_matching import local_path
 from compaction_assets.iceberg.manifests.entries import fetch_manifests
 from compaction_assets.iceberg.manifests.manifest_list import read_manifest_list
 from compaction_assets.iceberg.target import IcebergTarget
@@ -160,7 +159,7 @@ def _read_only_partition(data: str) -> Check | None:
     """On a disk, a writer under another account makes folders that only it may write in."""
     if not storage.is_local(data):
         return None
-    for parent, names, _ in islice(os.walk(local_path(data)), _MOST_FOLDERS):
+    for parent, names, _ in islice(os.walk(storage.local_path(data)), _MOST_FOLDERS):
         for folder in (os.path.join(parent, name) for name in sorted(names) if "=" in name):
             if not os.access(folder, os.W_OK | os.X_OK):
                 detail = f"We may not write in {folder}, so that partition cannot be compacted."
@@ -182,7 +181,9 @@ class _StorageChecks:
         data, metadata = folders_of(self._target.handle.metadata)
         token, staging = uuid.uuid4(), self._target.staging_folder
         own = f"{data}/doctor-{token}"
-        new_folders = [at for at in (own, data, staging) if not os.path.isdir(local_path(at))]
+        new_folders = [
+            at for at in (own, data, staging) if not os.path.isdir(storage.local_path(at))
+        ]
         try:
             yield self._try("read", metadata, self._read)
             # Named as writers name theirs, since a table bucket takes nothing else.
@@ -200,7 +201,7 @@ class _StorageChecks:
                 storage.delete_all(self._io, self._probes)
             for folder in filter(storage.is_local, new_folders):
                 with suppress(OSError):
-                    os.rmdir(local_path(folder))
+                    os.rmdir(storage.local_path(folder))
 
     def _try(self, name: str, folder: str, attempt: Callable[[], str], then: str = "") -> Check:
         """`then` says what a denial costs, if compaction works all the same."""

@@ -28,6 +28,8 @@ from compaction_assets.storage.listing import can_list as can_list
 from compaction_assets.storage.listing import list_files as list_files
 from compaction_assets.storage.listing import look_up as look_up
 from compaction_assets.storage.listing import walk_files as walk_files
+from compaction_assets.storage.local import is_relative as is_relative
+from compaction_assets.storage.local import local_path as local_path
 from compaction_assets.storage.local import start_sync as start_sync
 from compaction_assets.storage.objects import Upload as Upload
 from compaction_assets.storage.objects import open_input as open_input

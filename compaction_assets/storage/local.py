@@ -19,6 +19,8 @@ from compaction_assets.storage.tally import is_local
 
 # pyiceberg parses a location as a URL. These are the ones that it takes just as they are.
 _PLAIN = re.compile(r"(?:file:(?://)?)?((?:/(?!\.\.?(?:/|$))[^/?#;\t\r\n]+)+)")
+# Hadoop may write hdfs:/path.
+_SCHEME = re.compile(r"\w+:/")
 # Arrow's allocator reuses large blocks, where Python's would fault in fresh pages for each file.
 _POOLED_BYTES = 2**17
 
@@ -97,6 +99,20 @@ def start_sync(location: str) -> None:
 
 
 def posix_path(location: str) -> str | None:
-    return (
-        re.sub(r"^file:(//)?", "", location) if is_local(location) and os.name == "posix" else None
-    )
+    return local_path(location) if is_local(location) and os.name == "posix" else None
+
+
+def local_path(location: str) -> str:
+    """As pyiceberg's FileIOs read it: `file://wh` is `wh`, in the current folder."""
+    path = location.removeprefix("file://" if location.startswith("file://") else "file:")
+    # FsspecFileIO takes ~ for the home folder, where PyArrowFileIO makes a folder of that name.
+    if path.startswith("~") and not os.path.isdir(path.partition("/")[0]):
+        return os.path.expanduser(path)
+    return path
+
+
+def is_relative(location: str) -> bool:
+    """Whether its meaning depends on the current folder."""
+    if not is_local(location):
+        return False
+    return not (os.path.isabs(path := local_path(location)) or _SCHEME.match(path))

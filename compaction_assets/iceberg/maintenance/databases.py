@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable
 
 from compaction_assets import storage
-from compaction_assets.iceberg.maintenance.path_matching import local_path
 
 # SQLite, DuckDB and H2 by their endings, and the folder of Hive's Derby.
 _NAME = re.compile(r"\.(?:db3?|sqlite3?|duckdb|ducklake)$|/metastore_db/", re.IGNORECASE)
@@ -24,7 +23,7 @@ def _is_database(location: str) -> bool:
     if not storage.is_local(location):
         return False
     try:
-        with open(local_path(location), "rb") as file:
+        with open(storage.local_path(location), "rb") as file:
             start = file.read(16)
     except OSError as error:
         # A file that we may not read could be a database.

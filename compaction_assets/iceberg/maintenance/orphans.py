@@ -21,10 +21,9 @@ from compaction_assets.errors import CompactionError
 from compaction_assets.iceberg.catalog.handle import TableHandle
 from compaction_assets.iceberg.maintenance import databases, other_tables
 from compaction_assets.iceberg.maintenance.path_matching import (
+    FileKeys,
     KeySet,
-    file_key,
     folder_key,
-    local_path,
     misread_among,
 )
 from compaction_assets.iceberg.maintenance.reachable_files import ReachableFiles
@@ -57,14 +56,15 @@ class _DataCount:
     """Old metadata files can rightly outnumber everything else, so only data counts."""
 
     def __init__(self, table: TableHandle, files: Iterable[ListedFile] = ()) -> None:
-        data, metadata = (file_key(f"{at}/")[0] for at in other_tables.folders_of(table.metadata))
+        self._keys, folders = FileKeys(), other_tables.folders_of(table.metadata)
+        data, metadata = (self._keys.of(f"{at}/")[0] for at in folders)
         self._apart = {"metadata", metadata} - {data}
         self.files = self.size_bytes = 0
         for file in files:
             self.add(file)
 
     def add(self, file: ListedFile) -> None:
-        if file_key(file.location)[0] not in self._apart:
+        if self._keys.of(file.location)[0] not in self._apart:
             self.files += 1
             self.size_bytes += file.size_bytes
 
@@ -87,14 +87,14 @@ def remove_orphans(
     roots = _roots(table, warnings)
     reachable, in_use = ReachableFiles(table.io), _DataCount(table)
     stored = _stored(table, roots, options.orphan_inventory)
-    unreachable, telling = _list(stored, _keys_of(_reachable(table, reachable)), in_use)
+    unreachable, telling = _list(stored, KeySet(_reachable(table, reachable)), in_use)
     staging = read_staging()
     if not _may_still_erase(table):
         return Freed()
 
-    in_use.take_from(unreachable, _keys_of(_reachable(table, reachable)))
+    in_use.take_from(unreachable, KeySet(_reachable(table, reachable)))
     for location in _next_versions(table, unreachable):
-        in_use.take_from(unreachable, _keys_of(_reachable_from(table, location)))
+        in_use.take_from(unreachable, KeySet(_reachable_from(table, location)))
     staging = _with_hidden_rewrites(staging, unreachable.values())
     orphans = [
         file
@@ -121,7 +121,7 @@ def remove_orphans(
         # All that may have taken minutes, and an old file can be added to a table.
         if not _may_still_erase(table):
             return Freed()
-        added = _keys_of(_reachable(table, reachable))
+        added = KeySet(_reachable(table, reachable))
         orphans = [f for f in orphans if f.location not in added and f.location not in misread]
     if doubt := _doubt(_DataCount(table, orphans), in_use, options.max_orphan_share):
         if not dry_run:
@@ -173,16 +173,6 @@ def _reachable_from(table: TableHandle, location: str) -> Iterator[str]:
         yield from ReachableFiles(table.io).of(
             metadata, {s.snapshot_id for s in table.metadata.snapshots}
         )
-
-
-def _keys_of(reachable: Iterable[str]) -> KeySet:
-    def with_link_targets() -> Iterator[str]:
-        for location in reachable:
-            yield location
-            if storage.is_local(location) and os.path.islink(path := local_path(location)):
-                yield os.path.realpath(path)
-
-    return KeySet(with_link_targets())
 
 
 def _stored(
@@ -263,7 +253,7 @@ def _is_plainly_inside(root: str, location: str) -> bool:
     if any(part.startswith((".", "_")) and "=" not in part for part in relative.split("/")):
         return False
     return not storage.is_local(root) or (
-        os.path.realpath(local_path(location)) == folder_key(root) + relative
+        os.path.realpath(storage.local_path(location)) == folder_key(root) + relative
     )
 
 

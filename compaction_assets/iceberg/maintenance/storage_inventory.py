@@ -20,7 +20,6 @@ from compaction_assets.errors import CompactionError, describe, without_secrets
 from compaction_assets.iceberg import properties
 from compaction_assets.iceberg.catalog.handle import TableHandle
 from compaction_assets.iceberg.maintenance.other_tables import folders_of, is_metadata
-from compaction_assets.iceberg.maintenance.path_matching import local_path
 from compaction_assets.storage import ListedFile
 
 # As Spark's file_list_view, S3 Inventory and GCS's inventory reports name them, less any `_`.
@@ -88,7 +87,7 @@ def _spellings(root: str) -> set[str]:
     """On a disk, `find` gives paths as it was given them."""
     if not storage.is_local(root):
         return {_without_scheme(root)}
-    relative = os.path.relpath(path := local_path(root))
+    relative = os.path.relpath(path := storage.local_path(root))
     return {_without_scheme(root), os.path.abspath(path), relative, f"./{relative}"}
 
 
@@ -142,7 +141,7 @@ def _rows_of(io: FileIO, location: str, header: list[str] | None) -> Iterator[pa
 
 def _open(io: FileIO, location: str) -> Any:
     if storage.is_local(location):
-        return pa.OSFile(str(Path(local_path(location)).expanduser()))
+        return pa.OSFile(str(Path(storage.local_path(location)).expanduser()))
     return storage.request(io, location, "open", lambda: storage.open_input(io, location))
 
 
