@@ -79,6 +79,9 @@ def _is_broken_connection(error: BaseException) -> bool:
 
 
 def causes(error: BaseException | None) -> Iterator[BaseException]:
-    while error:
+    """Each once: FsspecFileIO raises a missing file's error from itself."""
+    seen: set[int] = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
         yield error
         error = error.__cause__
