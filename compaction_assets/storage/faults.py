@@ -10,6 +10,8 @@ _PASSING = re.compile(
     r"|occurred \((SlowDown|ServiceUnavailable|InternalError|RequestTimeout|TooManyRequests"
     r"|NoSuchUpload|408|429|50[0234])\)"
     r"|cloud::Status\((UNAVAILABLE|RESOURCE_EXHAUSTED|DEADLINE_EXCEEDED|INTERNAL)\b"
+    # All that pyarrow says when GCS has found a file, and then fails to send it.
+    r"|^I/O operation on closed file$"
     r"|Azure Error: \[\w*\] (408|429|50[0234])\b"
     r"|Azure Error: \[\] (Error while|Fail to get a new connection|Connection (was )?closed)"
     r"|Failed to sign request (408|429|50[0234])\b"

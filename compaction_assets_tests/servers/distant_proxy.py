@@ -20,6 +20,7 @@ class Gate:
     times: int = 0
     method: str = "GET HEAD PUT POST DELETE"
     at: str = ""
+    """A pattern in the path, or text near the start of the body."""
     is_final: bool = False
     """A token that was refused once is refused from then on."""
     spent: set[str] = field(default_factory=set)
@@ -30,7 +31,7 @@ class Gate:
         token = signature[1] if signature else request.headers["Authorization"]
         if token in self.spent:
             return self._refusal(request)
-        is_meant = self.at in request.path or self.at.encode() in request.body[:500]
+        is_meant = re.search(self.at, request.path) or self.at.encode() in request.body[:500]
         if self.times > 0 and is_meant and request.method in self.method:
             self.times -= 1
             if self.is_final:

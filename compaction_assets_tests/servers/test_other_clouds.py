@@ -8,7 +8,7 @@ import time
 import traceback
 import uuid
 from datetime import timedelta
-from functools import partial, partialmethod
+from functools import partialmethod
 from urllib.parse import unquote
 
 import pytest
@@ -76,9 +76,18 @@ def process():
 
 
 @pytest.fixture
-def hasty(monkeypatch, offline):
+def hasty(monkeypatch, offline, front):
     """No client waits between its attempts."""
-    gcs = partial(fs.GcsFileSystem, retry_time_limit=timedelta(milliseconds=1))
+
+    def gcs(make=fs.GcsFileSystem, **options):
+        # On a busy machine this can run out before the first attempt, which is a passing fault
+        # of its own. So it is only for clients that are made while the gate gives such faults.
+        if options["endpoint_override"].endswith(f":{front.port}"):
+            gate = front.gate
+            if gate.times and not (gate.answer and gate.answer.status in (401, 403)):
+                options["retry_time_limit"] = timedelta(milliseconds=1)
+        return make(**options)
+
     monkeypatch.setattr(fs, "GcsFileSystem", gcs)
     monkeypatch.setattr("gcsfs.retry.is_retriable", lambda _: False)
     policy = "azure.storage.blob._shared.policies_async.ExponentialRetry"
@@ -199,6 +208,15 @@ def test_a_compaction_outlasts_throttling(cloud, rival, catalog, front, hasty, c
     assert compact(table).files_after == 1
     assert "Trying again" in caplog.text
     assert rival.strays() == set()
+
+
+@pytest.mark.parametrize("cloud", ["gcs-pyarrow"], indirect=True)
+@pytest.mark.parametrize("ending", [".metadata.json", ".avro", ".parquet"])
+def test_a_download_that_fails_after_its_file_was_found(ending, rival, catalog, front, hasty):
+    table = catalog(front.port).load_table(rival.grow().name)
+    front.gate = Gate(ERRORS["gcs"]["throttled"], times=2, at=f"{ending}.*alt=media")
+    assert compact(table).files_after == 1
+    assert (front.gate.times, rival.strays()) == (0, set())
 
 
 @pytest.mark.parametrize("cloud", ["azure-pyarrow"], indirect=True)
