@@ -105,9 +105,9 @@ def posix_path(location: str) -> str | None:
 def local_path(location: str) -> str:
     """As pyiceberg's FileIOs read it: `file://wh` is `wh`, in the current folder."""
     path = location.removeprefix("file://" if location.startswith("file://") else "file:")
-    # FsspecFileIO takes ~ for the home folder, where PyArrowFileIO makes a folder of that name.
-    if path.startswith("~") and not os.path.isdir(path.partition("/")[0]):
-        return os.path.expanduser(path)
+    # PyArrowFileIO makes folders of these names. To fsspec ~ is home, and to Java localhost is /.
+    if path.startswith(("~", "localhost/")) and not os.path.lexists(path):
+        return os.path.expanduser(path.removeprefix("localhost") if path != location else path)
     return path
 
 

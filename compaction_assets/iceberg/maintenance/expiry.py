@@ -7,6 +7,7 @@ snapshots. A run that is cut short leaves only orphans.
 import time
 from collections.abc import Callable, Collection, Container, Iterable
 from dataclasses import replace
+from itertools import chain
 
 from pyiceberg.catalog import MetastoreCatalog
 from pyiceberg.io import FileIO
@@ -40,7 +41,7 @@ from compaction_assets.iceberg.maintenance.cut_lists import Tallies
 from compaction_assets.iceberg.maintenance.path_matching import KeySet, misread_among
 from compaction_assets.iceberg.maintenance.reachable_files import ReachableFiles, Sized, statistics
 from compaction_assets.iceberg.maintenance.retention import Expiring
-from compaction_assets.iceberg.relative_paths import adrift_among
+from compaction_assets.iceberg.relative_paths import unsure_among
 from compaction_assets.policy import Maintenance
 from compaction_assets.report import Expired
 
@@ -85,9 +86,8 @@ class Expiry:
         kinds = self._candidates(expiring.snapshot_ids, tallies)
         needed = ReachableFiles(table.io, tallies)
         kinds = _without(kinds, needed.of(planned, expiring.snapshot_ids))
-        every = [location for files in kinds for location, _ in files]
-        unsure = misread_among(table.io, every, self._warnings)
-        unsure |= adrift_among(planned, every, self._warnings)
+        unsure = misread_among(table.io, (at for at, _ in chain(*kinds)), self._warnings)
+        unsure |= unsure_among(table.io, planned, chain(*kinds), self._warnings)
         kinds = [[file for file in files if file[0] not in unsure] for files in kinds]
         if dry_run:
             kinds.append(self._sized(_leaving_the_log(table.io, planned)))

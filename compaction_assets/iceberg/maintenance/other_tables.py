@@ -3,6 +3,7 @@
 import gzip
 import json
 import math
+import posixpath
 import re
 import time
 from bisect import bisect_left
@@ -20,6 +21,7 @@ from compaction_assets.iceberg.catalog.catalogs import Listing, UnknownTableErro
 from compaction_assets.iceberg.catalog.denials import is_closed
 from compaction_assets.iceberg.catalog.handle import TableHandle
 from compaction_assets.iceberg.maintenance.path_matching import folder_key
+from compaction_assets.iceberg.relative_paths import is_adrift
 from compaction_assets.storage.schemes import without_dropped
 
 _DATA_PATHS = ("write.data.path", "write.object-storage.path", "write.folder-storage.path")
@@ -95,6 +97,8 @@ class OtherTables:
         """The key of its location, then those of the folders that it writes to."""
         self._sorted: list[tuple[str, bool, Identifier]] = []
         """Each key, whether the table writes there, and the table."""
+        self._adrift: dict[Identifier, str] = {}
+        """Data folders that are relative to wherever a table's writers run."""
         self._errors: dict[Identifier, CompactionError] = {}
         self._closed: list[CompactionError] = []
         self._homes: set[Identifier] = set()
@@ -119,6 +123,7 @@ class OtherTables:
             for end in (at + 1 for at, character in enumerate(root) if character == "/"):
                 same = self._from(root[:end], root[:end] + "\0")
                 found |= {key for key, is_written, name in same if is_written and name != own}
+                found |= {root[:end] + at for name, at in self._adrift.items() if name != own}
         return found
 
     def has_unknown(self, table: TableHandle) -> bool:
@@ -164,6 +169,9 @@ class OtherTables:
             return ()
         except CompactionError as error:
             return error
+        if is_adrift(other, data := folders_of(other)[0]):
+            steps = posixpath.normpath(storage.local_path(data)).split("/")
+            self._adrift[identifier] = "".join(f"{step}/" for step in steps if step.strip("."))
         return folder_key(other.location), *_written_to(other.location, other.properties)
 
 

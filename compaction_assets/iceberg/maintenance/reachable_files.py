@@ -10,6 +10,7 @@ from compaction_assets import storage
 from compaction_assets.iceberg.maintenance.cut_lists import BadListError, CutListCheck, Tallies
 from compaction_assets.iceberg.manifests.entries import fetch_manifests
 from compaction_assets.iceberg.manifests.manifest_list import ListReader, Manifest
+from compaction_assets.iceberg.relative_paths import refuse_unfound
 from compaction_assets.parquet.read.source import BadFileError
 
 Sized = tuple[str, int]
@@ -34,7 +35,9 @@ class ReachableFiles:
         for location, _ in (*lists, *statistics(metadata, leaving_out)):
             yield location
         yield from (manifest.manifest_path for manifest in manifests)
-        yield from (location for location, _ in self.files_in(manifests))
+        for location, _ in self.files_in(manifests):
+            refuse_unfound(metadata, location)
+            yield location
 
     def listed(
         self, metadata: TableMetadata, snapshots: Iterable[Snapshot], *, missing_ok: bool = False

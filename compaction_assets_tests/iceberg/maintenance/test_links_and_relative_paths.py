@@ -68,6 +68,7 @@ def ids_of(table):
 )
 def test_every_guard_holds_however_the_warehouse_is_spelled(disk):
     table, data = disk.table, disk.data
+    Path("~/stray").mkdir(parents=True)
     table.append(rows(1))
     (data / "latest.parquet").symlink_to(put(data / "real.parquet", 2).name)
     table.add_files([f"{table.location()}/data/latest.parquet"])
@@ -144,9 +145,61 @@ def test_they_are_compacted_from_their_own_folder_and_never_erased(disk, change)
     assert "2, such as '1.parquet'. Their paths are relative" in report.warnings[0]
 
 
-def test_they_are_no_orphans_from_another_folder(disk):
+def test_they_are_no_orphans_from_a_folder_of_namesakes(disk):
     disk.table.append(rows(0))
     import_by_name(disk, disk.data)
     os.chdir(disk.root)
+    for name in ("1.parquet", "2.parquet"):
+        put(disk.root / name, 7)
+
+    assert disk.remove_orphans() == ()
+
+
+@pytest.mark.parametrize("step", [{"expire_older_than": "0s"}, {"remove_orphans": True}])
+def test_nothing_is_erased_while_a_live_file_cannot_be_found(disk, step):
+    disk.table.add_files([str(target := put(disk.data / "day.parquet", 1))])
+    disk.table.delete()
+    Path("latest.parquet").symlink_to(target)
+    disk.table.add_files(["latest.parquet"])
+    os.chdir(disk.data)
+
+    with pytest.raises(CompactionError, match="its path is relative"):
+        maintain(disk.table, **step)
+
+    assert target.exists()
+
+
+def test_namesake_with_other_columns_is_refused(disk):
+    import_by_name(disk, disk.root)
+    put(disk.root / "feb/1.parquet", 1)
+    pq.write_table(rows(2).rename_columns(["no"]), "feb/2.parquet")
+    assert os.path.getsize("feb/2.parquet") == os.path.getsize("2.parquet")
+    os.chdir("feb")
+
+    with pytest.raises(CompactionError, match="its path is relative"):
+        compact(disk.table, PAIRS)
+
+
+def test_relative_data_folder_is_compacted_and_freed_from_where_it_is_found(disk):
+    table = disk.table
+    table.append(rows(1))
+    table.append(rows(2))
+    table.transaction().set_properties({"write.data.path": "data"}).commit_transaction()
+    with pytest.raises(CompactionError, match="Cannot write to 'data'"):
+        compact(table, PAIRS)
+
+    for number in (3, 4):
+        table.refresh().append(rows(number))
+        compact(table, Policy(rewrite_all=True))
+    maintain(table, expire_older_than="0s")
+
+    assert (ids_of(table), len(os.listdir("data"))) == ([1, 2, 3, 4], 1)
+
+
+def test_neighbour_with_a_relative_data_folder_keeps_its_files(disk):
+    disk.table.append(rows(1))
+    inside = {"write.data.path": "./wh/db/t/theirs"}
+    disk.catalog.create_table("db.u", SCHEMA, properties=inside).append(rows(2))
+    os.chdir(disk.data)
 
     assert disk.remove_orphans() == ()
