@@ -4,7 +4,6 @@ import json
 import re
 import shlex
 import shutil
-import socket
 import subprocess
 import zlib
 from collections.abc import Callable, Iterator, Mapping
@@ -15,6 +14,7 @@ import psutil
 import pytest
 import sqlalchemy as sql
 
+from compaction_assets_tests.kit.servers.ports import free_port
 from compaction_assets_tests.manual.pages import example
 from compaction_assets_tests.orchestration.site import wait_until
 from compaction_assets_tests.servers import celery_gate, installed
@@ -34,8 +34,7 @@ _TERMINATE = "mutation($id: String!) { terminateRun(runId: $id) { __typename } }
 def redis_server(folder: Path) -> Iterator[str]:
     if not shutil.which("redis-server"):
         pytest.fail("Redis is not installed. On Debian: apt-get install redis-server")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     options = "--bind", "127.0.0.1", "--port", str(port), "--requirepass", BROKER_PASSWORD
     command = ["redis-server", *options, "--save", ""]
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as server:

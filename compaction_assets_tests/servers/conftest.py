@@ -1,6 +1,5 @@
 import os
 import shutil
-import socket
 import subprocess
 import tempfile
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import pytest
 from pyiceberg.catalog import load_catalog
 
+from compaction_assets_tests.kit.servers.ports import free_port
 from compaction_assets_tests.kit.servers.rest_catalog import java_rest_catalog
 from compaction_assets_tests.kit.servers.s3_server import BUCKET, s3_properties, seaweedfs
 from compaction_assets_tests.servers.s3_tables import FILE_IOS, Mirror, S3Table
@@ -41,7 +41,7 @@ def postgres_uri():
     programs = Path(subprocess.check_output(["pg_config", "--bindir"], text=True).strip())
     # It refuses to run as root, and another user could not reach pytest's own folders.
     user = "postgres" if os.geteuid() == 0 else None
-    with tempfile.TemporaryDirectory(prefix="postgres-") as folder, socket.socket() as probe:
+    with tempfile.TemporaryDirectory(prefix="postgres-") as folder:
         if user:
             shutil.chown(folder, user)
 
@@ -50,9 +50,7 @@ def postgres_uri():
             subprocess.run(command, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
 
         run("initdb", "--auth=trust", "--username=postgres", "--encoding=UTF8", "--no-sync")
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-        probe.close()
+        port = free_port()
         options = f"-c listen_addresses=127.0.0.1 -c unix_socket_directories= -p {port}"
         run("pg_ctl", "--wait", "--log=server.log", "-o", options, "start")
         try:

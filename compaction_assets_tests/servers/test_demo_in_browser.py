@@ -1,7 +1,6 @@
 """The demo in Chromium. It is one story, since Dagster takes a while to start."""
 
 import re
-import socket
 import sys
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 import requests
 
+from compaction_assets_tests.kit.servers.ports import free_port
 from compaction_assets_tests.manual.pages import IS_UPDATING, ROOT
 from compaction_assets_tests.orchestration.site import wait_until
 from compaction_assets_tests.servers.installed import Shell
@@ -81,8 +81,7 @@ class Demo:
 
 @pytest.fixture
 def demo(browser, tmp_path_factory):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     shell = Shell(folder := tmp_path_factory.mktemp("demo"), Path(sys.executable).parent, {})
     with shell.start(f"compaction-assets demo --no-browser --port {port}"):
         said = folder / "server.log"

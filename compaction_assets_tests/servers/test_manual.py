@@ -1,7 +1,6 @@
 """The manual's examples that need a server. Only their addresses are changed."""
 
 import json
-import socket
 import sys
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from pyiceberg.catalog import load_catalog
 from pyiceberg.catalog.rest import RestCatalog
 
 from compaction_assets_tests.kit.clients import s3_filesystem
+from compaction_assets_tests.kit.servers.ports import free_port
 from compaction_assets_tests.kit.servers.s3_server import BUCKET, s3_properties
 from compaction_assets_tests.manual.pages import example
 from compaction_assets_tests.orchestration.site import wait_until
@@ -64,8 +64,7 @@ def test_code_location_from_a_file(s3_port, tmp_path):
     (tmp_path / "compaction.yaml").write_text(
         example("docs/guides/run-in-dagster.md", "yaml", "catalog:")
     )
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     command = example("docs/guides/run-in-dagster.md", "sh", "dagster dev").strip()
     shell = Shell(tmp_path, PROGRAMS, catalog_variables("prod", properties))
 

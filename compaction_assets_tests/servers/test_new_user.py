@@ -1,12 +1,12 @@
 """From Dagster's own scaffold to a compacted table, with nothing but what the docs say."""
 
 import json
-import socket
 import sys
 
 import pytest
 from pyiceberg.catalog.rest import RestCatalog
 
+from compaction_assets_tests.kit.servers.ports import free_port
 from compaction_assets_tests.kit.servers.s3_server import s3_properties
 from compaction_assets_tests.manual.pages import example
 from compaction_assets_tests.orchestration.site import wait_until
@@ -75,8 +75,7 @@ def test_misspelled_key_is_named_with_the_right_one(project):
 
 def test_sensors_of_dg_dev_compact_the_table(project, tables):
     events, excluded = tables
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
 
     with project.start(f"uv run dg dev --host 127.0.0.1 --port {port}") as dev:
         wait_until(

@@ -15,6 +15,7 @@ from pyarrow import fs
 
 from compaction_assets_tests.kit import CACHE, SetupError
 from compaction_assets_tests.kit.environments import run_installer
+from compaction_assets_tests.kit.servers.ports import free_port
 
 BUCKET = "lake"
 ACCOUNT, ACCOUNT_KEY = "account", base64.b64encode(b"dummy").decode()
@@ -93,8 +94,7 @@ def _install_azurite() -> Path:
 
 @contextmanager
 def _serving(name: str, command: Callable[[int], list[str]]) -> Iterator[int]:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     with (
         TemporaryFile("w+") as log,
         subprocess.Popen(command(port), stdout=log, stderr=log) as server,

@@ -2,17 +2,17 @@
 
 import json
 import shutil
-import socket
 import subprocess
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from compaction_assets_tests.kit import CACHE, SetupError
 from compaction_assets_tests.kit.clients import s3_filesystem
 from compaction_assets_tests.kit.environments import run_installer
+from compaction_assets_tests.kit.servers.ports import free_port
 
 BUCKET = "lake"
 # The name that its REST catalog looks for.
@@ -55,7 +55,7 @@ def open_table_bucket(ports: dict[str, int]) -> dict[str, str]:
 @contextmanager
 def seaweedfs() -> Iterator[dict[str, int]]:
     """Yield its ports, by the names of their flags."""
-    weed, ports = _install(), _free_ports()
+    weed, ports = _install(), {flag: free_port() for flag in _PORT_FLAGS}
     with TemporaryDirectory() as folder:
         keys = {"accessKey": _KEY, "secretKey": _SECRET}
         admin = {"name": "admin", "credentials": [keys], "actions": ["Admin"]}
@@ -101,14 +101,6 @@ def _install() -> Path:
     options = "--yes", "--prefix", folder, "--override-channels", "--channel", "conda-forge"
     run_installer("SeaweedFS", "micromamba", "create", *options, "seaweedfs=4.18")
     return weed
-
-
-def _free_ports() -> dict[str, int]:
-    with ExitStack() as held:
-        return {
-            flag: held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
-            for flag in _PORT_FLAGS
-        }
 
 
 def _create_bucket(server: subprocess.Popen[bytes], port: int, log: Path) -> None:
