@@ -1,5 +1,6 @@
 """Where a table's new files go."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,11 @@ from pyiceberg.table.metadata import TableMetadata
 
 from compaction_assets.iceberg.partitions import Partitioning, Values
 from compaction_assets.iceberg.properties import is_true
+
+OUR_OUTPUT = re.compile(r"([0-9a-f]{32})-\d{5,}-[0-9a-f]{8}-\d{5,}-c")
+"""The start of an output's name, with its rewrite's id."""
+
+_DATA_PATHS = ("write.data.path", "write.object-storage.path", "write.folder-storage.path")
 
 
 @dataclass(frozen=True)
@@ -51,9 +57,20 @@ def metadata_location(metadata: TableMetadata, name: str) -> str:
     return provider.new_metadata_location(name)
 
 
+def folders_of(metadata: TableMetadata) -> tuple[str, str]:
+    """Where it writes data, and where metadata."""
+    return folders_at(metadata.location, metadata.properties)
+
+
+def folders_at(location: str, properties: Mapping[str, str]) -> tuple[str, str]:
+    data = next(filter(None, map(properties.get, _DATA_PATHS)), f"{location.rstrip('/')}/data")
+    metadata = properties.get("write.metadata.path") or f"{location.rstrip('/')}/metadata"
+    return data.rstrip("/"), metadata.rstrip("/")
+
+
 def _with_data_path(properties: Mapping[str, str]) -> dict[str, str]:
     """pyiceberg does not know the older names of `write.data.path`."""
-    keys = ["write.data.path", "write.object-storage.path", "write.folder-storage.path"]
+    keys = list(_DATA_PATHS)
     if not is_true(properties, "write.object-storage.enabled"):
         keys.remove("write.object-storage.path")
     path = next(filter(None, map(properties.get, keys)), None)

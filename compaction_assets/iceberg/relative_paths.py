@@ -17,20 +17,16 @@ from pyiceberg.table.snapshots import Snapshot
 
 from compaction_assets import storage
 from compaction_assets.errors import CompactionError
+from compaction_assets.iceberg.locations import OUR_OUTPUT, folders_of
 from compaction_assets.iceberg.manifests.entries import Entry, fetch_manifests
 from compaction_assets.iceberg.manifests.manifest_list import read_manifest_list
 from compaction_assets.iceberg.partitions import partitionings
 
 _UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}[^/]*$")
-_OUR_OUTPUT = re.compile(r"/[0-9a-f]{32}-\d{5,}-[0-9a-f]{8}-[^/]*$")
 
 
 def is_adrift(metadata: TableMetadata, location: str) -> bool:
-    if not storage.is_relative(location):
-        return False
-    return not storage.is_relative(
-        metadata.properties.get("write.metadata.path") or metadata.location
-    )
+    return storage.is_relative(location) and not storage.is_relative(folders_of(metadata)[1])
 
 
 def unsure_among(
@@ -57,7 +53,8 @@ def refuse_unfound(metadata: TableMetadata, needed: str) -> None:
         raise _not_here(needed)
 
 
-def refuse_stray_outputs(metadata: TableMetadata, folder: str) -> None:
+def refuse_stray_outputs(metadata: TableMetadata) -> None:
+    folder, _ = folders_of(metadata)
     if is_adrift(metadata, folder) and not _exists(folder):
         raise CompactionError(
             f"Cannot write to {folder!r}: its path is relative, and the current folder has no such "
@@ -84,6 +81,11 @@ def _exists(location: str) -> bool:
     return os.path.lexists(storage.local_path(location))
 
 
+def _is_our_output(location: str) -> bool:
+    folder, _, name = location.rpartition("/")
+    return bool(folder and OUR_OUTPUT.match(name))
+
+
 def _namesakes(
     io: FileIO, metadata: TableMetadata, head: Snapshot, adrift: Sequence[Entry]
 ) -> Iterator[str]:
@@ -92,7 +94,7 @@ def _namesakes(
     doubtful = {
         entry
         for entry in adrift
-        if not (entry.content or entry.is_foreign or _OUR_OUTPUT.search(entry.location))
+        if not (entry.content or entry.is_foreign or _is_our_output(entry.location))
     }
     digests, specs = {entry.manifest for entry in doubtful}, partitionings(metadata)
     rows = [row for row in read_manifest_list(io, head.manifest_list) if row.digest in digests]

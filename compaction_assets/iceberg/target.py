@@ -22,7 +22,6 @@ from compaction_assets.iceberg.inventory import TableInventory
 from compaction_assets.iceberg.layout import TableLayout
 from compaction_assets.iceberg.live_rows import LiveRows
 from compaction_assets.iceberg.locations import data_locator, metadata_location
-from compaction_assets.iceberg.maintenance.other_tables import folders_of
 from compaction_assets.iceberg.partitions import partitionings
 from compaction_assets.iceberg.refusals import refuse_encryption
 from compaction_assets.iceberg.scope import Scope
@@ -193,7 +192,7 @@ class IcebergTarget:
         refuse_uncommittable(self._planned.table)
         metadata, head, adrift = self._planned.table.metadata, self._planned.head, []
         for group in groups[:1]:
-            relative_paths.refuse_stray_outputs(metadata, folders_of(metadata)[0])
+            relative_paths.refuse_stray_outputs(metadata)
             refuse_misread(self.io, self.output_locator(group)("0.parquet"))
             refuse_misread(self.io, metadata_location(self.handle.metadata, "0.avro"))
         for planned in (payloads.group_payload(group.payload) for group in groups):

@@ -21,7 +21,7 @@ from compaction_assets.errors import CompactionError
 from compaction_assets.iceberg.catalog import permissions
 from compaction_assets.iceberg.catalog.catalogs import Listing, load_table
 from compaction_assets.iceberg.catalog.patterns import spelled
-from compaction_assets.iceberg.maintenance.other_tables import folders_of
+from compaction_assets.iceberg.locations import folders_of
 from compaction_assets.iceberg.manifests.entries import fetch_manifests
 from compaction_assets.iceberg.manifests.manifest_list import read_manifest_list
 from compaction_assets.iceberg.target import IcebergTarget

@@ -106,8 +106,10 @@ def local_path(location: str) -> str:
     """As pyiceberg's FileIOs read it: `file://wh` is `wh`, in the current folder."""
     path = location.removeprefix("file://" if location.startswith("file://") else "file:")
     # PyArrowFileIO makes folders of these names. To fsspec ~ is home, and to Java localhost is /.
-    if path.startswith(("~", "localhost/")) and not os.path.lexists(path):
-        return os.path.expanduser(path.removeprefix("localhost") if path != location else path)
+    if path.startswith("~") and not os.path.lexists(path):
+        return os.path.expanduser(path)
+    if path != location and path.startswith("localhost/") and not os.path.lexists(path):
+        return path.removeprefix("localhost")
     return path
 
 

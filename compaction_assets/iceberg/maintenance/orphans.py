@@ -19,6 +19,7 @@ from pyiceberg.serializers import Compressor, FromByteStream
 from compaction_assets import storage
 from compaction_assets.errors import CompactionError
 from compaction_assets.iceberg.catalog.handle import TableHandle
+from compaction_assets.iceberg.locations import OUR_OUTPUT, folders_of
 from compaction_assets.iceberg.maintenance import databases, other_tables
 from compaction_assets.iceberg.maintenance.path_matching import (
     FileKeys,
@@ -32,7 +33,6 @@ from compaction_assets.policy.times import cutoff_of
 from compaction_assets.report import Freed
 from compaction_assets.storage import ListedFile
 
-_OUR_OUTPUT = re.compile(r"([0-9a-f]{32})-\d{5,}-[0-9a-f]{8}-\d{5,}-c")
 _OUR_RECORD = re.compile(r"([0-9a-f]{32})\.(?:started|staged|tombstone|intent-\d+)\.json")
 # Manifests, and the deletes that a commit carries over to its outputs.
 _COMMITS_WRITE = (".avro", "-deletes.parquet", ".puffin")
@@ -56,7 +56,7 @@ class _DataCount:
     """Old metadata files can rightly outnumber everything else, so only data counts."""
 
     def __init__(self, table: TableHandle, files: Iterable[ListedFile] = ()) -> None:
-        self._keys, folders = FileKeys(), other_tables.folders_of(table.metadata)
+        self._keys, folders = FileKeys(), folders_of(table.metadata)
         data, metadata = (self._keys.of(f"{at}/")[0] for at in folders)
         self._apart = {"metadata", metadata} - {data}
         self.files = self.size_bytes = 0
@@ -144,7 +144,7 @@ def _may_still_erase(table: TableHandle) -> bool:
 def _roots(table: TableHandle, warnings: list[str]) -> list[str]:
     metadata, name = table.metadata, table.table.name()[-1]
     roots = [metadata.location.rstrip("/")]
-    for folder in other_tables.folders_of(metadata):
+    for folder in folders_of(metadata):
         key = folder_key(folder)
         if key.startswith(tuple(map(folder_key, roots))):
             continue
@@ -214,7 +214,7 @@ def _in_own_folders(
     table: TableHandle, orphans: Sequence[ListedFile], doubt: str, warnings: list[str]
 ) -> list[ListedFile]:
     """Elsewhere under its location, a table that we cannot see may be at home."""
-    own = tuple(map(folder_key, other_tables.folders_of(table.metadata)))
+    own = tuple(map(folder_key, folders_of(table.metadata)))
     why = f"it may be another table's, and {doubt}"
     return _sparing(lambda folder: not folder.startswith(own), why, orphans, warnings)
 
@@ -240,7 +240,7 @@ def _with_hidden_rewrites(staging: Staging, unreachable: Iterable[ListedFile]) -
         file.modified_at
         for file in unreachable
         if file.modified_at >= staging.committable_since
-        and (ours := _OUR_OUTPUT.match(file.location.rpartition("/")[2]))
+        and (ours := OUR_OUTPUT.match(file.location.rpartition("/")[2]))
         and ours[1] not in staging.rewrite_ids
     )
     return replace(staging, committing_since=min([staging.committing_since, *times]))
@@ -263,7 +263,7 @@ def _is_due(file: ListedFile, cutoff: float, staging: Staging) -> bool:
 
 def _is_protected(file: ListedFile, staging: Staging) -> bool:
     name = file.location.rpartition("/")[2]
-    if ours := _OUR_OUTPUT.match(name) or _OUR_RECORD.fullmatch(name):
+    if ours := OUR_OUTPUT.match(name) or _OUR_RECORD.fullmatch(name):
         return ours[1] in staging.rewrite_ids or file.modified_at >= staging.committable_since
     is_being_committed = (
         name.endswith(_COMMITS_WRITE) and file.modified_at >= staging.committing_since

@@ -12,7 +12,6 @@ from contextlib import closing, suppress
 
 from pyiceberg.catalog import Catalog
 from pyiceberg.io import FileIO
-from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.typedef import Identifier
 
 from compaction_assets import storage
@@ -20,11 +19,11 @@ from compaction_assets.errors import CompactionError, UnsupportedTableError
 from compaction_assets.iceberg.catalog.catalogs import Listing, UnknownTableError, load_table
 from compaction_assets.iceberg.catalog.denials import is_closed
 from compaction_assets.iceberg.catalog.handle import TableHandle
+from compaction_assets.iceberg.locations import folders_at, folders_of
 from compaction_assets.iceberg.maintenance.path_matching import folder_key
 from compaction_assets.iceberg.relative_paths import is_adrift
 from compaction_assets.storage.schemes import without_dropped
 
-_DATA_PATHS = ("write.data.path", "write.object-storage.path", "write.folder-storage.path")
 _OTHER_FORMATS = re.compile(r"/(?:_delta_log|\.hoodie|_spark_metadata)/")
 _UUID = re.compile(rb'"table-uuid"\s*:\s*"([^"]+)"')
 _HEAD_BYTES = 4096
@@ -38,11 +37,6 @@ def is_metadata(location: str) -> bool:
 
 def may_show_another_table(location: str) -> bool:
     return is_metadata(location) or bool(_OTHER_FORMATS.search(location))
-
-
-def folders_of(metadata: TableMetadata) -> tuple[str, str]:
-    """Where it writes data, and where metadata."""
-    return _folders(metadata.location, metadata.properties)
 
 
 def seen_in_listing(
@@ -180,14 +174,8 @@ def _is_lasting(error: CompactionError) -> bool:
     return is_lasting or isinstance(error, UnsupportedTableError)
 
 
-def _folders(location: str, properties: Mapping[str, str]) -> tuple[str, str]:
-    data = next(filter(None, map(properties.get, _DATA_PATHS)), f"{location.rstrip('/')}/data")
-    metadata = properties.get("write.metadata.path") or f"{location.rstrip('/')}/metadata"
-    return data.rstrip("/"), metadata.rstrip("/")
-
-
 def _written_to(location: str, properties: Mapping[str, str]) -> set[str]:
-    folders = _folders(location, properties)
+    folders = folders_at(location, properties)
     return set(map(folder_key, (*folders, *map(without_dropped, folders))))
 
 

@@ -19,7 +19,8 @@ from compaction_assets import storage
 from compaction_assets.errors import CompactionError, describe, without_secrets
 from compaction_assets.iceberg import properties
 from compaction_assets.iceberg.catalog.handle import TableHandle
-from compaction_assets.iceberg.maintenance.other_tables import folders_of, is_metadata
+from compaction_assets.iceberg.locations import folders_of
+from compaction_assets.iceberg.maintenance.other_tables import is_metadata
 from compaction_assets.storage import ListedFile
 
 # As Spark's file_list_view, S3 Inventory and GCS's inventory reports name them, less any `_`.
